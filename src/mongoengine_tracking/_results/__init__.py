@@ -1,0 +1,1 @@
+"""What readers return, and the readers themselves. Nothing here talks to MongoDB."""

@@ -1,0 +1,88 @@
+"""Calendar periods: the buckets of a series, and the ranges that readers are asked for."""
+
+import time
+from collections.abc import Iterator
+from datetime import date, timedelta
+from typing import Literal
+
+from ..errors import InputError, UsageError
+from .moments import When, day_of
+from .settings import settings
+from .spans import FOREVER, Span, to_date, to_day
+from .zones import Zone, day_start
+
+Unit = Literal["hour", "day", "week", "month", "year"]
+
+LONGEST_RANGE_DAYS = 73_050
+
+
+def period_days(day: int, unit: Unit) -> range:
+    """Return the days of the day, week, month or year that holds a day."""
+    if unit == "day":
+        return range(day, day + 1)
+    value = to_date(day)
+    if unit == "week":
+        first = day - (value.weekday() - settings.week_start) % 7
+        return range(first, first + 7)
+    if unit == "month":
+        start = value.replace(day=1)
+        return range(to_day(start), to_day((start + timedelta(days=31)).replace(day=1)))
+    return range(to_day(date(value.year, 1, 1)), to_day(date(value.year + 1, 1, 1)))
+
+
+def periods(span: Span, unit: Unit, zone: Zone) -> Iterator[tuple[int, Span]]:
+    """Cut a span at each period's end. Yield the period's start and its share of the span."""
+    instant = span.start
+    while instant < span.end:
+        if unit == "hour":
+            start, end = zone.clock_hour(instant)
+        else:
+            start, end = days_span(period_days(zone.day_at(instant), unit), zone)
+        yield start, Span(instant, min(end, span.end))
+        instant = end
+
+
+def days_span(days: range, zone: Zone) -> Span:
+    return Span(day_start(zone, days.start), day_start(zone, days.stop))
+
+
+def last_days(n: int, zone: Zone) -> range:
+    """Return the `n` days that end with today. Zero means today too, as in Trackoid."""
+    today = zone.day_at(time.time())
+    return day_range(today - max(whole_number(n, "The number of days"), 1) + 1, today)
+
+
+def day_range(first: int, last: int) -> range:
+    if last < first:
+        raise InputError(
+            f"The range ends on {to_date(last)}, before it starts on {to_date(first)}. "
+            "Give the earlier day first."
+        )
+    if last - first >= LONGEST_RANGE_DAYS:
+        raise InputError(
+            f"A range of {last - first + 1:,} days is more than 200 years. Ask for a shorter one."
+        )
+    return range(first, last + 1)
+
+
+def chosen_span(days: int | None, first: When | None, last: When | None, zone: Zone) -> Span:
+    """Return the span of `days=`, or of `first=` and `last=`, either of which may be open."""
+    if days is not None:
+        if first is not None or last is not None:
+            raise UsageError("Give days=, or first= and last=, but not both.")
+        return days_span(last_days(days, zone), zone)
+    if first is not None and last is not None:
+        return days_span(day_range(day_of(first, zone), day_of(last, zone)), zone)
+    return Span(
+        FOREVER.start if first is None else day_start(zone, day_of(first, zone)),
+        FOREVER.end if last is None else day_start(zone, day_of(last, zone) + 1),
+    )
+
+
+def whole_number(value: int, what: str, least: int = 0, most: int = 2**31 - 1) -> int:
+    """Check a count of days, hours or entries."""
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise UsageError(f"{what} must be a whole number, not {value!r}.")
+    if not least <= value <= most:
+        raise InputError(f"{what} must be from {least} to {most:,}, not {value}.")
+    return value

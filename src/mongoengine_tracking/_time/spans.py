@@ -1,0 +1,38 @@
+"""Units of time, and stretches of it."""
+
+from datetime import date
+from typing import NamedTuple
+
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
+
+
+class Span(NamedTuple):
+    """The instants from `start` up to, but not including, `end`."""
+
+    start: int
+    end: int
+
+    @property
+    def utc_days(self) -> range:
+        """The UTC days that the span touches."""
+        return range(self.start // DAY, -(-self.end // DAY))
+
+    @property
+    def whole_utc_days(self) -> range:
+        """The UTC days that lie wholly inside the span."""
+        return range(-(-self.start // DAY), self.end // DAY)
+
+
+FOREVER = Span(-(10**7) * DAY, 10**7 * DAY)
+
+
+def to_date(day: int) -> date:
+    return date.fromordinal(day + _EPOCH_ORDINAL)
+
+
+def to_day(value: date) -> int:
+    return value.toordinal() - _EPOCH_ORDINAL
