@@ -1,0 +1,1 @@
+"""The stored format and every command sent to MongoDB. Nothing here knows about models."""
