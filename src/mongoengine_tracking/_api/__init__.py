@@ -1,0 +1,1 @@
+"""What an application touches: the mixin, the declarations and the trackers."""

@@ -1,0 +1,1 @@
+"""The fit with MongoEngine. Only this package uses or overrides its private names."""

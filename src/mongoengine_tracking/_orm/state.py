@@ -1,0 +1,179 @@
+"""The tracked data that an instance carries beside its fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from mongoengine import Document
+
+from .._storage.cache import ALL_DAYS, Cache
+from .._storage.child_place import ChildPlace, Position
+from .._storage.layout import CHILDREN, Doc, Layout
+from .._storage.place import Place
+from .._storage.targets import Target
+from ..errors import DeclarationError, NotSavedError, UsageError
+from .fields import TrackerField
+from .locating import Locator
+from .schema import WINDOW, schema_of
+
+
+class State:
+    """What is known of one stored document. An instance gets a new one if its `pk` changes."""
+
+    __slots__ = ("_locate", "deleted", "id_field", "pk", "places", "raw", "stored", "vouched")
+
+    def __init__(self, document: Any, raw: Doc, pk: Any, *, stored: bool) -> None:
+        self.id_field = document._meta.get("id_field")
+        self.pk = pk
+        self.stored = stored
+        self.deleted = False
+        self.raw = raw
+        # A key that is absent from `raw` is empty if it is among these, and otherwise unknown.
+        self.vouched: frozenset[str] = frozenset()
+        self.places: dict[Hashable, Place] = {}
+        self._locate: Callable[[], Target] | None = None
+
+    def place(self, document: Any, field: TrackerField, child: str | None = None) -> Place:
+        key = field if child is None else (field, child)
+        if place := self.places.get(key):
+            return place
+        layout = field.layout if child is None else field.layout.under(child)
+        kind = Place if child is None else ChildPlace
+        return self.places.setdefault(
+            key, kind(layout, self.locator(document), self._loaded(layout))
+        )
+
+    def locator(self, document: Any) -> Callable[[], Target]:
+        self._locate = self._locate or Locator(document, self.stored).target
+        return self._locate
+
+    def adopt(self, other: State, field: TrackerField | None) -> None:
+        """Take one tracker's data, or that of all children, from a fresher load of the document."""
+        keys = {CHILDREN} if field is None else set(field.layout.keys)
+        windows = {k: v for k, v in self.raw.get(WINDOW, {}).items() if k not in keys}
+        windows |= {k: v for k, v in other.raw.get(WINDOW, {}).items() if k in keys}
+        raw = {key: value for key, value in self.raw.items() if key not in keys}
+        self.raw = raw | {k: other.raw[k] for k in keys if k in other.raw} | {WINDOW: windows}
+        self.vouched = (self.vouched - keys) | (other.vouched & keys)
+        for key, place in list(self.places.items()):
+            if key is field or (field is None and place.layout.child is not None):
+                with place.lock:
+                    place.cache = self._loaded(place.layout)
+
+    def export(self, document: Any, *, windows: bool = False) -> Doc:
+        """Return the stored keys that are wholly known or, given `windows`, known in part too."""
+        stored: Doc = {}
+        if self.pk is None or self.deleted:
+            return stored
+        for field in schema_of(type(document)).trackers.values():
+            place = self.place(document, field)
+            with place.lock:
+                cache = place.cache
+                if cache is not None and (windows or cache.days == ALL_DAYS):
+                    stored |= {field.layout.main: {}, **cache.export()}
+                    if cache.days != ALL_DAYS:
+                        stored.setdefault(WINDOW, {})[field.layout.main] = cache.days.start
+        children = self._export_children()
+        if children or (children is not None and (windows or CHILDREN in self.raw)):
+            stored[CHILDREN] = children
+        return stored
+
+    def _export_children(self) -> Doc | None:
+        if CHILDREN not in self.raw and CHILDREN not in self.vouched:
+            return None
+        children = dict(self.raw.get(CHILDREN, {}))
+        for place in list(self.places.values()):
+            if (child := place.layout.child) is not None:
+                with place.lock:
+                    if place.cache is None:
+                        return None
+                    entry = children.get(child, {}).items()
+                    others = {key: value for key, value in entry if key not in place.layout.keys}
+                    children[child] = others | place.cache.export()
+        return {key: entry for key, entry in children.items() if entry}
+
+    def _loaded(self, layout: Layout) -> Cache | None:
+        holder = layout.holder(self.raw)
+        key = layout.main if layout.child is None else CHILDREN
+        since = self.raw.get(WINDOW, {}).get(key)
+        if since is not None:
+            return Cache(layout, holder, range(since, ALL_DAYS.stop))
+        if holder or key in self.raw or key in self.vouched or not self.stored:
+            return Cache(layout, holder)
+        return None
+
+
+class ChildState:
+    """Ties an embedded document to its root, strongly: a child is often all that a caller keeps."""
+
+    __slots__ = ("inside", "invented_id", "loaded", "position", "root")
+
+    def __init__(self, inside: Doc, *, loaded: bool) -> None:
+        self.inside = inside  # What Trackoid, or an old field of a tracker's name, left in it.
+        self.loaded = loaded
+        self.invented_id: Any = None
+        self.root: Any = None
+        self.position = Position()
+
+
+def state_of(document: Any) -> State:
+    state: State = document._tracking
+    pk = document._data.get(state.id_field)
+    stored = pk is not None and (not document._created or (state.stored and state.pk == pk))
+    if state.pk != pk or state.stored != stored:
+        state = document._tracking = State(document, {}, pk, stored=stored)
+    state.pk = pk
+    return state
+
+
+def place_of(document: Any, field: TrackerField) -> Place:
+    state = document._tracking
+    if type(state) is ChildState:
+        return _child_place(document, state, field)
+    if state.stored and state.pk is document._data.get(state.id_field):
+        place: Place | None = state.places.get(field)
+        if place is not None:
+            return place
+    return state_of(document).place(document, field)
+
+
+def assign(document: Any, field: TrackerField, source: Any) -> None:
+    """Handle `document.visits = ...`. `source` is the document of the tracker that was given."""
+    if not document._initialised:
+        document._data[field.name] = None
+    elif isinstance(source, Document) and source.pk is not None and source == document:
+        if source is not document:  # This is how `reload` and `modify` hand over what they read.
+            state_of(document).adopt(state_of(source), field)
+    else:
+        raise not_assignable(document, field.name)
+
+
+def not_assignable(document: Any, name: str) -> UsageError:
+    return UsageError(
+        f"{type(document).__name__}.{name} is a tracker, and cannot be assigned. "
+        f"Use its methods, such as {name}.set(5) or {name}.clear()."
+    )
+
+
+def _child_place(child: Any, state: ChildState, field: TrackerField) -> Place:
+    name = type(child).__name__
+    if state.root is None:
+
+        def unattached() -> Target:
+            raise NotSavedError(
+                f"This {name} is not part of a stored document that can hold its counts. Give "
+                "the root document's class the Tracking mixin, and save() it with this child."
+            )
+
+        return Place(field.layout, unattached, None if state.loaded else Cache(field.layout, {}))
+    if state.position.key is None:
+        raise DeclarationError(
+            f"This {name}, or a child that holds it, has no stored id to keep its counts under. "
+            "Declare id = ObjectIdField(default=ObjectId) and load the id with the child. Where "
+            "none was stored, run root.update(set__field=root.field) once, then root.reload()."
+        )
+    place = state_of(state.root).place(state.root, field, state.position.key)
+    assert isinstance(place, ChildPlace)
+    place.attach(state.position, state.inside)
+    return place
