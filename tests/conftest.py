@@ -1,0 +1,204 @@
+"""The server, a throw-away database, a clock that stands still, and a record of commands."""
+
+import os
+import secrets
+import shutil
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import mongoengine
+import pytest
+import time_machine
+from hypothesis import HealthCheck, settings
+from mongoengine.base.common import _document_registry
+from pymongo import monitoring
+
+from mongoengine_tracking import configure, flush
+from mongoengine_tracking._storage import upkeep
+from tests.support import servers
+from tests.support.helpers import NOW, ROOT, utc
+from tests.support.models import Blog, Book, Cover, Page, Paragraph, Room, Section, Word
+from tests.support.proxy import Proxy
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", 40)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# Emptied after each test. Any other collection is dropped, which is slower.
+STANDING = {
+    f"{name}{side}"
+    for name in ("page", "blog", "room", "book", "rollups", "live_counters", "scoped_tails")
+    for side in ("", "_aggregates", "_history")
+}
+
+
+class Recorder(monitoring.CommandListener):
+    def __init__(self):
+        self.records = []
+
+    def started(self, event):
+        for record in self.records:
+            record.append(event.command_name)
+
+    def succeeded(self, event):
+        pass
+
+    def failed(self, event):
+        pass
+
+
+RECORDER = Recorder()
+
+
+@pytest.fixture(scope="session")
+def own_server(tmp_path_factory):
+    """A server that these tests started: `mongod` from PATH, or else the embedded one."""
+    folder = tmp_path_factory.mktemp("server")
+    if shutil.which("mongod") and not os.environ.get("EMBEDDED_SERVER"):
+        with servers.mongod(folder) as server:
+            server.wait()
+            yield server.uri
+    else:
+        from secantus import SecantusDBServer
+
+        with SecantusDBServer(storage_path=str(folder), port=0, replica_set_name=None) as server:
+            yield server.uri
+
+
+@pytest.fixture(scope="session")
+def server(request):
+    return os.environ.get("MONGODB_URI") or request.getfixturevalue("own_server")
+
+
+@pytest.fixture(scope="module")
+def uri(server):
+    """Connect to a database of this module's own, and to a second one as the alias "other"."""
+    name = f"tracking_test_{secrets.token_hex(6)}"
+    names = {"default": name, "other": f"{name}_other"}
+    for alias, database in names.items():
+        host = servers.with_database(server, database)
+        mongoengine.connect(
+            alias=alias, host=host, uuidRepresentation="standard", event_listeners=[RECORDER]
+        )
+    yield servers.with_database(server, name)
+    for alias, database in names.items():
+        mongoengine.get_connection(alias).drop_database(database)
+    mongoengine.disconnect_all()
+
+
+@pytest.fixture(scope="module")
+def embedded(uri):
+    return "secantusVersion" in mongoengine.get_connection().server_info()
+
+
+@pytest.fixture
+def db(request, uri, embedded):
+    if embedded and (marker := request.node.get_closest_marker("mongod")):
+        assert not os.environ.get("REQUIRE_MONGOD"), "mongod is not on PATH"
+        pytest.skip(f"Needs mongod: the embedded server {marker.args[0]}")
+    yield mongoengine.get_db()
+    flush()
+    upkeep._watches.clear()
+    for database in (mongoengine.get_db(), mongoengine.get_db("other")):
+        for name in database.list_collection_names():
+            if name in STANDING:
+                database[name].delete_many({})
+            else:
+                database.drop_collection(name)
+    for model in _document_registry.values():
+        if (
+            issubclass(model, mongoengine.Document)
+            and model._meta.get("collection") not in STANDING
+        ):
+            model._disconnect()  # So that its indexes are built again.
+
+
+@pytest.fixture(autouse=True)
+def clock():
+    """Stop the clock at NOW, in a UTC application. `clock(time)` moves it."""
+    configure(timezone="UTC", naive=None, week_start="monday")
+    with time_machine.travel(NOW.timestamp(), tick=False) as traveller:
+        yield lambda at: traveller.move_to((utc(at) if isinstance(at, str) else at).timestamp())
+
+
+@pytest.fixture
+def machine_zone():
+    """`machine_zone(name)` sets the process's own time zone."""
+    with pytest.MonkeyPatch.context() as patch:
+        yield lambda name: (patch.setenv("TZ", name), time.tzset())
+    time.tzset()
+
+
+@pytest.fixture
+def commands():
+    """`with commands() as sent:` lists the names of the commands that the block sends."""
+
+    @contextmanager
+    def record():
+        RECORDER.records.append(sent := [])
+        try:
+            yield sent
+        finally:
+            RECORDER.records.pop()
+
+    return record
+
+
+@pytest.fixture
+def proxy(db, uri, server):
+    """Reconnect through a proxy. The module's `server` must be one that these tests started."""
+    between = Proxy(int(server.rstrip("/").rpartition(":")[2]))
+
+    def reconnect(host, **options):
+        mongoengine.disconnect()
+        mongoengine.connect(
+            host=host, uuidRepresentation="standard", event_listeners=[RECORDER], **options
+        )
+
+    reconnect(servers.with_database(between.uri, db.name), serverSelectionTimeoutMS=1500)
+    yield between
+    between.faults.clear()
+    between.come_back()
+    flush()
+    reconnect(uri)
+    between.close()
+
+
+@pytest.fixture
+def real_data():
+    """Third-party data sets, which are not ours to ship. TEST_DATA names their folder."""
+    folder = Path(os.environ.get("TEST_DATA", ROOT / "missing"))
+    if not folder.is_dir():
+        pytest.skip("TEST_DATA does not name a folder of real data")
+    return folder.resolve()
+
+
+@pytest.fixture
+def page(db):
+    return Page().save()
+
+
+@pytest.fixture
+def blog(db):
+    return Blog().save()
+
+
+@pytest.fixture
+def room(db):
+    return Room().save()
+
+
+@pytest.fixture
+def book(db):
+    def section(title):
+        words = [Word(id=1), Word(id=2)]
+        return Section(title=title, paragraphs=[Paragraph(id="a.$b", words=words)])
+
+    return Book(cover=Cover(colour="red"), sections=[section("one"), section("two")]).save()

@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, datetime, timedelta, timezone
+from pathlib import Path
+
+from mongoengine import get_db
+
+ROOT = Path(__file__).parents[2]
+NOW = datetime(2025, 6, 15, 12, tzinfo=timezone.utc)
+TODAY = NOW.date()
+
+
+def utc(text):
+    return datetime.fromisoformat(text).replace(tzinfo=timezone.utc)
+
+
+def ago(days=0, **more):
+    return NOW - timedelta(days, **more)
+
+
+def key(day):
+    """Return the stored key of a UTC day."""
+    return str((date.fromisoformat(str(day)[:10]) - date(1970, 1, 1)).days)
+
+
+def collection(model, suffix=""):
+    return get_db()[model._get_collection_name() + suffix]
+
+
+def stored(document):
+    return collection(document).find_one({"_id": document.to_mongo()["_id"]})
+
+
+def store(document, **fields):
+    """Change the stored document behind its back."""
+    changes = {path.replace("__", "."): value for path, value in fields.items()}
+    collection(document).update_one({"_id": document.pk}, {"$set": changes})
+
+
+def fresh(document):
+    return type(document).objects.get(pk=document.pk)
+
+
+def insert(model, **fields):
+    """Store a raw document, and load it."""
+    return model.objects.get(pk=collection(model).insert_one(fields).inserted_id)
+
+
+def race(count, action):
+    """Start `action(index)` in that many threads at once, and return the results."""
+    barrier = threading.Barrier(count)
+
+    def run(index):
+        barrier.wait()
+        return action(index)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+def start_python(uri, *arguments, **environment):
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env={**os.environ, "MONGODB_URI": uri, "PYTHONPATH": str(ROOT), **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def start_script(uri, code, *arguments, **environment):
+    """Run code in a new process that is connected, and has the package and the shared models."""
+    preamble = (
+        "import os, sys, mongoengine\n"
+        "from mongoengine_tracking import *\n"
+        "from tests.support.models import *\n"
+        "mongoengine.connect(host=os.environ['MONGODB_URI'], uuidRepresentation='standard')\n"
+    )
+    return start_python(uri, "-c", preamble + textwrap.dedent(code), *arguments, **environment)
+
+
+def finish(process, status=0):
+    """Wait for a process, check how it ended, and return what it printed."""
+    try:
+        output, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, output + errors
+    return errors if status else output

@@ -1,0 +1,72 @@
+"""The models that several test modules share."""
+
+from bson import ObjectId
+from mongoengine import (
+    Document,
+    EmbeddedDocument,
+    EmbeddedDocumentField,
+    EmbeddedDocumentListField,
+    IntField,
+    ObjectIdField,
+    StringField,
+)
+
+from mongoengine_tracking import Tracking, aggregate, gauge, track
+
+
+def first_word(text):
+    return text.split()[0].lower() if text else None
+
+
+class Page(Tracking, Document):
+    url = StringField(unique=True, sparse=True)
+    title = StringField()
+    visits = track("visits")
+    shares = track()
+    quick = track(buffer_seconds=0.05)
+    slow = track(buffer_seconds=3600)
+    browsers = aggregate(first_word)
+    referrers = aggregate()
+
+
+class Blog(Tracking, Document):
+    title = StringField()
+    visits = track(keep_days=10)
+    browsers = aggregate()
+
+
+class Room(Tracking, Document):
+    name = StringField(unique=True, sparse=True)
+    temperature = gauge()
+
+
+class Word(Tracking, EmbeddedDocument):
+    id = IntField()
+    clicks = track()
+
+
+class Paragraph(Tracking, EmbeddedDocument):
+    id = StringField()
+    words = EmbeddedDocumentListField(Word)
+    clicks = track()
+
+
+class Section(Tracking, EmbeddedDocument):
+    id = ObjectIdField(db_field="_id", default=ObjectId)
+    title = StringField()
+    paragraphs = EmbeddedDocumentListField(Paragraph)
+    clicks = track(keep_days=10)
+    depth = gauge()
+
+
+class Cover(Tracking, EmbeddedDocument):
+    colour = StringField()
+    clicks = track()
+
+
+class Book(Tracking, Document):
+    title = StringField()
+    cover = EmbeddedDocumentField(Cover)
+    sections = EmbeddedDocumentListField(Section)
+    drafts = EmbeddedDocumentListField(Section)
+    visits = track()
