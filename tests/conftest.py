@@ -11,10 +11,10 @@ import mongoengine
 import pytest
 import time_machine
 from hypothesis import HealthCheck, settings
-from mongoengine.base.common import _document_registry
 from pymongo import monitoring
 
 from mongoengine_tracking import configure, flush
+from mongoengine_tracking._orm.schema import family
 from mongoengine_tracking._storage import upkeep
 from tests.support import servers
 from tests.support.helpers import NOW, ROOT, utc
@@ -57,6 +57,13 @@ class Recorder(monitoring.CommandListener):
 RECORDER = Recorder()
 
 
+def forget_collections(but=()):
+    """Make models connect and build their indexes anew. `disconnect` skips those of one name."""
+    for model in family(mongoengine.Document):
+        if model._meta.get("collection") not in but:
+            model._disconnect()
+
+
 @pytest.fixture(scope="session")
 def own_server(tmp_path_factory):
     """A server that these tests started: `mongod` from PATH, or else the embedded one."""
@@ -91,6 +98,7 @@ def uri(server):
     for alias, database in names.items():
         mongoengine.get_connection(alias).drop_database(database)
     mongoengine.disconnect_all()
+    forget_collections()
 
 
 @pytest.fixture(scope="module")
@@ -112,12 +120,7 @@ def db(request, uri, embedded):
                 database[name].delete_many({})
             else:
                 database.drop_collection(name)
-    for model in _document_registry.values():
-        if (
-            issubclass(model, mongoengine.Document)
-            and model._meta.get("collection") not in STANDING
-        ):
-            model._disconnect()  # So that its indexes are built again.
+    forget_collections(but=STANDING)
 
 
 @pytest.fixture(autouse=True)
@@ -158,6 +161,7 @@ def proxy(db, uri, server):
 
     def reconnect(host, **options):
         mongoengine.disconnect()
+        forget_collections()
         mongoengine.connect(
             host=host, uuidRepresentation="standard", event_listeners=[RECORDER], **options
         )

@@ -257,7 +257,8 @@ EXITS = {
         held = threading.Event()
         lock = page.slow._place().lock
         page.slow.add(5)
-        threading.Thread(target=lambda: (lock.acquire(), held.set(), threading.Event().wait()), daemon=True).start()
+        hold = lambda: (lock.acquire(), held.set(), threading.Event().wait())
+        threading.Thread(target=hold, daemon=True).start()
         held.wait()
         os.waitpid(child, 0) if (child := os.fork()) else page.slow.add(2)
     """,

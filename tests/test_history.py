@@ -223,15 +223,17 @@ def at_step(monkeypatch):
                 plan.clear()
                 action()
 
-    for name in ("insert_many", "update_one", "delete_many"):
-
-        def around(self, *args, real=getattr(Collection, name), **kwargs):
+    def ticking(real):
+        def around(self, *args, **kwargs):
             tick()
             result = real(self, *args, **kwargs)
             tick()
             return result
 
-        monkeypatch.setattr(Collection, name, around)
+        return around
+
+    for name in ("insert_many", "update_one", "delete_many"):
+        monkeypatch.setattr(Collection, name, ticking(getattr(Collection, name)))
     yield lambda steps, action: plan.update(steps=steps, action=action)
     assert not plan, "The step was never reached"
 

@@ -2,6 +2,7 @@
 
 import random
 from datetime import date, datetime, timedelta, timezone
+from itertools import pairwise
 from statistics import fmean
 from zoneinfo import ZoneInfo
 
@@ -57,11 +58,7 @@ def transitions(zone, years):
     """Yield each local date on which a zone's offset at noon differs from the day before's."""
     for year in years:
         noons = [datetime(year, 1, 1, 12, tzinfo=zone) + timedelta(n) for n in range(366)]
-        yield from (
-            b.date()
-            for a, b in zip(noons, noons[1:], strict=False)
-            if a.utcoffset() != b.utcoffset()
-        )
+        yield from (b.date() for a, b in pairwise(noons) if a.utcoffset() != b.utcoffset())
 
 
 def test_day_totals_in_every_zone(page):

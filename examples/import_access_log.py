@@ -1,0 +1,99 @@
+"""Count a web server's log, in combined format and plain or gzipped, into pages."""
+
+import argparse
+import gzip
+import re
+import sys
+import zlib
+from functools import lru_cache
+
+from demo_server import connected
+from mongoengine import Document, StringField
+from tqdm import tqdm
+
+from mongoengine_tracking import InputError, Tracking, aggregate, buffered, configure, track
+
+QUOTED = r'"((?:[^"\\]|\\.)*)'
+# The last quote is optional: a line that was cut short in the user agent still counts.
+LINE = re.compile(rf'[^\[]+\[([^\]]+)\] {QUOTED}" \d{{3}} \S+(?: {QUOTED}" {QUOTED})?')
+# In this order, because most user agents also name the browsers after them.
+BROWSERS = {
+    "Bot": r"(?i)bot|spider|crawl|slurp|feed|rss",
+    "Edge": r"Edge?/",
+    "Opera": r"Opera|OPR/",
+    "Firefox": r"Firefox/|Iceweasel/",
+    "Chrome": r"Chrome/|CriOS/",
+    "Safari": r"Safari/",
+    "Internet Explorer": r"MSIE |Trident/",
+}
+# Longer paths and referrers are cut, so that one odd line cannot stop an import.
+LONGEST = 2000
+
+
+@lru_cache(maxsize=1000)
+def browser_of(agent):
+    return next((name for name, mark in BROWSERS.items() if re.search(mark, agent)), "Other")
+
+
+class Page(Tracking, Document):
+    meta = {"collection": "example_pages"}
+    path = StringField(unique=True)
+    visits = track("visits")
+    browsers = aggregate(browser_of)
+    referrers = aggregate()
+
+
+@lru_cache(maxsize=10_000)
+def visits_to(path):
+    return Page.visits.upsert(path=path)
+
+
+def count(line):
+    """Count one line. Return whether it could be read."""
+    match = LINE.match(line)
+    if not match or len(request := match[2].split()) < 2:
+        return False
+    referrer = match[3][:LONGEST] if match[3] not in (None, "", "-") else None
+    try:
+        visits_to(request[1][:LONGEST])(match[4] or "", referrers=referrer).inc(at=match[1])
+    except InputError:
+        return False
+    return True
+
+
+def import_log(path):
+    """Return the numbers of the lines that could not be read."""
+    opener = gzip.open if path.endswith(".gz") else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as log, buffered():
+        lines = enumerate(tqdm(log, unit=" lines"), 1)
+        return [number for number, line in lines if line.strip() and not count(line)]
+
+
+def report(unread):
+    visits = Page.visits.across(Page.objects)
+    print(f"{visits.sum} requests counted; {len(unread)} lines could not be read", end="")
+    print(f", the first at line {unread[0]}." if unread else ".")
+    print("\nDaily totals")
+    for date, total in visits.all_values.items():
+        print(f"{total:8}  {date}")
+    for title, ranking in (
+        ("pages", [(page.path, total) for page, total in visits.top(5)]),
+        ("browsers", visits.browsers.top(5)),
+        ("referrers", visits.referrers.top(5)),
+    ):
+        print(f"\nTop {title}")
+        for name, total in ranking:
+            print(f"{total:8}  {repr(name)[1:-1]}")  # Keeps control codes off the terminal.
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", help="the log; gzipped if its name ends in .gz")
+    parser.add_argument("--zone", default="UTC", help="the zone of the days (default: UTC)")
+    arguments = parser.parse_args()
+    try:
+        configure(timezone=arguments.zone)
+        with connected(Page):
+            report(import_log(arguments.file))
+    except (InputError, OSError, EOFError, zlib.error) as error:
+        sys.exit(f"Cannot import {arguments.file}: {error}")

@@ -1,0 +1,27 @@
+"""Allow three login attempts a day, however many arrive at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from demo_server import connected
+from mongoengine import Document
+
+from mongoengine_tracking import Tracking, track
+
+ATTEMPTS_A_DAY = 3
+
+
+class User(Tracking, Document):
+    meta = {"collection": "example_users"}
+    login_attempts = track(timezone="UTC")
+
+
+def may_try_password(user_id):
+    # Count first and decide on the result. Reading first would let every racing request through.
+    return User.login_attempts.of(user_id).inc(refresh=True) <= ATTEMPTS_A_DAY
+
+
+if __name__ == "__main__":
+    with connected(User), ThreadPoolExecutor(20) as pool:
+        user = User().save()
+        allowed = list(pool.map(may_try_password, [user.pk] * 20))
+        print(f"{sum(allowed)} of {len(allowed)} racing attempts got through")

@@ -1,0 +1,136 @@
+"""Counts of events, in total and by each of their dimensions."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from .._api.declarations import aggregate, track
+from .._api.sums import Breakdown, writer
+from .._api.trackers import Counter
+from .._api.values import key_text
+from .._orm.fields import check_name
+from .._orm.locating import home_of
+from .._storage import rows
+from .._storage.buffer import buffered
+from .._storage.targets import dig
+from .._time.moments import When
+from .._time.zones import ZoneLike
+from ..errors import DeclarationError, FlushError, InputError, UsageError
+from ._models import tracked_model
+
+Event = Mapping[str, Any]
+# A dotted path into an event, or a function of the event.
+Extractor = str | Callable[[Event], Any]
+
+
+class Rollup:
+    """One document with a counter, `total`, and an aggregate for each dimension.
+
+    Without `time`, events count when they are recorded. The other options are `track()`'s, and
+    `alias` is the MongoEngine connection.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        time: Extractor | None = None,
+        dimensions: Mapping[str, Extractor] | None = None,
+        timezone: ZoneLike | None = None,
+        buffer_seconds: float | None = None,
+        keep_days: int | None = 90,
+        alias: str = "default",
+    ) -> None:
+        self.name = check_name(name, "a rollup")
+        self.time = time
+        self.dimensions = dict(dimensions or {})
+        for dimension, source in self.dimensions.items():
+            if check_name(dimension, "a dimension") in (*dir(self), "id", "meta"):
+                raise DeclarationError(
+                    f"The dimension {dimension!r} would hide Rollup.{dimension}."
+                )
+            _check_extractor(dimension, source)
+        if time is not None:
+            _check_extractor("time", time)
+
+        members: dict[str, Any] = {dimension: aggregate() for dimension in self.dimensions}
+        members["total"] = track(
+            timezone=timezone, buffer_seconds=buffer_seconds, keep_days=keep_days
+        )
+        self._model = tracked_model(
+            "Rollup",
+            members,
+            collection="rollups",
+            db_alias=alias,
+            aggregates={"owner_field": "rollup_id"},
+        )
+
+    def __getattr__(self, name: str) -> Breakdown:
+        if name not in self.__dict__.get("dimensions", ()):
+            raise AttributeError(f"This rollup has no dimension {name!r}.")
+        breakdown: Breakdown = getattr(self.total, name)
+        return breakdown
+
+    @property
+    def total(self) -> Counter:
+        """The counter of all events. Each read asks the server."""
+        counter: Counter = self._model.total.upsert(pk=self.name)
+        return counter
+
+    @writer
+    def record(self, event: Event) -> None:
+        """Count one event. A dimension whose path it lacks is skipped."""
+        self._record(self.total, event)
+
+    @writer
+    def record_many(self, events: Iterable[Event]) -> int:
+        """Count any number of events through the buffer, and return how many there were.
+
+        An unusable event stops it with an error. The events before that one are recorded.
+        """
+        total, recorded = self.total, 0
+        with buffered():
+            for event in events:
+                try:
+                    self._record(total, event)
+                except (InputError, UsageError, FlushError) as error:
+                    kind = FlushError if isinstance(error, FlushError) else InputError
+                    raise kind(
+                        f"Event {recorded + 1:,} was not recorded; the {recorded:,} before it "
+                        f"were. {error} The event: {event!r:.300}"
+                    ) from error
+                recorded += 1
+        return recorded
+
+    def keys_of(self, event: Event) -> dict[str, str]:
+        """Return the key that an event has in each dimension that it does not lack."""
+        if not isinstance(event, Mapping):
+            raise UsageError(f"An event is a mapping, not a {type(event).__name__}.")
+        values = {name: _extract(name, source, event) for name, source in self.dimensions.items()}
+        return {name: key_text(name, value) for name, value in values.items() if value is not None}
+
+    def has_room(self, dimension: str, keys: Collection[str], limit: int) -> bool:
+        """Return whether some keys can be used without taking a dimension past `limit` keys."""
+        home = home_of(self._model)
+        new = len(keys) - rows.count(home, self.name, dimension, list(keys))
+        return not new or rows.count(home, self.name, dimension) + new <= limit
+
+    def _record(self, total: Counter, event: Event) -> None:
+        keys = self.keys_of(event)
+        at: When | None = None
+        if self.time is not None and (at := _extract("time", self.time, event)) is None:
+            raise InputError(f"It has no time at {self.time!r}.")
+        total(**keys).inc(at)
+
+
+def _check_extractor(name: str, source: object) -> None:
+    if not (callable(source) or (isinstance(source, str) and source)):
+        raise DeclarationError(f"{name} needs a dotted path or a function, not {source!r}.")
+
+
+def _extract(name: str, source: Extractor, event: Event) -> Any:
+    if isinstance(source, str):
+        return dig(event, source)
+    try:
+        return source(event)
+    except Exception as error:
+        raise InputError(f"The function for {name} raised {error!r}.") from error

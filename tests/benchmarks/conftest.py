@@ -1,0 +1,75 @@
+"""Ratios within one run. Every contender takes its turn in each round, and medians are compared."""
+
+import gc
+import platform
+import time
+from statistics import median
+
+import pytest
+
+from mongoengine_tracking import configure
+
+_lines = []
+
+
+@pytest.fixture(autouse=True)
+def clock():
+    """Leave the clock running: a stopped one costs more than a buffered write."""
+    configure(timezone="America/New_York")
+
+
+@pytest.fixture(autouse=True)
+def _real_server(db, embedded):
+    if embedded:
+        pytest.skip("The embedded server runs in this process, so its CPU time would count")
+    if not _lines:
+        server = db.client.server_info()
+        _lines.append(
+            f"Python {platform.python_version()} on {platform.machine()}, MongoDB "
+            f"{server['version']} built for {server['buildEnvironment']['target_arch']}"
+        )
+
+
+@pytest.fixture
+def measure():
+    """Return each contender's median microseconds a call, of client CPU time unless told."""
+
+    def run(contenders, *, rounds, timer=time.process_time):
+        samples = {name: [] for name in contenders}
+        for number in range(rounds + 1):
+            turns = list(contenders.items())
+            for name, (action, calls) in turns[:: -1 if number % 2 else 1]:
+                gc.collect(1)
+                start = timer()
+                for _ in range(calls):
+                    action()
+                samples[name].append((timer() - start) / calls * 1e6)
+        return {name: median(values[1:]) for name, values in samples.items()}  # After a warm-up.
+
+    return run
+
+
+@pytest.fixture
+def report():
+    """Print a ratio and, given `at_most`, hold it to that. All are printed before any fails."""
+    misses = []
+
+    def line(label, cost, base, *, at_most=None, unit="µs"):
+        def shown(ratio):
+            return f"1/{1 / ratio:.3g}" if 0 < ratio < 0.4 else f"{ratio:.2f}"
+
+        target = f"(at most {shown(at_most)})" if at_most else ""
+        _lines.append(
+            f"{label:<62}{cost:9.1f} /{base:9.1f} {unit} = {shown(cost / base):<7}{target}"
+        )
+        if at_most and cost / base > at_most:
+            misses.append(_lines[-1])
+
+    yield line
+    assert not misses
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("benchmark")
+    for line in _lines:
+        terminalreporter.write_line(line)

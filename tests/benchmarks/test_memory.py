@@ -1,0 +1,56 @@
+"""Peak resident memory, each case in a process of its own."""
+
+import socket
+
+from tests.support.helpers import finish, start_script
+
+PEAK = """
+    import resource
+    def peak():
+        kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return kilobytes / (2**20 if sys.platform == "darwin" else 2**10)
+"""
+
+
+def test_ten_million_buffered_events(uri, report):
+    script = """
+    Page.objects.insert([Page() for _ in range(1000)], load_bulk=False)
+    pages, before = list(Page.objects), peak()
+    for millions in (1, 9):
+        with buffered():
+            for _ in range(millions * 1000):
+                for page in pages:
+                    page.visits.inc()
+        print(peak() - before)
+    assert Page.visits.across(Page.objects).sum == 10**7
+    """
+    one, ten = map(float, finish(start_script(uri, PEAK + script)).split())
+    report("memory for a million buffered events / the allowance", one, 50, at_most=1, unit="MB")
+    report("memory for ten million / the allowance", ten, 50, at_most=1, unit="MB")
+    assert ten - one < 2  # Whole pages of memory, and a second slot if the hour changes.
+
+
+def test_a_full_buffer_with_the_server_away(report):
+    """The worst case: every amount is for a document of its own."""
+    script = """
+    from bson import ObjectId
+    class Hit(Tracking, mongoengine.Document):
+        meta = {"auto_create_index": False}
+        visits = track(buffer_seconds=3600)
+    before, accepted, refused = peak(), 0, 0
+    while refused < 20:
+        try:
+            Hit.visits.of(ObjectId()).inc()
+            accepted += 1
+        except FlushError as error:
+            assert "is full" in str(error)
+            refused += 1
+    print(accepted, peak() - before, flush=True)
+    os._exit(0)
+    """
+    with socket.socket() as closed:  # Our own port, on which nothing listens.
+        closed.bind(("127.0.0.1", 0))
+        away = f"mongodb://127.0.0.1:{closed.getsockname()[1]}/away?serverSelectionTimeoutMS=1"
+        accepted, grown = finish(start_script(away, PEAK + script)).split()
+    assert accepted == "20000"
+    report("memory for a full buffer / the stated bound", float(grown), 100, at_most=1, unit="MB")

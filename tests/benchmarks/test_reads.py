@@ -1,0 +1,82 @@
+import time
+
+from tests.benchmarks.data import Bounded, Tracked, Untracked, WithDict, dense, raw_write, today
+
+
+def test_loading_a_dense_year(db, measure, report):
+    pk = db.tracked.insert_one(dense(365, parts=False)).inserted_id
+
+    def with_dict_field():
+        data = WithDict.objects.get(pk=pk).visits_data
+        return [sum(data[str(today() - n)].values()) for n in range(7)]
+
+    contenders = {
+        "ours": (lambda: Tracked.objects.get(pk=pk).visits.last_days(7), 10),
+        "dict": (with_dict_field, 2),
+    }
+    cost = measure(contenders, rounds=15)
+    label = "load 8,760 slots and read a week / the same with a DictField"
+    report(label, cost["ours"], cost["dict"], at_most=1 / 12)
+
+
+def test_a_cached_read(db, measure, report):
+    one, ten = (
+        Tracked.objects.get(pk=db.tracked.insert_one(dense(d)).inserted_id) for d in (365, 3650)
+    )
+    contenders = {
+        "raw": (raw_write(db.raw), 20),
+        "one": (lambda: one.visits.last_days(7), 300),
+        "ten": (lambda: ten.visits.last_days(7), 300),
+    }
+    cost = measure(contenders, rounds=41)
+    report("cached last_days(7) / raw update_one", cost["one"], cost["raw"], at_most=1 / 3)
+    # The same work on both sides, so all that is allowed is the timer's noise.
+    report("the same with ten years stored / with one", cost["ten"], cost["one"], at_most=1.05)
+
+
+def test_loading_a_window(db, measure, report):
+    pk, plain = db.tracked.insert_one(dense(365)).inserted_id, Untracked(url="/").save().pk
+
+    def windowed():
+        return Tracked.objects.with_tracking("visits", days=7).get(pk=pk).visits.last_days(7)
+
+    contenders = {"window": (windowed, 20), "plain": (lambda: Untracked.objects.get(pk=plain), 20)}
+    cost = measure(contenders, rounds=41)
+    label = "with_tracking(days=7) and last_days(7) / an untracked load"
+    report(label, cost["window"], cost["plain"], at_most=1.75)
+
+
+def test_ranking_grows_with_the_collection(db, measure, report, commands):
+    def ranking(model, count):
+        days = [str(today() - n) for n in range(30)]
+        model._get_collection().insert_many(
+            {"visits_data": {day: {"12": n} for day in days}} for n in range(count)
+        )
+        return lambda: model.visits.across(model.objects).top(10, days=7)
+
+    small, large = ranking(Tracked, 1000), ranking(Bounded, 10_000)
+    with commands() as sent:
+        assert len(large()) == 10
+    assert sent == ["aggregate", "find"]
+    cost = measure({"small": (small, 1), "large": (large, 1)}, rounds=3, timer=time.perf_counter)
+    label = "wall time of top(10, days=7): 10,000 documents / 1,000"
+    report(label, cost["large"] / 1000, cost["small"] / 1000, at_most=10, unit="ms")
+
+
+def test_keep_days_makes_the_cost_flat(db, measure, report):
+    old = db.bounded.insert_one(dense(3650)).inserted_id
+    Bounded.visits.archive()
+    young = db.bounded.insert_one(dense(120)).inserted_id
+    pages = {pk: Bounded.objects.get(pk=pk) for pk in (old, young)}
+    assert pages[old].visits.sum == 3650 * 24 * 9
+
+    for name, action, calls in (
+        ("a write", lambda pk: pages[pk].visits.inc(), 10),
+        ("a load", lambda pk: Bounded.objects.get(pk=pk), 10),
+        ("last_days(30)", lambda pk: pages[pk].visits.last_days(30), 100),
+    ):
+        contenders = {pk: (lambda pk=pk, action=action: action(pk), calls) for pk in pages}
+        cost = measure(contenders, rounds=21, timer=time.perf_counter)
+        label = f"keep_days=90, wall time of {name}: ten years / 120 days"
+        report(label, cost[old], cost[young], at_most=1.25)
+    assert len(db.bounded.find_one(young)["visits_data"]) <= 121
