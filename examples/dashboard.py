@@ -19,6 +19,7 @@ from mongoengine_tracking.web import LiveStats, collector, dashboard
 HOME = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Demo site</title>
+<link rel="icon" href="data:,">
 <body style="font: 18px system-ui; max-width: 36em; margin: 3em auto; padding: 0 1em">
 <h1>Demo site</h1>
 <p>Open <a href="/stats/" target="_blank">the dashboard</a> beside this page, then send an event.

@@ -34,7 +34,17 @@ settings.load_profile("seeded")
 # Emptied after each test. Any other collection is dropped, which is slower.
 STANDING = {
     f"{name}{side}"
-    for name in ("page", "blog", "room", "book", "rollups", "live_counters", "scoped_tails")
+    for name in (
+        "page",
+        "site",
+        "shop",
+        "blog",
+        "room",
+        "book",
+        "rollups",
+        "live_counters",
+        "scoped_tails",
+    )
     for side in ("", "_aggregates", "_history")
 }
 

@@ -19,6 +19,7 @@ from mongoengine_tracking import (
 )
 from tests.support.helpers import TODAY, ago, collection, fresh, key, utc
 from tests.support.models import Page
+from tests.support.servers import PADS_ARRAYS
 
 
 def rows(**query):
@@ -185,7 +186,7 @@ def test_bad_keys_are_refused_before_anything_is_sent(page, commands, call, erro
     assert sent == []
 
 
-@pytest.mark.parametrize("corrupt", [[], None])
+@pytest.mark.parametrize("corrupt", [pytest.param([], marks=PADS_ARRAYS), None])
 def test_an_error_says_that_the_total_was_applied(page, corrupt):
     page.visits(browsers="a").inc()
     collection(Page, "_aggregates").update_one({}, {"$set": {"visits_data": corrupt}})

@@ -25,7 +25,7 @@ from tests.support.helpers import (
     stored,
 )
 from tests.support.models import Page
-from tests.support.servers import wait_until
+from tests.support.servers import PADS_ARRAYS, wait_until
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Needs fork")
 
@@ -164,7 +164,9 @@ def test_writes_to_a_deleted_document_are_dropped_and_logged(page, caplog):
     assert [row["page_id"] for row in collection(Page, "_aggregates").find()] == [other.pk]
 
 
-@pytest.mark.parametrize("corrupt", [None, [], {key(TODAY): {"12": "x"}}], ids=str)
+@pytest.mark.parametrize(
+    "corrupt", [None, pytest.param([], marks=PADS_ARRAYS), {key(TODAY): {"12": "x"}}], ids=str
+)
 def test_a_refused_document_does_not_block_the_rest(page, caplog, corrupt):
     other = Page().save()
     store(page, slow_data=corrupt)

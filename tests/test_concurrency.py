@@ -4,7 +4,7 @@ import pytest
 
 from mongoengine_tracking import buffered
 from tests.support.helpers import TODAY, collection, finish, fresh, race, start_script
-from tests.support.models import Book, Page
+from tests.support.models import Book, Page, Shop
 
 pytestmark = pytest.mark.mongod("runs writes one at a time, and shows no races")
 
@@ -113,11 +113,11 @@ def test_processes_flushing_to_one_new_key(db, uri):
         for n in range(30):
             with buffered():
                 for _ in range(5):
-                    Page.visits.upsert(url=f"/{n % 10}")(browsers=f"b{n}").inc()
+                    Shop.visits.upsert(url=f"/{n % 10}")(browsers=f"b{n}").inc()
     """
-    Page.objects.first()
+    Shop.objects.first()
     for process in [start_script(uri, script) for _ in range(4)]:
         finish(process)
-    assert [page.visits.sum for page in Page.objects] == [60] * 10
-    assert list(Page.visits.across(Page.objects).browsers.sum.values()) == [20] * 30
-    assert collection(Page, "_aggregates").count_documents({}) == 30
+    assert [shop.visits.sum for shop in Shop.objects] == [60] * 10
+    assert list(Shop.visits.across(Shop.objects).browsers.sum.values()) == [20] * 30
+    assert collection(Shop, "_aggregates").count_documents({}) == 30

@@ -31,6 +31,7 @@ from tests.support.helpers import (
     utc,
 )
 from tests.support.models import Page
+from tests.support.servers import PADS_ARRAYS
 
 
 def both(page):
@@ -248,9 +249,9 @@ def test_bad_input_is_refused_before_anything_is_sent(page, commands, call, erro
 @pytest.mark.parametrize(
     "data",
     [
-        [],
+        pytest.param([], marks=PADS_ARRAYS),
+        pytest.param({key(TODAY): []}, marks=PADS_ARRAYS),
         "text",
-        {key(TODAY): []},
         {key(TODAY): None},
         {key(TODAY): 5},
         {key(TODAY): {"12": "5"}},
@@ -261,8 +262,9 @@ def test_bad_input_is_refused_before_anything_is_sent(page, commands, call, erro
 def test_a_corrupt_hash_is_neither_read_nor_written(page, data):
     store(page, visits_data=data)
     for read in (lambda visits: visits.today, lambda visits: visits.sum):
-        with pytest.raises(CorruptDataError, match="clear"):
-            read(fresh(page).visits)
+        for visits in (fresh(page).visits, Page.visits.of(page.pk)):
+            with pytest.raises(CorruptDataError, match="clear"):
+                read(visits)
     with pytest.raises(CorruptDataError):
         page.visits.inc()
     assert (stored(page)["visits_data"], page.visits.today) == (data, 0)
@@ -295,6 +297,7 @@ def test_an_overflow_is_refused(page):
     assert [visits.today for visits in both(page)] == [2**63 - 1] * 2
 
 
+@pytest.mark.mongod("reports a full document as an internal error")
 def test_a_full_document_is_refused(page):
     store(page, title="x" * (2**24 - len(bson.encode({**stored(page), "title": ""})) - 5))
     for write in (page.visits.inc, lambda: page.visits.set(1)):

@@ -193,7 +193,7 @@ def test_a_live_counter_counts_by_the_minute(db, clock):
     with pytest.raises(InputError, match="from 1 to 3"):
         live.last_minutes(4)
 
-    expiry = db.live_counters.find_one({"_id": {"$regex": "^requests"}})["expires_at"]
+    expiry = min(db.live_counters.distinct("expires_at"))
     assert expiry == utc("2100-01-02 00:02").replace(tzinfo=None)
     assert db.live_counters.index_information()["expires_at_1"]["expireAfterSeconds"] == 0
 

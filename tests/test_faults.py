@@ -8,7 +8,7 @@ from pymongo.errors import ConnectionFailure
 from mongoengine_tracking import FlushError, RefusedError, buffered, flush
 from mongoengine_tracking._storage import lane
 from tests.support.helpers import ago, collection, fresh, store, stored
-from tests.support.models import Page, Room
+from tests.support.models import Room, Site
 from tests.support.servers import wait_until
 
 
@@ -18,18 +18,18 @@ def server(own_server):
 
 
 @pytest.fixture
-def page(proxy, monkeypatch):
+def site(proxy, monkeypatch):
     monkeypatch.setattr(lane, "RETRY_SECONDS", 3600)  # These tests decide when to flush.
-    return Page().save()
+    return Site().save()
 
 
-def write_everything(page):
-    page.slow("Firefox").inc()
-    Page.slow.upsert(pk="a" * 24)("Firefox").inc()
+def write_everything(site):
+    site.slow("Firefox").inc()
+    Site.slow.upsert(pk="a" * 24)("Firefox").inc()
 
 
 def totals():
-    return [(page.slow.sum, page.slow.browsers.sum) for page in Page.objects]
+    return [(site.slow.sum, site.slow.browsers.sum) for site in Site.objects]
 
 
 def flush_until_sent():
@@ -39,7 +39,7 @@ def flush_until_sent():
     return flush()
 
 
-@pytest.mark.parametrize("name", ["page", "page_aggregates"])
+@pytest.mark.parametrize("name", ["site", "site_aggregates"])
 @pytest.mark.parametrize(
     "faults",
     [
@@ -51,19 +51,19 @@ def flush_until_sent():
     ],
     ids="-".join,
 )
-def test_a_lost_or_late_message_counts_once(page, proxy, name, faults):
-    write_everything(page)
+def test_a_lost_or_late_message_counts_once(site, proxy, name, faults):
+    write_everything(site)
     proxy.fail(name, *faults)
     with suppress(FlushError):
         flush()
-    write_everything(page)
+    write_everything(site)
     flush_until_sent()
     assert proxy.faults == []
     proxy.release()
     assert totals() == [(2, {"firefox": 2})] * 2
 
 
-def test_a_lost_reply_counts_a_reading_once(page, proxy):
+def test_a_lost_reply_counts_a_reading_once(site, proxy):
     room = Room().save()
     room.temperature.set(0)
     proxy.fail("room", "reply")
@@ -72,65 +72,65 @@ def test_a_lost_reply_counts_a_reading_once(page, proxy):
     assert fresh(room).temperature.today.mean == 5
 
 
-def test_other_writers_in_between_do_not_make_a_resend_count_twice(page, proxy):
-    page.slow.inc()
-    proxy.fail("page", *["reply"] * 4)
+def test_other_writers_in_between_do_not_make_a_resend_count_twice(site, proxy):
+    site.slow.inc()
+    proxy.fail("site", *["reply"] * 4)
     with pytest.raises(FlushError, match="do not repeat"):
         flush()
     proxy.faults.clear()
-    target, layout = page.slow._place().locate(), Page._fields["slow"].layout
+    target, layout = site.slow._place().locate(), Site._fields["slow"].layout
     for _ in range(120):
         other = lane.Lane("another process")
         other.add(target, layout, 0, 1, ())
         other.flush()
     flush()
-    assert fresh(page).slow.sum == 121
+    assert fresh(site).slow.sum == 121
 
 
-def test_a_resend_whose_stamp_was_pruned_is_reported_and_not_repeated(page, proxy):
-    page.slow.inc()
-    proxy.fail("page", *["reply"] * 4)
+def test_a_resend_whose_stamp_was_pruned_is_reported_and_not_repeated(site, proxy):
+    site.slow.inc()
+    proxy.fail("site", *["reply"] * 4)
     with pytest.raises(FlushError):
         flush()
     proxy.faults.clear()
-    (sequence,) = stored(page)["_tracked_writers"]["seen"].values()
-    store(page, _tracked_writers={"seen": {}, "floor": sequence})
+    (sequence,) = stored(site)["_tracked_writers"]["seen"].values()
+    store(site, _tracked_writers={"seen": {}, "floor": sequence})
     with pytest.raises(RefusedError, match="Cannot tell"):
         flush()
-    assert fresh(page).slow.sum == 1
+    assert fresh(site).slow.sum == 1
 
 
-def test_a_replayed_row_stays_single_without_its_index(page, proxy):
-    page.slow("Warm up").add(0)
+def test_a_replayed_row_stays_single_without_its_index(site, proxy):
+    site.slow("Warm up").add(0)
     flush()
-    collection(Page, "_aggregates").drop_indexes()
-    page.slow("Firefox").inc()
-    proxy.fail("page_aggregates", "reply")
+    collection(Site, "_aggregates").drop_indexes()
+    site.slow("Firefox").inc()
+    proxy.fail("site_aggregates", "reply")
     flush_until_sent()
-    assert page.slow.browsers("firefox").sum == 1
+    assert site.slow.browsers("firefox").sum == 1
 
 
-def test_with_the_server_away_the_buffer_is_bounded_and_nothing_is_lost(page, proxy, monkeypatch):
+def test_with_the_server_away_the_buffer_is_bounded_and_nothing_is_lost(site, proxy, monkeypatch):
     monkeypatch.setattr(lane, "CAPACITY", 5)
     proxy.go_away()
     for hours in range(5):
-        page.slow.inc(ago(hours=hours))
+        site.slow.inc(ago(hours=hours))
     with pytest.raises(FlushError, match=r"not counted: the buffer .* is full"):
-        page.slow.inc()
+        site.slow.inc()
     with pytest.raises(FlushError, match="did nothing"):
-        page.slow.set(1)
+        site.slow.set(1)
     with pytest.raises(ConnectionFailure):
-        page.visits.inc()
-    assert (page.slow.sum, page.visits.sum) == (5, 0)
+        site.visits.inc()
+    assert (site.slow.sum, site.visits.sum) == (5, 0)
     proxy.come_back()
     flush_until_sent()
-    assert fresh(page).slow.sum == 5
+    assert fresh(site).slow.sum == 5
 
 
-def test_a_failed_flush_is_retried_in_the_background(page, proxy, monkeypatch, caplog):
+def test_a_failed_flush_is_retried_in_the_background(site, proxy, monkeypatch, caplog):
     monkeypatch.setattr(lane, "RETRY_SECONDS", 0.05)
-    proxy.fail("page", *["request"] * 9)
+    proxy.fail("site", *["request"] * 9)
     with pytest.raises(FlushError), buffered():
-        page.visits.inc()
-    assert wait_until(lambda: fresh(page).visits.sum == 1)
+        site.visits.inc()
+    assert wait_until(lambda: fresh(site).visits.sum == 1)
     assert "will be sent again" in caplog.text

@@ -107,7 +107,7 @@ def test_replacing_a_document_drops_other_fields_and_keeps_text_as_text(page):
         (lambda: Link(page=Page.objects.get()).save().reload().page, 0),
         (lambda: Page(id=Page.objects.get().pk).reload(), 0),
         (lambda: Page.objects.only("title").get(), 1),
-        (lambda: Page.objects.only("title")[:5].all_fields()[0], 1),
+        (lambda: Page.objects.only("title")[:5].all_fields()[0], 0),
         (lambda: Page.objects.exclude("visits").get(), 1),
         (lambda: Page.objects.only("id").get().reload("title"), 1),
         (lambda: pickle.loads(pickle.dumps(Page.objects.exclude("visits").get())), 1),

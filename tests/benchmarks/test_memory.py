@@ -1,14 +1,19 @@
 """Peak resident memory, each case in a process of its own."""
 
 import socket
+import sys
+
+import pytest
 
 from tests.support.helpers import finish, start_script
 
+# `ru_maxrss` would not do: a process inherits it from its parent.
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc")
+
 PEAK = """
-    import resource
     def peak():
-        kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return kilobytes / (2**20 if sys.platform == "darwin" else 2**10)
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if "VmHWM" in line) / 1024
 """
 
 

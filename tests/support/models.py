@@ -29,6 +29,22 @@ class Page(Tracking, Document):
     referrers = aggregate()
 
 
+class Site(Tracking, Document):
+    """Has no unique index, so it can be sharded by `_id`."""
+
+    visits = track()
+    quick = track(buffer_seconds=0.05)
+    slow = track(buffer_seconds=3600)
+    browsers = aggregate(first_word)
+
+
+class Shop(Tracking, Document):
+    meta = {"shard_key": ("url",)}
+    url = StringField(unique=True)
+    visits = track()
+    browsers = aggregate()
+
+
 class Blog(Tracking, Document):
     title = StringField()
     visits = track(keep_days=10)

@@ -48,10 +48,11 @@ class Proxy:
         with suppress(OSError):
             while True:
                 client, _ = self.listener.accept()
-                if self.away:
+                server = socket.socket()
+                if self.away or server.connect_ex(self.upstream):
                     client.close()
+                    server.close()
                     continue
-                server = socket.create_connection(self.upstream)
                 self.sockets += [client, server]
                 lose_reply = threading.Event()
                 for pump in (self._requests, self._replies):

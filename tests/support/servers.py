@@ -6,8 +6,11 @@ import time
 from contextlib import contextmanager
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import pytest
 from pymongo import MongoClient
 from pymongo.errors import PyMongoError
+
+PADS_ARRAYS = pytest.mark.mongod("does not refuse a path through an array")
 
 
 def free_port():
@@ -45,7 +48,9 @@ class Process:
         self.log = folder / f"{self.port}.log"
         self.command = [program, "--port", str(self.port), "--bind_ip", "127.0.0.1", *flags]
         self.command += ["--nounixsocket", "--setParameter", "enableTestCommands=1"]
-        if program == "mongod":
+        if program == "mongos":
+            self.command += ["--setParameter", "mongosShutdownTimeoutMillisForSignaledShutdown=0"]
+        else:
             (folder / str(self.port)).mkdir()
             self.command += ["--dbpath", str(folder / str(self.port))]
             self.command += ["--wiredTigerCacheSizeGB", "0.25"]

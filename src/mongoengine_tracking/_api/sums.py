@@ -69,16 +69,16 @@ class Summed(Readers[DayT, SeriesT, DateT, ValueT]):
     @abstractmethod
     def _holders(self) -> Holders | None: ...
 
-    def _timelines(self, span: Span, group: str | None) -> dict[Any, Timeline]:
+    def _timelines(self, span: Span, group: str | None, parts: bool) -> dict[Any, Timeline]:
         holders = self._holders()
-        return sums.timelines(holders, self._layout, span, group) if holders else {}
+        return sums.timelines(holders, self._layout, span, group, parts) if holders else {}
 
     def _totals(self, span: Span, group: str | None, top: int | None = None) -> list[Any]:
         holders = self._holders()
         return sums.totals(holders, self._layout, span, group, top) if holders else []
 
-    def _read(self, span: Span, shape: Shape) -> Any:
-        return shape(self._timelines(span, None).get(None, EMPTY))
+    def _read(self, span: Span, shape: Shape, parts: bool = True) -> Any:
+        return shape(self._timelines(span, None, parts).get(None, EMPTY))
 
     def _sum(self) -> Number:
         total: Number = dict(self._totals(FOREVER, None)).get(None, 0)
@@ -212,6 +212,6 @@ class Breakdown(_OfRows[ByKey[Day], ByKey[Series[Day]], ByKey[datetime | None], 
         """Return the `n` keys with the largest totals that are not zero, with those totals."""
         return self._top("$key", n, days, first, last, skip)
 
-    def _read(self, span: Span, shape: Shape) -> ByKey[Any]:
-        timelines = self._timelines(span, "$key")
+    def _read(self, span: Span, shape: Shape, parts: bool = True) -> ByKey[Any]:
+        timelines = self._timelines(span, "$key", parts)
         return ByKey((key, shape(timelines[key])) for key in sorted(timelines))

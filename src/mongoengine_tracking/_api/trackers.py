@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from copy import copy
 from datetime import datetime
 from typing import Any, Literal, NoReturn, overload
 
@@ -20,7 +19,7 @@ from .._storage.targets import Row
 from .._time.moments import When, instant_of, span_of
 from .._time.periods import day_range
 from .._time.settings import zones
-from .._time.slots import slot_at, stored_start
+from .._time.slots import slot_at
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, NotSavedError, UsageError
@@ -89,12 +88,6 @@ class Tracker(Readers[DayT, SeriesT, DateT, ValueT]):
         has_rows = not self._gauge and bool(schema_of(self._model()).aggregates)
         self._place().replace(span, value, every_row=has_rows)
 
-    def _slot(self, at: When | None) -> tuple[float, int, Zone]:
-        """Return the instant that `at` means, the start of its slot, and the zone in force."""
-        zone, application = zones(self._chosen_zone or self._declared_zone())
-        instant = time.time() if at is None else instant_of(at, zone)
-        return instant, stored_start(slot_at(instant, zone, application).start), zone
-
     def _place(self) -> Place:
         return self._find(self._owner, self._field)
 
@@ -109,8 +102,8 @@ class Tracker(Readers[DayT, SeriesT, DateT, ValueT]):
         zone = zone_from(owner.document if isinstance(owner, Unloaded) else owner)
         return zone_of(zone) if zone else None
 
-    def _read(self, span: Span, shape: Shape) -> Any:
-        return shape(self._place().timeline(span))
+    def _read(self, span: Span, shape: Shape, parts: bool = True) -> Any:
+        return shape(self._place().timeline(span, parts or self._gauge))
 
     def _read_end(self, end: int, shape: Shape) -> Any:
         return shape(self._place().end_timeline(end))
@@ -123,7 +116,8 @@ class Counter(Tracker[Day, Series[Day], datetime | None, Day | None], Counts):
 
     def __call__(self, /, *argument: Any, **keys: object) -> Counter:
         """Return this counter with aggregate keys: from one argument, or given by name."""
-        keyed = copy(self)
+        keyed = Counter(self._field, self._owner, self._find)
+        keyed._chosen_zone = self._chosen_zone
         keyed._keys = rows_for(schema_of(self._model()).aggregates, argument, keys)
         return keyed
 
@@ -173,10 +167,13 @@ class Counter(Tracker[Day, Series[Day], datetime | None, Day | None], Counts):
         self._replace_everywhere(self._span(at), None if value is None else amount(value))
 
     def _add(self, n: Number, at: When | None, refresh: bool) -> Day | None:
-        instant, start, zone = self._slot(at)
-        place = self._find(self._owner, self._field)
+        field = self._field
+        named = self._chosen_zone or (self._declared_zone() if field.zone_from else field.zone)
+        zone, application = zones(named)
+        instant = time.time() if at is None else instant_of(at, zone)
+        start, place = slot_at(instant, zone, application), self._find(self._owner, field)
         if not refresh:
-            place.add(start, n, self._keys or (), self._field.buffer_seconds)
+            place.add(start, n, self._keys or (), field.buffer_seconds)
             return None
         day = zone.day_at(instant)
         timeline = place.add_now(start, n, self._keys or (), read=zone.day_span(day))
@@ -214,7 +211,9 @@ class Gauge(Tracker[Reading | None, Series[Reading | None], datetime | None, Rea
     @writer
     def set(self, value: float, at: When | None = None) -> None:
         """Add a reading. Each one counts, even several in an hour or out of order."""
-        instant, start, _ = self._slot(at)
+        zone, application = zones(self._chosen_zone or self._declared_zone())
+        instant = time.time() if at is None else instant_of(at, zone)
+        start = slot_at(instant, zone, application)
         reading = Readings.one(amount(value), instant, _next_order())
         self._place().add(start, reading, (), self._field.buffer_seconds)
 

@@ -13,8 +13,8 @@ from .._storage.layout import CHILDREN, WRITERS, Doc
 from . import children, queryset
 from .fields import Loaded, not_a_document
 from .locating import check_meta, concrete_bases, home_of
-from .schema import WINDOW, Model, family, is_embedded, schema_of
-from .state import ChildState, State, not_assignable, state_of
+from .schema import Model, family, is_embedded, schema_of
+from .state import ChildState, State, loading_now, not_assignable, state_of
 
 if TYPE_CHECKING:
     _Base = Document
@@ -51,7 +51,10 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         raw.pop(WRITERS, None)
         pk = values.get(self._meta.get("id_field"))
         stored = pk is not None and not values.get("_created", True)
-        self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
+        state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
+        if loading and (query := loading_now.get()):
+            raw |= query.windows
+            state.vouched = schema_of(type(self)).keys if query.keys is None else query.keys
         super().__init__(*args, **values)
         if loading and _children_exist:
             children.bind(self)
@@ -194,7 +197,7 @@ def _replace(document: Any, doc: Doc, write_concern: Doc) -> bool:
     for member in family(concrete_bases(type(document))[-1]):
         schema = schema_of(member)
         kept |= schema.keys | schema.trackers.keys()  # The latter: an old field's value.
-    kept -= {WINDOW, *document._db_field_map.values()}
+    kept -= set(document._db_field_map.values())
     fields = {key: value for key, value in doc.items() if key not in kept}
     merged = {"$mergeObjects": [{"$literal": fields}, {key: f"${key}" for key in sorted(kept)}]}
     query = document._integrate_shard_key(doc, {"_id": doc["_id"]})

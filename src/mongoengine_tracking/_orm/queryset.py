@@ -2,61 +2,56 @@
 
 import inspect
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from mongoengine import EmbeddedDocumentField, GenericEmbeddedDocumentField
-from mongoengine.base import ComplexBaseField
 from mongoengine.queryset import QuerySet, QuerySetManager, QuerySetNoCache
 from mongoengine.queryset.base import BaseQuerySet
 
 from .._storage import buffer
-from .._storage.cache import ALL_DAYS
-from .._storage.expressions import projection
-from .._storage.layout import CHILDREN, Doc
+from .._storage.layout import Doc
 from .._storage.sums import Holders
 from .._storage.targets import Home, batches
 from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from ..errors import UsageError
-from .fields import TrackerField
 from .locating import concrete_bases, home_of
-from .schema import WINDOW, Model, family, schema_of
-from .state import State
-
-_MAY_HOLD_CHILDREN = (EmbeddedDocumentField, GenericEmbeddedDocumentField, ComplexBaseField)
+from .projection import WHOLE, Window, plan
+from .schema import Model, family, schema_of
+from .state import loading_now
 
 
 class TrackedQueries(BaseQuerySet):
     """Combined with each tracked model's own queryset class."""
 
     _plain_class: type
-    _projected = False
-    _window: tuple[Sequence[TrackerField], int] | None = None
+    _window: Window | None = None
+    _plan = WHOLE
 
     def with_tracking(self, *names: str, days: int) -> Any:
         """Load only the last `days` days of some trackers, or of all if none is named.
 
-        Older days, and the other trackers, are fetched if they are read.
+        Other days, and the other trackers, are fetched if they are read.
         """
         whole_number(days, "days", most=LONGEST_RANGE_DAYS)
-        trackers = _trackers(self._document)
-        if unknown := set(names) - {tracker.name for tracker in trackers}:
-            raise UsageError(
-                f"{self._document.__name__} has no tracker {unknown.pop()!r}. "
-                f"It has {[tracker.name for tracker in trackers]}."
-            )
+        # In any zone, the last n local days lie between n UTC days ago and tomorrow.
+        today = int(time.time() // DAY)
         queryset = self.clone()
-        chosen = [tracker for tracker in trackers if not names or tracker.name in names]
-        # In any zone, the last n local days begin no earlier than n UTC days before today.
-        queryset._window = chosen, int(time.time() // DAY) - max(days, 1)
-        queryset._projected, queryset._cursor_obj = True, None
+        queryset._window = names, range(today - max(days, 1), today + 2)
+        queryset._project()
         return queryset
 
     def fields(self, *args: Any, **fields: Any) -> Any:
         queryset = super().fields(*args, **fields)
-        queryset._projected = self._projected or bool(fields)
+        if fields:
+            queryset._project()
+        return queryset
+
+    def all_fields(self) -> Any:
+        queryset = super().all_fields()
+        queryset._window = None
+        queryset._project()
         return queryset
 
     def no_cache(self) -> Any:
@@ -82,7 +77,7 @@ class TrackedQueries(BaseQuerySet):
         return result
 
     def modify(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._vouch(super().modify(*args, **kwargs))
+        result = self._load(super().modify, *args, **kwargs)
         if kwargs.get("remove") and result is not None:
             home = home_of(self._document, self._collection)
             forget(
@@ -91,37 +86,46 @@ class TrackedQueries(BaseQuerySet):
         return result
 
     def in_bulk(self, object_ids: Any) -> Any:
-        return {pk: self._vouch(found) for pk, found in super().in_bulk(object_ids).items()}
+        return self._load(super().in_bulk, object_ids)
 
     def __next__(self) -> Any:
-        return self._vouch(super().__next__())
+        return self._load(super().__next__)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._vouch(super().__getitem__(key))
+        return self._load(super().__getitem__, key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (self._plain_class,), self.__getstate__()
 
-    def _vouch(self, result: Any) -> Any:
-        """A key that a whole document lacks is empty, and need not be fetched."""
-        if not self._projected and type(state := getattr(result, "_tracking", None)) is State:
-            state.vouched = schema_of(type(result)).keys
-        return result
+    def _load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Tell the documents that a call builds what was asked for, since no key says so."""
+        token = loading_now.set(self._plan.loading)
+        try:
+            return load(*args, **kwargs)
+        finally:
+            loading_now.reset(token)
+
+    def _project(self) -> None:
+        self._plan = plan(self._document, self._loaded_fields.as_dict(), self._window)
+        self._cursor_obj = None  # One that exists has the old projection.
+        if self._max_time_ms:  # The one option that MongoEngine keeps only on the cursor.
+            self._cursor.max_time_ms(self._max_time_ms)
 
     def _clone_into(self, other: Any) -> Any:
         other = super()._clone_into(other)
-        other._projected, other._window = self._projected, self._window
+        other._plan, other._window = self._plan, self._window
         return other
 
     @property
     def _cursor_args(self) -> Doc:
         arguments: Doc = super()._cursor_args
-        if self._projected:
-            fields = _with_whole_trackers(self._document, arguments.pop("projection", {}))
-            if self._window is not None:
-                fields = _with_window(self._document, fields, *self._window)
-            if fields:
-                arguments["projection"] = fields
+        if fields := self._plan.fields:
+            # MongoEngine's own may have gained a text score.
+            score = {k: v for k, v in arguments.get("projection", {}).items() if k == "_text_score"}
+            arguments["projection"] = fields | score
+            if self._as_pymongo:  # These may be loaded again, by `from_json`, with no query.
+                windows = self._plan.loading.windows
+                arguments["projection"] |= {k: {"$literal": days} for k, days in windows.items()}
         return arguments
 
 
@@ -178,39 +182,3 @@ def _tracked(plain: type) -> type:
 
 def _blank(plain: type) -> object:
     return object.__new__(_tracked(plain))
-
-
-def _trackers(model: Model) -> list[TrackerField]:
-    return list({t: None for member in family(model) for t in schema_of(member).trackers.values()})
-
-
-def _with_whole_trackers(model: Model, fields: Doc) -> Doc:
-    """Make a projection treat a tracker's keys as one field, and bring counts with children."""
-    if not fields:
-        return fields
-    for tracker in _trackers(model):
-        for key in fields.keys() & tracker.layout.keys:
-            fields |= dict.fromkeys(tracker.layout.keys, fields[key])
-    included = {path.split(".")[0] for path, value in fields.items() if value == 1}
-    for member in family(model):
-        for field in member._fields.values():
-            if field.db_field in included and isinstance(field, _MAY_HOLD_CHILDREN):
-                fields[CHILDREN] = 1
-    return fields
-
-
-def _with_window(model: Model, fields: Doc, chosen: Sequence[TrackerField], since: int) -> Doc:
-    """Extend a projection to load some trackers' days from `since` on, and no other tracker."""
-    if 1 not in fields.values():
-        # MongoDB computes fields only in a projection that names all that it includes.
-        if any(m._dynamic for m in family(model)) or any("." in path for path in fields):
-            others = (t for t in _trackers(model) if t not in chosen)
-            return fields | {key: 0 for tracker in others for key in tracker.layout.keys}
-        declared = (field for member in family(model) for field in member._fields.values())
-        plain = {f.db_field: 1 for f in declared if not isinstance(f, TrackerField)}
-        fields = plain | {CHILDREN: {"$ifNull": [f"${CHILDREN}", {}]}} | fields
-        fields = {path: value for path, value in fields.items() if value != 0 or path == "_id"}
-    for tracker in chosen:
-        fields |= projection(tracker.layout, range(since, ALL_DAYS.stop))
-    fields[WINDOW] = {"$literal": {tracker.layout.main: since for tracker in chosen}}
-    return fields

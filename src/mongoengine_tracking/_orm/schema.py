@@ -10,9 +10,6 @@ from .._storage.layout import CHILDREN, WRITERS
 from ..errors import DeclarationError
 from .fields import SCHEMA, AggregateField, Declaration, TrackerField, check_name
 
-# Marks the result of a query that loaded only some days. It is never stored.
-WINDOW = "_tracked_window"
-
 Model = Any
 
 
@@ -64,7 +61,7 @@ def declare(model: Model) -> Schema:
     model._reverse_db_field_map = {f.db_field: name for name, f in model._fields.items()}
 
     keys = {key for tracker in trackers.values() for key in tracker.layout.keys}
-    schema = Schema(trackers, aggregates, frozenset({*keys, CHILDREN, WRITERS, WINDOW}))
+    schema = Schema(trackers, aggregates, frozenset({*keys, CHILDREN, WRITERS}))
     setattr(model, SCHEMA, schema)
     return schema
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from mongoengine import Document
 
@@ -15,7 +16,17 @@ from .._storage.targets import Target
 from ..errors import DeclarationError, NotSavedError, UsageError
 from .fields import TrackerField
 from .locating import Locator
-from .schema import WINDOW, schema_of
+from .schema import schema_of
+
+
+class Loading(NamedTuple):
+    """What the query under way is known to load, even where a document lacks the key."""
+
+    keys: frozenset[str] | None  # `None` for whole documents.
+    windows: Doc  # By each tracker's window key, the UTC days that are loaded.
+
+
+loading_now: ContextVar[Loading | None] = ContextVar("loading", default=None)
 
 
 class State:
@@ -51,10 +62,8 @@ class State:
     def adopt(self, other: State, field: TrackerField | None) -> None:
         """Take one tracker's data, or that of all children, from a fresher load of the document."""
         keys = {CHILDREN} if field is None else set(field.layout.keys)
-        windows = {k: v for k, v in self.raw.get(WINDOW, {}).items() if k not in keys}
-        windows |= {k: v for k, v in other.raw.get(WINDOW, {}).items() if k in keys}
         raw = {key: value for key, value in self.raw.items() if key not in keys}
-        self.raw = raw | {k: other.raw[k] for k in keys if k in other.raw} | {WINDOW: windows}
+        self.raw = raw | {k: other.raw[k] for k in keys if k in other.raw}
         self.vouched = (self.vouched - keys) | (other.vouched & keys)
         for key, place in list(self.places.items()):
             if key is field or (field is None and place.layout.child is not None):
@@ -72,8 +81,6 @@ class State:
                 cache = place.cache
                 if cache is not None and (windows or cache.days == ALL_DAYS):
                     stored |= {field.layout.main: {}, **cache.export()}
-                    if cache.days != ALL_DAYS:
-                        stored.setdefault(WINDOW, {})[field.layout.main] = cache.days.start
         children = self._export_children()
         if children or (children is not None and (windows or CHILDREN in self.raw)):
             stored[CHILDREN] = children
@@ -96,9 +103,8 @@ class State:
     def _loaded(self, layout: Layout) -> Cache | None:
         holder = layout.holder(self.raw)
         key = layout.main if layout.child is None else CHILDREN
-        since = self.raw.get(WINDOW, {}).get(key)
-        if since is not None:
-            return Cache(layout, holder, range(since, ALL_DAYS.stop))
+        if window := holder.pop(layout.window, None):
+            return Cache(layout, holder, range(*window))
         if holder or key in self.raw or key in self.vouched or not self.stored:
             return Cache(layout, holder)
         return None

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar, overload
 from .._time import periods
 from .._time.moments import When, day_of, own_zone
 from .._time.settings import zones
-from .._time.spans import FOREVER, Span, to_date
+from .._time.spans import FOREVER, HOUR, Span, to_date
 from .._time.zones import Zone, ZoneLike, day_start, zone_of
 from .series import Bucket, build
 from .timeline import Timeline
@@ -41,8 +41,11 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
         """Return the tracker's own zone, if it was declared with one."""
 
     @abstractmethod
-    def _read(self, span: Span, shape: Shape) -> Any:
-        """Return `shape` of a timeline that holds at least the slots that start in `span`."""
+    def _read(self, span: Span, shape: Shape, parts: bool = True) -> Any:
+        """Return `shape` of a timeline that holds at least the slots that start in `span`.
+
+        Without `parts`, the zone keeps to UTC's hours, so whole hours will do.
+        """
 
     def _read_end(self, end: int, shape: Shape) -> Any:
         """Return `shape` of a timeline that holds at least the first (0) or last (-1) hour."""
@@ -165,7 +168,10 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
         return self._days(periods.period_days(current.start - 1, unit), zone)
 
     def _day(self, day: int, zone: Zone) -> DayT:
-        result: DayT = self._read(zone.day_span(day), self._shape_day(day, zone))
+        span = zone.day_span(day)
+        result: DayT = self._read(
+            span, self._shape_day(day, zone), bool(span.start % HOUR or span.end % HOUR)
+        )
         return result
 
     def _shape_day(self, day: int, zone: Zone) -> Shape:
@@ -177,7 +183,8 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
 
     def _series(self, buckets: tuple[Bucket, ...], zone: Zone) -> SeriesT:
         span = Span(buckets[0][1], buckets[-1][2])
-        result: SeriesT = self._read(span, lambda t: build(t, buckets, zone, self._gauge))
+        parts = bool(span.start % HOUR) or any(end % HOUR for _, _, end in buckets)
+        result: SeriesT = self._read(span, lambda t: build(t, buckets, zone, self._gauge), parts)
         return result
 
     def _end_hour(self, end: int, pick: Callable[[Any], Any]) -> Any:

@@ -57,8 +57,9 @@ def flush() -> None:
 
 
 def lane_of(home: Home) -> Lane:
-    lane = _lanes.get(home.address)
-    return lane or _lanes.setdefault(home.address, Lane(home.documents.full_name))
+    return _lanes.get(home.address) or _lanes.setdefault(
+        home.address, Lane(home.documents.full_name)
+    )
 
 
 def settle(home: Home) -> None:

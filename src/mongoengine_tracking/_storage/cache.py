@@ -4,7 +4,7 @@ from typing import Any
 
 from .._results.timeline import Amount, Number, Timeline, merge
 from .._time.spans import FOREVER
-from .decoding import Hashes, malformed
+from .decoding import MALFORMED, Hashes, corrupt, malformed
 from .layout import Doc, Layout
 
 ALL_DAYS = FOREVER.utc_days
@@ -37,12 +37,16 @@ class Cache:
     def export(self) -> Doc:
         """Return the holder in a form that later writes leave alone."""
         holder = dict(self.live.holder)
+        if self.days != ALL_DAYS:
+            holder[self.layout.window] = [self.days.start, self.days.stop]
         self._shared = True
         return holder
 
     def add(self, addition: Doc) -> None:
-        with malformed(self.layout, "it is not a hash of days"):
+        try:
             self.layout.merge(self._own_holder(), addition)
+        except MALFORMED as error:
+            raise corrupt(self.layout, "it is not a hash of days") from error
         for day in addition[self.layout.main]:
             self._live.decoded.pop(int(day), None)
 
@@ -66,12 +70,12 @@ class Cache:
         """Return the entries of the archived chunks that overlap some days."""
         return listed(self.layout, self._live.holder, days)
 
-    def timeline(self, days: range, *others: Hashes) -> Timeline:
+    def timeline(self, days: range, parts: bool, *others: Hashes) -> Timeline:
         """Return the slots of some UTC days, whose chunks must be in `chunks`."""
         if not others and not self.chunks:
-            return self.live.timeline(days)
+            return self.live.timeline(days, parts)
         archived = [self.chunks[entry["id"]] for entry in self.listed(days)]
-        return merge(hashes.timeline(days) for hashes in (self.live, *archived, *others))
+        return merge(hashes.timeline(days, parts) for hashes in (self.live, *archived, *others))
 
     def total(self, *others: Hashes) -> Number:
         archived: Number = sum(entry["total"] for entry in self.listed())
@@ -96,4 +100,6 @@ def listed(layout: Layout, holder: Doc, days: range = ALL_DAYS) -> list[Doc]:
         return []
     with malformed(layout, f"{layout.history} is not a list of chunks"):
         chunks = holder[layout.history].get("chunks", [])
+        if chunks and chunks[-1]["last"] < days.start:  # They are in order.
+            return []
         return [c for c in chunks if c["first"] < days.stop and c["last"] >= days.start]

@@ -58,10 +58,12 @@ class ChildPlace(Place):
         if keep:
             own = {layout.data: self.inside[layout.data]}
             Hashes(layout, own).timeline(ALL_DAYS)  # Refuses what is corrupt.
-            layout.extend_update(conditions, update, own)
+            layout.extend_update(update, own)
         with self.lock:
-            if target.update(conditions, update) is None and (error := self._unmatched(target)):
-                raise error
+            if target.update(conditions, update) is None and not target.collection.find_one(
+                target.filter | self.conditions, {"_id": 1}
+            ):
+                raise self._missing(target)
             self.cache = None
             del self.inside[layout.data]
         if position.update_path is not None:
@@ -77,9 +79,7 @@ class ChildPlace(Place):
             return ()
         return (Hashes(self.layout, {data: self.inside[data]}),)
 
-    def _unmatched(self, target: Target) -> TrackingError | None:
-        if target.collection.find_one(target.filter | self.conditions, {"_id": 1}):
-            return None
-        return super()._unmatched(target) or target.missing(
-            f"has no stored child that matches {self.conditions}. Reload it"
-        )
+    def _missing(self, target: Target) -> TrackingError:
+        if target.find({"_id": 1}) is None:
+            return target.missing()
+        return target.missing(f"has no stored child that matches {self.conditions}. Reload it")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import isfinite
 
-from .._results.timeline import EMPTY, Number, Readings, Timeline, merge
+from .._results.timeline import Number, Readings, Timeline, merge
 from .._time.spans import DAY, HOUR, MINUTE
 from ..errors import CorruptDataError
 from .layout import Doc, Layout, load_readings
@@ -17,18 +17,19 @@ ROUNDING = 1e-9
 _OLD_KEYS = frozenset(map(str, OLD_YEARS))
 _HOURS = {key: hour * HOUR for hour in range(24) for key in (f"{hour}", f"{hour:02}")}
 _MINUTES = {str(minute): minute * MINUTE for minute in range(DAY // MINUTE)}
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
 
 class Hashes:
     """One holder's hashes, decoded a day at a time as readers ask."""
 
-    __slots__ = ("decoded", "holder", "layout")
+    __slots__ = ("_with_parts", "decoded", "holder", "layout")
 
     def __init__(self, layout: Layout, holder: Doc) -> None:
         self.layout = layout
         self.holder = holder
         self.decoded: dict[int, Timeline] = {}
+        self._with_parts = True
 
     def check(self) -> None:
         """Refuse what would hide counts from a reader that asks only for some days."""
@@ -47,8 +48,11 @@ class Hashes:
         with malformed(self.layout, "a key is not a day's number"):
             return sorted({int(day) for _, day, cells in self.layout.days(self.holder) if cells})
 
-    def timeline(self, days: range) -> Timeline:
+    def timeline(self, days: range, parts: bool = True) -> Timeline:
+        """Return the slots of some UTC days. Without `parts`, a slot is a whole hour."""
         self.check()
+        if parts != self._with_parts:
+            self.decoded, self._with_parts = {}, parts
         starts: list[int] = []
         amounts: list[object] = []
         for day in days if len(days) <= 400 else filter(days.__contains__, self.filled_days()):
@@ -71,11 +75,11 @@ class Hashes:
             counts = _counts(
                 day * DAY,
                 holder.get(layout.data, {}).get(key, {}),
-                holder.get(layout.parts, {}).get(key, {}),
+                holder.get(layout.parts, {}).get(key, {}) if self._with_parts else {},
             )
             if layout.gauge:
                 return _readings(day * DAY, holder.get(layout.readings, {}).get(key, {}), counts)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise corrupt(layout, f"day {day} is not a hash of hours to finite numbers") from error
         return counts
 
@@ -101,33 +105,33 @@ def malformed(layout: Layout, cause: str) -> Iterator[None]:
     """Report what Python raises on a hash of the wrong shape as corrupt data."""
     try:
         yield
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise corrupt(layout, cause) from error
 
 
 def _counts(midnight: int, hours: Doc, parts: Doc) -> Timeline:
-    slots = {_HOURS[hour]: total for hour, total in hours.items()}
-    if not slots:
-        return EMPTY
-    _finite(sum(hours.values()) + sum(parts.values()))
-    if len(slots) < len(hours):  # Some hour is there both padded and not.
-        slots = {s: sum(v for k, v in hours.items() if _HOURS[k] == s) for s in slots}
+    starts, amounts = [midnight + _HOURS[hour] for hour in hours], list(hours.values())
+    _finite(sum(amounts))
+    if not parts and starts == sorted(starts):
+        return Timeline(starts, amounts)
 
+    slots: dict[int, Number] = {}
+    for hour, total in zip(starts, amounts, strict=True):  # One may be there padded and not.
+        slots[hour] = slots.get(hour, 0) + total
     largest: dict[int, Number] = {}
     for minute, amount in parts.items():
-        start = _MINUTES[minute]
+        start = midnight + _MINUTES[minute]
         hour = start - start % HOUR
         if hour in slots:  # If not, the gem erased the hour, and it knows nothing of parts.
-            largest[hour] = max(abs(largest.get(hour, slots[hour])), abs(amount))
+            largest[hour] = max(abs(largest.get(hour, slots[hour])), abs(_finite(amount)))
             slots[hour] -= amount
             slots[start] = amount
     for hour, scale in largest.items():
         rest = slots[hour]
         if not rest or (isinstance(rest, float) and abs(rest) < scale * ROUNDING):
             del slots[hour]
-
     starts = sorted(slots)
-    return Timeline([midnight + start for start in starts], [slots[start] for start in starts])
+    return Timeline(starts, [slots[start] for start in starts])
 
 
 def _readings(midnight: int, cells: Doc, counts: Timeline) -> Timeline:

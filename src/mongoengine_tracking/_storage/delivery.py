@@ -16,7 +16,7 @@ from pymongo import UpdateOne
 from pymongo.errors import BulkWriteError
 
 from .._results.timeline import Amount
-from ..errors import CorruptDataError, RefusedError, TrackingError
+from ..errors import RefusedError, TrackingError
 from .failures import DUPLICATE_KEY, is_passing, refusal
 from .layout import WRITERS, Doc, Layout
 from .targets import Row, Target, dig, find_all
@@ -97,7 +97,7 @@ def deliver(batch: Batch) -> Outcome:
             elif first_round:  # It lost the race to create the document, or pruning is due.
                 unsent.append(write)
             else:
-                refused[write] = _blocked(write)
+                refused[write] = write.target.missing("is of another class, without this tracker")
         if not unsent:
             break
         _prune({write.target: found[write.target] for write in unsent})
@@ -136,7 +136,7 @@ def _operation(batch: Batch, write: Write, first_round: bool) -> UpdateOne:
         conditions[_FLUSHES] = {"$not": {"$gte": PRUNE_AFTER}}
     update: Doc = {"$set": {stamp: batch.sequence}, "$inc": {_FLUSHES: 1}}
     for layout, amounts in write.tallies.values():
-        layout.extend_update(conditions, update, layout.slots(amounts))
+        layout.extend_update(update, layout.slots(amounts))
     if first_round and write.target.on_insert is not None:
         return UpdateOne(conditions, write.target.creating(update), upsert=True)
     return UpdateOne(conditions, update)
@@ -177,11 +177,4 @@ def _too_late(write: Write) -> TrackingError:
     return RefusedError(
         f"Cannot tell whether {write.target.label} got an earlier copy of this write, because "
         "other writers have since pruned its stamps. It was not sent again."
-    )
-
-
-def _blocked(write: Write) -> TrackingError:
-    return CorruptDataError(
-        f"{write.target.label} has an array in place of a tracker's hash, or is of another "
-        "class, so nothing was written. Repair it in the database, or start again with clear()."
     )

@@ -1,12 +1,17 @@
 """Aggregation expressions over stored hashes."""
 
+from functools import lru_cache
 from typing import Any
 
+from .._time.spans import to_date
 from .cache import ALL_DAYS
 from .decoding import OLD_YEARS
 from .layout import Doc, Layout
 
 Expression = Any
+
+# Naming the days of a range is several times cheaper for the server than filtering all days.
+_MOST_NAMED_DAYS = 400
 
 
 def entries(hash_: Expression) -> Doc:
@@ -40,22 +45,38 @@ def keyed(hash_: Expression, numbers: range) -> Doc:
     return select(entries(hash_), within(number("$$this.k"), numbers))
 
 
-def day_entries(hash_: Expression, days: range) -> Doc:
-    """The entries of some days, and any in the pre-0.3 layout, so that readers can refuse them."""
+def day_entries(hash_: str, days: range) -> Doc:
+    """The entries of some days, and of any pre-0.3 years that readers have to refuse."""
     if days == ALL_DAYS:
         return entries(hash_)
-    wanted = {"$or": [within("$$day", days), within("$$day", OLD_YEARS)]}
-    return select(entries(hash_), let("day", number("$$this.k"), wanted))
+    if len(days) > _MOST_NAMED_DAYS:
+        wanted = {"$or": [within("$$day", days), within("$$day", OLD_YEARS)]}
+        return select(entries(hash_), let("day", number("$$this.k"), wanted))
+    named = [{"k": key, "v": f"{hash_}.{key}"} for key in (*map(str, days), *_old_keys(days))]
+    present = select(named, {"$ne": [{"$type": "$$this.v"}, "missing"]})
+    return {"$cond": [_is_hash(hash_), present, entries(hash_)]}  # The last refuses a scalar.
 
 
+@lru_cache(maxsize=256)
 def projection(layout: Layout, days: range = ALL_DAYS) -> Doc:
-    """Project what a tracker stores for some UTC days."""
-    fields: Doc = {layout.prefix + key: 1 for key in layout.keys}
-    if days != ALL_DAYS:
-        for path in (layout.prefix + key for key in layout.hashes):
-            window = {"$arrayToObject": day_entries(f"${path}", days)}
-            fields[path] = {"$cond": [_is_hash(f"${path}"), window, f"${path}"]}
-    return fields
+    """Project what a tracker stores for `loaded_days(days)`. Do not edit the result."""
+    paths = [*layout.marks]
+    if loaded_days(days) == ALL_DAYS:
+        paths += layout.hashes
+    else:
+        paths += [f"{key}.{day}" for key in layout.hashes for day in days]
+        paths += [f"{layout.data}.{year}" for year in _old_keys(days)]
+    return {layout.prefix + path: 1 for path in paths}
+
+
+def loaded_days(days: range) -> range:
+    return days if len(days) <= _MOST_NAMED_DAYS else ALL_DAYS
+
+
+def _old_keys(days: range) -> list[str]:
+    """The years in which the pre-0.3 layout was current, and those that could hold these days."""
+    years = {2010, 2011, *range(to_date(days.start - 1).year, to_date(days.stop).year + 1)}
+    return [str(year) for year in sorted(years) if year not in days]
 
 
 def has_old_layout(layout: Layout) -> Doc:

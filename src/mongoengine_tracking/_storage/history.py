@@ -74,7 +74,7 @@ def restore(target: Target, layout: Layout, document: Doc, span: Span) -> None:
         "$pull": {layout.chunks_path: {"id": {"$in": [entry["id"] for entry in entries]}}},
     }
     for chunk in chunks:  # Chunks share no day, so their paths cannot clash.
-        layout.extend_update(conditions, update, chunk)
+        layout.extend_update(update, chunk)
     target.update(conditions, update)
 
 

@@ -55,10 +55,16 @@ class Lane:
             self._make_room()
         with self._merging:
             write = self._open.get(target.identity) or self._open_write(target)
-            self._merge(write.tallies, layout, start, amount, 1)
+            try:
+                write.tallies[layout.path].amounts[start] += amount
+            except KeyError:
+                self._open_slot(write.tallies, layout, start, amount, 1)
             for row in rows:
                 tallies = write.rows.setdefault(row, {})
-                self._merge(tallies, layout, start, amount, 1 + len(row[1]) // 256)
+                try:
+                    tallies[layout.path].amounts[start] += amount
+                except KeyError:
+                    self._open_slot(tallies, layout, start, amount, 1 + len(row[1]) // 256)
 
     def flush(self) -> list[TrackingError]:
         """Send everything. Return the server's refusals, which are logged and dropped."""
@@ -132,16 +138,12 @@ class Lane:
         write = self._open[target.identity] = Write(target, writer)
         return write
 
-    def _merge(
+    def _open_slot(
         self, tallies: dict[str, Tally], layout: Layout, start: int, amount: Amount, weight: int
     ) -> None:
-        tally = tallies.get(layout.path) or tallies.setdefault(layout.path, Tally(layout, {}))
-        if start in tally.amounts:
-            tally.amounts[start] += amount
-        else:
-            tally.amounts[start] = amount
-            self.size += weight
-            self._open_size += weight
+        tallies.setdefault(layout.path, Tally(layout, {})).amounts[start] = amount
+        self.size += weight
+        self._open_size += weight
 
     def _seal(self, writes: Sequence[Write]) -> list[Batch]:
         by_collection: dict[str, list[Write]] = {}

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from .._results.timeline import Amount, Readings
@@ -19,8 +20,8 @@ Doc = dict[str, Any]
 CHILDREN = "_tracked_children"
 WRITERS = "_tracked_writers"
 
-_NOT_AN_ARRAY = {"$not": {"$type": "array"}}
 _INT64 = 2**63
+_NOTHING: Doc = {}
 
 
 class Layout:
@@ -43,7 +44,9 @@ class Layout:
         self.hashes = (self.readings, self.data, self.parts) if gauge else (self.data, self.parts)
         # The keys that say where else this tracker's counts are.
         self.marks = (self.history,) if child is None else (self.history, self.adopted)
-        self.keys = self.hashes + self.marks
+        # Never stored: an instance or a pickle that has only some days says in it which.
+        self.window = f"{name}_window"
+        self.keys = (*self.hashes, *self.marks, self.window)
 
         self.prefix = "" if child is None else f"{CHILDREN}.{child}."
         self.path = self.prefix + name
@@ -83,25 +86,29 @@ class Layout:
 
     def merge(self, holder: Doc, addition: Doc) -> None:
         """Do to `holder` what `addition` does on the server. Days are replaced, never edited."""
-        for key, day, cells in self.days(addition):
-            days = holder.setdefault(key, {})
-            merged = {**days.get(day, {})}
-            for cell, new in cells.items():
-                if cell not in merged:
-                    merged[cell] = new
-                elif key == self.readings:
-                    merged[cell] = dump_readings(load_readings(merged[cell]) + load_readings(new))
-                else:
-                    merged[cell] += new
-            days[day] = merged
+        for key in self.hashes:
+            for day, cells in addition.get(key, _NOTHING).items():
+                days = holder.setdefault(key, {})
+                merged = {**days.get(day, _NOTHING)}
+                for cell, new in cells.items():
+                    if cell not in merged:
+                        merged[cell] = new
+                    elif key == self.readings:
+                        both = load_readings(merged[cell]) + load_readings(new)
+                        merged[cell] = dump_readings(both)
+                    else:
+                        merged[cell] += new
+                days[day] = merged
 
-    def extend_update(self, conditions: Doc, update: Doc, addition: Doc) -> None:
-        """Extend a filter and an update so that they add `addition` to what is stored."""
-        increments = update.setdefault("$inc", {})
+    def extend_update(self, update: Doc, addition: Doc) -> Doc:
+        """Extend an update so that it adds `addition` to what is stored, and return it."""
+        increments, guards = update.setdefault("$inc", {}), update.setdefault("$pop", {})
         for key, day, cells in self.days(addition):
-            # Through an array, `$inc` would pad it with nulls up to the day's number.
+            # Through a corrupt array, `$inc` would pad it with nulls. Popping a key that is never
+            # there does nothing in a hash and fails in an array, and unlike a condition in the
+            # filter it keeps the server's fast path for `_id`.
             path = f"{self.prefix}{key}.{day}"
-            conditions[self.prefix + key] = conditions[path] = _NOT_AN_ARRAY
+            guards[f"{self.prefix}{key}.guard"] = guards[f"{path}.guard"] = 1
             for cell, new in cells.items():
                 at = f"{path}.{cell}"
                 if key != self.readings:
@@ -113,6 +120,7 @@ class Layout:
                 update.setdefault("$max", {}).update(
                     {f"{at}.max": new["max"], f"{at}.last": new["last"]}
                 )
+        return update
 
     def days(self, holder: Doc) -> Iterator[tuple[str, str, Doc]]:
         """Yield the hash's key, the day's key and the day's cells, for each day in each hash."""
@@ -120,6 +128,13 @@ class Layout:
             if key in holder:
                 for day, cells in holder[key].items():
                     yield key, day, cells
+
+
+@lru_cache(maxsize=256, typed=True)
+def single_write(layout: Layout, start: int, amount: Amount) -> tuple[Doc, Doc]:
+    """Return one amount as a holder and as an update. Most writes repeat, so do not edit them."""
+    addition = layout.slot(start, amount)
+    return addition, layout.extend_update({}, addition)
 
 
 def dump_readings(readings: Readings) -> Doc:

@@ -26,7 +26,7 @@ def migrate(target: Target, layout: Layout, zone: Zone) -> bool:
             addition = counter.slots(_amounts(years, zone))
         conditions: Doc = {f"{layout.data}.{year}": months for year, months in years.items()}
         update: Doc = {"$unset": dict.fromkeys(conditions, 1)}
-        counter.extend_update(conditions, update, addition)
+        counter.extend_update(update, addition)
         if target.update(conditions, update) is not None:
             return True
     raise RefusedError(f"{target.label} keeps changing. Stop the old gem's writers, then migrate.")

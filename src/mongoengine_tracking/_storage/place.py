@@ -16,9 +16,9 @@ from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError, PartialWriteError, TrackingError
 from . import buffer, history, rows
 from .cache import ALL_DAYS, Cache
-from .decoding import Hashes, corrupt
-from .expressions import projection
-from .layout import Doc, Layout
+from .decoding import Hashes
+from .expressions import loaded_days, projection
+from .layout import Doc, Layout, single_write
 from .replacing import Replacement
 from .targets import Row, Target
 from .upkeep import keep_up
@@ -49,10 +49,10 @@ class Place:
             self.lock = RLock()
             _locked_places.add(self)
 
-    def timeline(self, span: Span) -> Timeline:
+    def timeline(self, span: Span, parts: bool) -> Timeline:
         days = span.utc_days
         with self.lock:
-            return self._timeline(self._load(days), days)
+            return self._timeline(self._load(days), days, parts)
 
     def end_timeline(self, end: int) -> Timeline:
         """Return the slots around the first (0) or the last (-1), and fetch no other chunks."""
@@ -86,8 +86,10 @@ class Place:
         with self.lock:
             lane.add(target, self.layout, start, amount, keys)
             if self.cache is not None:
-                waiting = self.cache.buffered
-                waiting[start] = waiting[start] + amount if start in waiting else amount
+                try:
+                    self.cache.buffered[start] += amount
+                except KeyError:
+                    self.cache.buffered[start] = amount
         if block is not None:
             block.lanes.add(lane)
             if not block.open:  # Another thread ended the block just now.
@@ -100,8 +102,7 @@ class Place:
     ) -> Timeline | None:
         """Add an amount in one update. Given `read`, return that span as the update left it."""
         target, layout = self.locate(), self.layout
-        addition, conditions, update = layout.slot(start, amount), dict(self.conditions), {}  # type: ignore[var-annotated]
-        layout.extend_update(conditions, update, addition)
+        addition, update = single_write(layout, start, amount)
         returned = None
         if read is not None:
             returned = projection(layout, read.utc_days)
@@ -113,9 +114,9 @@ class Place:
         with self.lock:
             if read is not None:
                 buffer.settle(target.home)
-            document = target.update(conditions, update, returned, create=True)
+            document = target.update(self.conditions, update, returned, create=True)
             if document is None:
-                raise self._unmatched(target) or corrupt(layout, "an array is in place of a hash")
+                raise self._missing(target)
             if read is not None:
                 self._absorb(document, read.utc_days)
             elif cache := self.cache:
@@ -127,7 +128,7 @@ class Place:
         if keys:
             with _after_total(target, "adding to its aggregate rows"):
                 owner_id = document.get("_id", target.key.get("_id"))
-                rows.add(target.home, owner_id, keys, layout, addition)
+                rows.add(target.home, owner_id, keys, update)
         timeline = None
         if read is not None:
             with _after_total(target, "reading the day back"), self.lock:
@@ -152,7 +153,7 @@ class Place:
             if document is None:
                 if target.on_insert is not None:
                     return
-                raise self._unmatched(target) or target.missing()
+                raise self._missing(target)
             self._absorb(document, span.utc_days)
 
         owner_id = document["_id"]
@@ -185,9 +186,9 @@ class Place:
         """Return the hashes that count besides the cache's own."""
         return ()
 
-    def _unmatched(self, target: Target) -> TrackingError | None:
-        """Explain why an update matched nothing, if what it was for is not there."""
-        return None if target.find({"_id": 1}) else target.missing()
+    def _missing(self, target: Target) -> TrackingError:
+        """Explain why an update matched nothing."""
+        return target.missing()
 
     def _load(self, days: range) -> Cache:
         cache = self.cache
@@ -196,16 +197,19 @@ class Place:
     def _fetch(self, days: range) -> Cache:
         target = self.locate()
         buffer.settle(target.home)
-        days = ALL_DAYS if self._remembers else days
+        days = ALL_DAYS if self._remembers else loaded_days(days)
         document = target.find(projection(self.layout, days))
         if document is None and target.on_insert is None:
             raise target.missing()
-        cache = Cache(self.layout, self.layout.holder(document or {}), days)
+        holder = self.layout.holder(document or {})
+        if document and self.layout.main not in holder and days != ALL_DAYS:
+            return self._fetch(ALL_DAYS)  # A path into a corrupt scalar also comes back absent.
+        cache = Cache(self.layout, holder, days)
         if self._remembers:
             self.cache = cache
         return cache
 
-    def _timeline(self, cache: Cache, days: range) -> Timeline:
+    def _timeline(self, cache: Cache, days: range, parts: bool = True) -> Timeline:
         for _ in range(history.ATTEMPTS):
             if wanted := [e for e in cache.listed(days) if e["id"] not in cache.chunks]:
                 chunks = history.fetch(self.locate().home, self.owner_id(), wanted)
@@ -213,7 +217,7 @@ class Place:
                     cache = self._fetch(days)
                     continue
                 cache.chunks.update((chunk["_id"], Hashes(self.layout, chunk)) for chunk in chunks)
-            return cache.timeline(days, *self._others(cache))
+            return cache.timeline(days, parts, *self._others(cache))
         raise history.lost(self.locate().home, self.layout)
 
     def _absorb(self, document: Doc, days: range) -> None:

@@ -9,7 +9,6 @@ from pymongo.errors import BulkWriteError
 from .._time.spans import FOREVER
 from . import buffer
 from .archiving import matching_rows
-from .decoding import corrupt
 from .expressions import entries, select
 from .failures import DUPLICATE_KEY
 from .history import straddling
@@ -18,14 +17,10 @@ from .replacing import Replacement
 from .targets import Home, Row, Target
 
 
-def add(home: Home, owner_id: Any, rows: Sequence[Row], layout: Layout, addition: Doc) -> None:
-    """Add to some rows in one command, creating those that are new."""
-    conditions: Doc = {}
-    update: Doc = {}
-    layout.extend_update(conditions, update, addition)
-    for target in _upsert([home.row(owner_id, row) for row in rows], conditions, update):
-        if target.update(conditions, update) is None:
-            raise corrupt(layout, f"{target.label} has an array in place of a hash")
+def add(home: Home, owner_id: Any, rows: Sequence[Row], update: Doc) -> None:
+    """Apply an update to some rows in one command, creating those that are new."""
+    for target in _upsert([home.row(owner_id, row) for row in rows], update):
+        target.update({}, update, create=True)
 
 
 def set_value(
@@ -35,7 +30,7 @@ def set_value(
     targets = [home.row(owner_id, row) for row in rows]
     query = {**selector(home, owner_id), "$or": [target.filter for target in targets]}
     every = UpdateMany(query | change.conditions, change.pipeline)
-    if _upsert(targets, {}, {}, then=every):
+    if _upsert(targets, {}, then=every):
         for target in targets:  # Another writer made a row first, which cut the batch short.
             change.apply(target, {})
     elif archived:
@@ -85,13 +80,10 @@ def _replace_straddled(home: Home, query: Doc, change: Replacement) -> None:
             change.apply(target, {})
 
 
-def _upsert(
-    targets: Sequence[Target], conditions: Doc, update: Doc, then: UpdateMany | None = None
-) -> list[Target]:
+def _upsert(targets: Sequence[Target], update: Doc, then: UpdateMany | None = None) -> list[Target]:
     """Upsert rows in one command. Return those that another writer has just created."""
     writes: list[UpdateOne | UpdateMany] = [
-        UpdateOne(target.filter | conditions, target.creating(update), upsert=True)
-        for target in targets
+        UpdateOne(target.filter, target.creating(update), upsert=True) for target in targets
     ]
     try:
         targets[0].collection.bulk_write([*writes, then] if then else writes, ordered=bool(then))

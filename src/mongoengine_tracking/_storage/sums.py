@@ -58,7 +58,7 @@ def _row_query(layout: Layout, ns: str, key: str | None) -> Doc:
 
 
 def timelines(
-    holders: Holders, layout: Layout, span: Span, group: str | None
+    holders: Holders, layout: Layout, span: Span, group: str | None, parts: bool
 ) -> dict[Any, Timeline]:
     """Return the summed slots of a span, for each value of the field that `group` refers to."""
     tagged = [
@@ -74,7 +74,7 @@ def timelines(
         _group("$_id.day", cells={"$push": {"k": "$_id.cell", "v": "$amount"}}),
     ]
     sums: dict[Any, Doc] = {}
-    for result in _run(holders, layout, span, group, stages, range(0)):
+    for result in _run(holders, layout, span, group, stages, range(0), parts):
         key = result["_id"]
         holder = sums.setdefault(key.get("group"), {})
         if cells := {cell["k"]: cell["v"] for cell in result["cells"] if cell.get("k")}:
@@ -97,7 +97,8 @@ def totals(
         return {"$subtract": [inside(minute), inside(hour)]}
 
     hours = _weighted_sum("$data", 60, None if span == FOREVER else inside)
-    parts = _weighted_sum("$parts", 1, moved) if span.start % HOUR or span.end % HOUR else 0
+    cut = bool(span.start % HOUR or span.end % HOUR)
+    parts = _weighted_sum("$parts", 1, moved) if cut else 0
     noise = {
         "$and": [
             {"$eq": [{"$type": "$total"}, "double"]},
@@ -115,7 +116,7 @@ def totals(
             {"$sort": {"missing": -1, "total": -1, "_id": 1}},
             {"$limit": top},
         ]
-    results = _run(holders, layout, span, group, stages, span.whole_utc_days)
+    results = _run(holders, layout, span, group, stages, span.whole_utc_days, cut)
     if not all(isfinite(result["total"]) for result in results):
         raise corrupt(layout, "a value is not a finite number")
     return [(result["_id"], result["total"].real) for result in results]
@@ -128,6 +129,7 @@ def _run(
     group: str | None,
     stages: list[Doc],
     summed: range,
+    parts: bool,
 ) -> list[Doc]:
     """Run `stages` over `{group, data, parts, archived, missing}` for each holder and chunk.
 
@@ -143,7 +145,7 @@ def _run(
     own = {
         "group": group or {"$literal": None},
         "data": day_entries(f"${layout.data}", days),
-        "parts": day_entries(f"${layout.parts}", days),
+        "parts": day_entries(f"${layout.parts}", days) if parts else {"$literal": []},
         "archived": {"$sum": each(select(listed, inside), "entry", "$$entry.total")},
     }
     shallow = [{"$project": {**own, "missing": {"$gt": [{"$size": wanted}, 0]}}}]
@@ -155,7 +157,7 @@ def _run(
     pieces = {
         "group": 1,
         "data": either("$data", day_entries(f"$$chunk.{layout.data}", days)),
-        "parts": either("$parts", day_entries(f"$$chunk.{layout.parts}", days)),
+        "parts": either("$parts", day_entries(f"$$chunk.{layout.parts}", days) if parts else []),
         "archived": either("$archived", 0),
         "missing": either(False, {"$eq": [{"$size": "$chunk"}, 0]}),
     }

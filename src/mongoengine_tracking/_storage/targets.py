@@ -125,7 +125,7 @@ class Target:
         # Two targets with one shape and different values are different documents.
         self.shape = tuple(key), _frozen(conditions) if conditions else None
         self.values = tuple(map(self._as_read, key.values()))
-        self.identity = self.shape, self.values
+        self.identity = frozenset([(self.shape, self.values)])  # A frozenset keeps its hash.
 
     def missing(self, detail: str | None = None) -> TrackingError:
         detail = detail or (
@@ -146,7 +146,7 @@ class Target:
         create: bool = False,
     ) -> Doc | None:
         """Apply an update, and return `projection` of the result, or `None` if nothing matched."""
-        query = {**self.filter, **conditions}
+        query = self.filter | conditions if conditions else self.filter
         try:
             if create and self.on_insert is not None and isinstance(update, dict):
                 try:

@@ -5,8 +5,9 @@ known by its start, so readers need no list of cuts.
 """
 
 from functools import lru_cache
+from itertools import pairwise
 
-from .spans import DAY, HOUR, MINUTE, Span
+from .spans import DAY, HOUR, MINUTE
 from .zones import Zone
 
 # The UTC times at which some zone's midnight has fallen inside an hour since 2019.
@@ -16,12 +17,12 @@ MIDNIGHT_CUTS = (
 )  # fmt: skip
 
 
-def slot_at(instant: float, zone: Zone, application: Zone) -> Span:
-    """Return the instants that share a slot with this one. `stored_start` names the slot."""
-    for slot in _slots(int(instant // HOUR), zone, application):
-        if instant < slot.end:
+def slot_at(instant: float, zone: Zone, application: Zone) -> int:
+    """Return the start of the slot that holds an instant."""
+    for slot in _slots(instant // HOUR, zone, application):
+        if instant < slot[1]:
             break
-    return slot
+    return slot[0]
 
 
 def stored_start(instant: int) -> int:
@@ -30,13 +31,13 @@ def stored_start(instant: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _slots(hour: int, *zones: Zone) -> tuple[Span, ...]:
-    start, end = hour * HOUR, (hour + 1) * HOUR
+def _slots(hour: float, *zones: Zone) -> tuple[tuple[int, int], ...]:
+    """Return the stored start, and the end, of each slot of a UTC hour."""
+    start, end = int(hour) * HOUR, (int(hour) + 1) * HOUR
     cuts = {start, end}
     cuts.update(start + minute * MINUTE for h, minute in MIDNIGHT_CUTS if h * HOUR == start % DAY)
     for zone in set(zones):
         cut = start
         while (cut := zone.clock_hour(cut).end) < end:
             cuts.add(cut)
-    edges = sorted(cuts)
-    return tuple(map(Span, edges, edges[1:]))
+    return tuple((stored_start(first), last) for first, last in pairwise(sorted(cuts)))
