@@ -1,0 +1,104 @@
+"""The fault tests and others again, through mongos, with the documented shard keys."""
+
+import mongoengine
+import pytest
+
+from mongoengine_tracking import buffered
+from tests.cluster.outages import kill_mid_run, write_while_down
+from tests.support.helpers import TODAY, ago, finish, start_script
+from tests.support.models import Shop, Site
+from tests.test_concurrency import test_processes_flushing_to_one_new_key  # noqa: F401
+from tests.test_events import (  # noqa: F401
+    github,
+    make_tail,
+    test_a_live_counter_counts_by_the_minute,
+    test_a_tail_keeps_the_last_entries_oldest_first,
+    test_an_event_counts_in_each_dimension_that_it_has,
+)
+from tests.test_faults import (  # noqa: F401
+    site,
+    test_a_lost_or_late_message_counts_once,
+    test_with_the_server_away_the_buffer_is_bounded_and_nothing_is_lost,
+)
+from tests.test_history import (  # noqa: F401
+    blog,
+    test_archiving_changes_no_reading,
+    test_erased_days_are_physically_gone,
+)
+
+SHARD_KEYS = {
+    "site": "_id",
+    "site_aggregates": "site_id",
+    "blog": "_id",
+    "blog_aggregates": "blog_id",
+    "blog_history": "tracked_id",
+    "shop": "url",
+    "shop_aggregates": "shop_id",
+    "rollups": "_id",
+    "rollups_aggregates": "rollup_id",
+    "rollups_history": "tracked_id",
+    "live_counters": "_id",
+    "scoped_tails": "_id",
+}
+
+
+@pytest.fixture(scope="module")
+def server(cluster):
+    return cluster[0].uri
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _sharded(uri, cluster):
+    name = mongoengine.get_db().name
+    for collection, key in SHARD_KEYS.items():
+        cluster[0].admin("shardCollection", f"{name}.{collection}", key={key: "hashed"})
+
+
+def test_documents_and_rows_spread_over_both_shards_and_sum_exactly(db):
+    with buffered():
+        for n in range(30):
+            Shop.visits.upsert(url=f"/{n}")(browsers=n % 2).add(n)
+    for name in ("shop", "shop_aggregates"):
+        counts = db[name].aggregate([{"$collStats": {"count": {}}}])
+        assert [shard["count"] > 0 for shard in counts] == [True, True]
+
+    across = Shop.visits.across(Shop.objects)
+    assert (across.today, across.browsers.today) == (435, {"0": 210, "1": 225})
+    assert [(shop.url, n) for shop, n in across.top(2)] == [("/29", 29), ("/28", 28)]
+
+
+def test_every_writer_finds_its_shard(db):
+    shop = Shop(url="/").save()
+    for visits in (shop.visits, Shop.visits.of(shop.pk, url="/"), Shop.visits.upsert(url="/")):
+        visits(browsers="a").set(5, ago(1))
+        assert visits(browsers="a").inc(refresh=True) == 1
+        visits.erase(TODAY)
+    Shop.visits.of(shop.pk).inc()
+    Shop(id=shop.pk, url="/").save()
+    assert (shop.reload().visits.last_days(2), shop.visits.browsers.sum) == ([5, 1], {"a": 5})
+    shop.delete()
+    assert db.shop_aggregates.count_documents({}) == 0
+
+
+def test_a_fork_with_a_full_buffer(db, uri):
+    script = """
+        from mongoengine_tracking._storage.lane import CAPACITY
+        from datetime import datetime, timezone
+        site = Site().save()
+        for hour in range(CAPACITY):
+            site.slow.inc(datetime.fromtimestamp(hour * 3600, timezone.utc))
+        child = os.fork()
+        site.slow.inc()
+        child and os.waitpid(child, 0)
+    """
+    finish(start_script(uri, script))
+    assert Site.objects.get().slow.sum == 20_002
+
+
+def test_a_shards_primary_is_killed_mid_run(db, uri, tmp_path, cluster):
+    written, stored = kill_mid_run(uri, tmp_path, cluster[1][0].primary())
+    assert stored == (written, written)
+
+
+def test_mongos_is_down_for_a_while(proxy, cluster):
+    assert write_while_down(cluster[0]) == (3, {"firefox": 3})

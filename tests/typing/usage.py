@@ -1,0 +1,43 @@
+"""What a user's type checker sees. mypy reads this file, and nothing runs it."""
+
+from datetime import datetime
+
+from mongoengine import Document
+from typing_extensions import assert_type
+
+from mongoengine_tracking import (
+    Breakdown,
+    Counter,
+    Day,
+    Reading,
+    Series,
+    Tracking,
+    aggregate,
+    gauge,
+    track,
+)
+
+
+class Page(Tracking, Document):
+    visits = track("visits")
+    load_time = gauge()
+    browsers = aggregate()
+
+
+page = Page()
+assert_type(page.visits, Counter)
+assert_type(page.visits.inc(), None)
+assert_type(page.visits.inc(refresh=True), Day)
+assert_type(page.visits.on("2026-01-01"), Day)
+assert_type(page.visits.in_zone("UTC").last_days(7)[1:].by("week"), Series[Day])
+assert_type(page.visits.first_date, datetime | None)
+assert_type(page.visits.today > 3, bool)
+assert_type(page.visits.browsers, Breakdown)
+assert_type(page.visits.browsers.today["firefox"], Day)
+assert_type(page.browsers.keys(), list[str])
+assert_type(page.load_time.today, Reading | None)
+assert_type(Page.visits.of(1), Counter)
+assert_type(Page.visits.across(Page.objects).today, Day)
+
+page.visits.add("5")  # type: ignore[call-overload]
+page.load_time.inc()  # type: ignore[attr-defined]
