@@ -1,0 +1,62 @@
+"""The Python in the README and the manual runs, and prints what it shows."""
+
+import doctest
+import re
+import sys
+import types
+
+import mongoengine
+import pytest
+
+import mongoengine_tracking
+from mongoengine_tracking import events, flush, web
+from tests.conftest import forget_collections
+from tests.support.helpers import ROOT, finish, start_python
+
+FENCE = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TESTING = ROOT / "docs" / "testing.md"
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if FENCE.search(p.read_text()) and p != TESTING], ids=lambda p: p.name
+)
+def test_a_pages_examples_run_in_order(db, monkeypatch, page):
+    monkeypatch.setattr(mongoengine, "connect", lambda *_, **__: None)  # Already connected.
+    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    try:
+        for kind, code in FENCE.findall(page.read_text()):
+            if kind == "python":
+                exec(compile(code, page, "exec"), vars(module))
+            else:
+                test = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
+                test.globs = vars(module)
+                assert runner.run(test, clear_globs=False).failed == 0
+    finally:
+        flush()
+        db.client.drop_database(db)
+        forget_collections()
+
+
+def test_the_fixture_to_copy_works(uri, tmp_path):
+    for _, code in FENCE.findall(TESTING.read_text()):
+        (tmp_path / code.split()[1]).write_text(code)  # Each begins with "# its_name.py".
+    process = start_python(uri, "-m", "pytest", "-q", "-W", "error", tmp_path, TEST_MONGODB_URI=uri)
+    assert "2 passed" in finish(process)
+
+
+def test_the_reference_names_all_that_is_public():
+    manual = "".join((ROOT / "docs" / name).read_text() for name in ("reference.md", "events.md"))
+    names = [*mongoengine_tracking.__all__, *events.__all__, *web.__all__]
+    assert [name for name in names if f"`{name}" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -1,0 +1,69 @@
+"""What each release stored must read the same for good. Add fixtures; never edit one."""
+
+from datetime import date
+
+import pytest
+from bson import json_util
+
+from mongoengine_tracking import buffered
+from mongoengine_tracking.events import LiveCounter, Rollup, Tail
+from tests.support.helpers import ROOT
+from tests.support.models import Blog, Book, Page, Room
+
+
+@pytest.fixture(autouse=True)
+def _format_1(db, clock):
+    clock("2100-01-01 12:00")
+    text = (ROOT / "tests" / "fixtures" / "format-1.json").read_text()
+    for name, documents in json_util.loads(text).items():
+        db[name].insert_many(documents)
+
+
+def test_a_counter_its_parts_and_its_rows():
+    visits = Page.objects.get().visits
+    for reader in (visits, visits.browsers("firefox")):
+        assert reader.on("2099-12-30").hourly[18] == 5.5
+        assert reader.in_zone("Asia/Kolkata").all_values.to_dict() == {
+            "2099-12-30": 3,
+            "2099-12-31": 2.5,
+        }
+
+
+def test_buffer_bookkeeping():
+    page = Page.objects.get()
+    with buffered():
+        page.shares(browsers="chrome").inc()
+    assert page.reload().shares.today == page.shares.browsers("chrome").today == 5
+
+
+def test_history():
+    visits = Blog.objects.get().visits
+    for reader in (visits, visits.browsers("a"), Blog.visits.across(Blog.objects)):
+        days = reader.in_zone("Asia/Kolkata").all_values.to_dict()
+        assert {d: n for d, n in days.items() if n} == {
+            "2099-01-02": 1,
+            "2099-06-01": 2,
+            "2099-12-31": 4,
+        }
+        assert reader.sum == 7
+
+
+def test_a_gauge_and_its_history():
+    temperature = Room.objects.get().temperature
+    day = temperature.yesterday
+    assert (day, day.min, day.max, day.mean) == (20, 20, 30, 24)
+    assert temperature.all_values.items()[0] == (date(2099, 1, 1), -1)
+
+
+def test_children():
+    book = Book.objects.get()
+    first, second = book.sections
+    children = book.cover, first, first.paragraphs[0].words[0], second
+    assert [child.clicks.sum for child in children] == [5, 3, 7, 11]
+
+
+def test_rollups_tails_and_live_counters():
+    rollup, tail = Rollup("github", dimensions={"types": "type"}), Tail("commands", size=2)
+    assert (rollup.total.today, rollup.types.today) == (1, {"Push": 1})
+    assert (tail.last(), tail.scoped("ann").last()) == ([{"n": 1}, {"n": 2}], [{"n": 3}])
+    assert LiveCounter("requests").last_minutes(2) == [0, 6]
