@@ -32,7 +32,8 @@ def import_csv(room, path, delimiter, encoding):
                 if len(row) != len(header):
                     raise ValueError(f"it has {len(row)} fields, and the header {len(header)}")
                 at, value = (row[header.index(name)] for name in COLUMNS)
-                room.temperature.set(float(value), at=at)
+                if value.strip():  # A blank is a gap in the readings.
+                    room.temperature.set(float(value), at=at)
             except ValueError as error:
                 raise ValueError(f"line {reader.line_num}: {error}") from error
 

@@ -17,7 +17,7 @@ from mongoengine_tracking import configure, flush
 from mongoengine_tracking._orm.schema import family
 from mongoengine_tracking._storage import upkeep
 from tests.support import servers
-from tests.support.helpers import NOW, ROOT, utc
+from tests.support.helpers import NOW, ROOT, utc, written
 from tests.support.models import Blog, Book, Cover, Page, Paragraph, Room, Section, Word
 from tests.support.proxy import Proxy
 
@@ -54,6 +54,7 @@ class Recorder(monitoring.CommandListener):
         self.records = []
 
     def started(self, event):
+        written.add(str(event.command[event.command_name]))
         for record in self.records:
             record.append(event.command_name)
 
@@ -126,10 +127,11 @@ def db(request, uri, embedded):
     upkeep._watches.clear()
     for database in (mongoengine.get_db(), mongoengine.get_db("other")):
         for name in database.list_collection_names():
-            if name in STANDING:
-                database[name].delete_many({})
-            else:
+            if name not in STANDING:
                 database.drop_collection(name)
+            elif written & {name, "*"}:
+                database[name].delete_many({})
+    written.clear()
     forget_collections(but=STANDING)
 
 
@@ -183,6 +185,21 @@ def proxy(db, uri, server):
     flush()
     reconnect(uri)
     between.close()
+
+
+@pytest.fixture(scope="session")
+def django_settings():
+    import django
+    from django.conf import settings
+
+    settings.configure(
+        ALLOWED_HOSTS=["localhost"],
+        INSTALLED_APPS=["mongoengine_tracking"],
+        TEMPLATES=[{"BACKEND": "django.template.backends.django.DjangoTemplates"}],
+        TIME_ZONE="UTC",
+        USE_TZ=True,
+    )
+    django.setup()
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@
 import pickle
 
 import pytest
+from mongoengine import DictField, Document, StringField
 
-from mongoengine_tracking import CorruptDataError, RefusedError, UsageError
+from mongoengine_tracking import CorruptDataError, RefusedError, Tracking, UsageError, track
 from tests.support.helpers import TODAY, ago, fresh, insert, key, utc
 from tests.support.models import Book, Page
 
@@ -42,6 +43,20 @@ def test_top_is_one_aggregation_and_one_fetch(pages, commands):
     assert sent == ["aggregate", "find"]
     assert urls(top()) == [("a", 10), ("b", 4)]
     assert urls(top(1, skip=1)) == [("b", 4)]
+
+
+@pytest.mark.mongod("has no text search")
+def test_top_after_a_text_search(db):
+    class Searched(Tracking, Document):
+        meta = {"indexes": ["$title"]}
+        id = DictField(primary_key=True)
+        title = StringField()
+        visits = track()
+
+    for n, title in enumerate(("red fish", "blue fish", "red car"), 1):
+        Searched(id={"n": n}, title=title).save().visits.add(n)
+    ranking = Searched.visits.across(Searched.objects.search_text("fish").exclude("id")).top()
+    assert [(found.title, total) for found, total in ranking] == [("blue fish", 2), ("red fish", 1)]
 
 
 def test_top_is_exact_in_a_half_hour_zone(db):
@@ -113,13 +128,13 @@ def test_older_days_and_other_trackers_come_on_demand(db, commands, load):
     for at in (ago(100), ago(1), ago(-3)):
         page.visits.inc(at)
     page.shares.inc()
-    assert load(Page.objects).as_pymongo()[0]["visits_data"].keys() == {key(ago(1)), key(ago(-3))}
+    assert load(Page.objects).as_pymongo()[0]["visits_data"].keys() == {key(ago(1))}
 
     loaded = pickle.loads(pickle.dumps(load(Page.objects)[0]))
     loaded.visits.inc(ago(100))
     with commands() as sent:
-        assert (loaded.url, loaded.visits.yesterday, loaded.visits.on(ago(-3))) == ("/", 1, 1)
-        assert sent == []
+        assert (loaded.url, loaded.visits.yesterday, sent) == ("/", 1, [])
+        assert loaded.visits.on(ago(-3)) == 1
         assert (loaded.visits.sum, loaded.visits.on(ago(100)), loaded.shares.today) == (4, 2, 1)
     assert sent == ["find", "find"]
     assert fresh(page).title == "t"

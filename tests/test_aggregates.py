@@ -80,12 +80,16 @@ def test_every_reader_by_key(page, commands):
     assert (browsers("unknown").today, browsers("unknown").sum) == (0, 0)
     assert page.browsers.keys() == ["a", "b", "c"]
     assert not hasattr(page.visits, "countries")
+    with pytest.raises(AttributeError, match="give it to the tracker"):
+        browsers("a").inc()
+    with pytest.raises(AttributeError, match="across"):
+        Page.visits.inc()
 
 
 def test_a_write_costs_two_round_trips(page, commands):
     visits = page.visits(browsers="a", referrers="b")
     visits.inc()
-    for write in (visits.inc, lambda: visits.set(1), lambda: page.visits.erase(TODAY)):
+    for write in (visits.inc, lambda: visits.set(1), lambda: page.visits.reset(2)):
         with commands() as sent:
             write()
         assert len(sent) == 2
@@ -102,6 +106,11 @@ def test_erase_reaches_every_key(july):
     july.visits.erase("2010-07-14")
     assert list(july.visits.browsers.all_values.values()) == [[1]] * 3
     assert july.shares.browsers.sum == {"lynx": 7}
+
+
+def test_a_key_goes_with_its_last_count(july):
+    july.visits.erase(before=TODAY)
+    assert [row["key"] for row in rows()] == ["lynx"]
 
 
 def test_clear_forgets_keys_and_spares_other_trackers(july):
@@ -209,6 +218,7 @@ def with_signal(page):
         lambda page: Page.objects.order_by("id").limit(1).delete(),
         lambda page: Page.objects(pk=page.pk).no_cache().delete(),
         lambda page: Page.objects(pk=page.pk).modify(remove=True),
+        lambda page: Page.objects(pk=page.pk).exclude("id").modify(remove=True),
     ],
 )
 def test_rows_go_with_their_owner(page, delete):
@@ -268,3 +278,9 @@ def test_duplicate_rows_stop_the_first_write_before_the_total(db):
     with pytest.raises(RefusedError, match="duplicate rows"):
         document.visits(browsers="a").inc()
     assert fresh(document).visits.sum == 0
+
+    with pytest.raises(RefusedError, match="duplicate rows"), buffered():
+        document.visits(browsers="a").inc()
+    with buffered():
+        document.visits.inc()
+    assert document.reload().visits.sum == 2

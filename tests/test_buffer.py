@@ -222,6 +222,27 @@ EXITS = {
         page.slow.add(3)
         threading.Thread(target=lambda: (threading.main_thread().join(), page.slow.add(4))).start()
     """,
+    "after the main thread": """
+        import threading
+        def work():
+            threading.main_thread().join()
+            for _ in range(7):
+                page.slow.inc()
+            if Page.objects.get().slow.sum == 7:  # They were sent one by one.
+                os._exit(1)
+        threading.Thread(target=work).start()
+    """,
+    "a signal in the middle of a write": """
+        import threading
+        from mongoengine_tracking._storage import buffer
+        page.slow.add(7)
+        (lane,) = buffer._lanes.values()
+        with lane._merging:
+            rival = threading.Thread(target=flush)
+            rival.start()
+            rival.join(0.2)
+            flush()
+    """,
     "open block": "block = buffered(); block.__enter__(); page.slow.add(7)",
     "fork": """
         page.slow.add(5)

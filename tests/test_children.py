@@ -7,6 +7,7 @@ import pickle
 import pytest
 from bson import ObjectId
 from mongoengine import (
+    DictField,
     Document,
     EmbeddedDocument,
     EmbeddedDocumentField,
@@ -17,7 +18,14 @@ from mongoengine import (
     StringField,
 )
 
-from mongoengine_tracking import DeclarationError, NotSavedError, Tracking, UsageError, buffered
+from mongoengine_tracking import (
+    DeclarationError,
+    NotSavedError,
+    Tracking,
+    UsageError,
+    buffered,
+    track,
+)
 from tests.support.helpers import TODAY, ago, collection, fresh, insert, key, stored
 from tests.support.models import Book, Cover, Section, Word
 
@@ -216,3 +224,47 @@ def test_a_childs_old_days_are_archived_and_deleted_with_the_root(book):
     assert clicks.sum == fresh(book).sections[0].clicks.sum == 44
     book.delete()
     assert collection(Book, "_history").count_documents({}) == 0
+
+
+def test_children_given_to_another_root_leave_the_first_its_counts(book):
+    book.sections[0].clicks.add(5)
+    other = Book(sections=book.sections).save()
+    book.sections[0].clicks.inc()
+    other.sections[0].clicks.inc()
+    assert [each.sections[0].clicks.sum for each in (book, fresh(book), fresh(other))] == [6, 6, 1]
+
+
+def test_a_projection_into_a_child_brings_the_ids_that_find_its_counts(gem_book, book):
+    book.sections[0].paragraphs[0].clicks.add(5)
+    for narrow in (
+        Book.objects.only("sections.paragraphs.words"),
+        Book.objects.exclude("sections.id", "sections.paragraphs.id"),
+    ):
+        assert narrow.get(pk=book.pk).sections[0].paragraphs[0].clicks.sum == 5
+        assert narrow.get(pk=gem_book.pk).sections[1].clicks.sum == 6
+
+
+def test_a_childs_own_zone_is_not_guessed_from_a_part_of_it(db):
+    class Branch(Tracking, EmbeddedDocument):
+        name = StringField()
+        tz = StringField()
+        sales = track(timezone=lambda branch: branch.tz)
+
+    class Chain(Tracking, Document):
+        branch = EmbeddedDocumentField(Branch)
+
+    Chain(branch=Branch(name="a", tz="Asia/Tokyo")).save().branch.sales.inc("2025-05-31 20:00Z")
+    assert Chain.objects.only("branch").get().branch.sales.on("2025-06-01") == 1
+    with pytest.raises(UsageError, match="Load it whole"):
+        Chain.objects.only("branch.name").get().branch.sales.on("2025-06-01")
+
+
+def test_children_in_untyped_fields_and_bulk_inserts(db):
+    class Loose(Tracking, Document):
+        things = DictField()
+
+    loose = Loose(things={"a": Cover()})
+    Loose.objects.insert([loose], load_bulk=False)
+    loose.things["a"].clicks.inc()
+    loaded = Loose.objects.get()
+    assert loaded.things["a"].clicks.today == 1

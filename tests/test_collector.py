@@ -143,6 +143,12 @@ def test_with_the_database_away_nothing_is_recorded(proxy, post):
     assert ROLLUP.total.sum == 0
 
 
+def test_a_refused_row_does_not_invite_a_second_count(post, db):
+    post(CLICK)
+    db.rollups_aggregates.update_one({}, {"$set": {"total_data": None}})
+    assert (post(CLICK).status_code, ROLLUP.total.sum) == (202, 2)
+
+
 def test_a_failure_part_way_is_completed_and_not_reported_as_one(proxy, post):
     proxy.fail("rollups_aggregates", "request", "reply")
     assert post([CLICK, CLICK]).status_code == 202

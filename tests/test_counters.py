@@ -112,6 +112,7 @@ def test_calendar_readers(page, clock):
     assert page.visits.this_month == [0, 1, 0, 0, 1]
     assert (len(page.visits.last_month), page.visits.last_month.sum) == (28, 2)
     assert (len(page.visits.this_year), page.visits.this_year.sum) == (64, 4)
+    assert (len(page.visits.last_year), page.visits.last_year.sum) == (366, 1)
     assert page.visits.last_hours(13) == [1, *[0] * 12]
     assert page.visits.last_hours().dates[-1] == utc("2025-03-05 12:00")
     configure(week_start="Sunday")

@@ -1,9 +1,15 @@
 """The dashboard's responses. The browser suite covers what its script does."""
 
 import re
+from datetime import datetime
 
 import flask
 import pytest
+from django.core.handlers.wsgi import WSGIHandler
+from django.http import HttpRequest, HttpResponseRedirect
+from django.test import override_settings
+from django.urls import clear_url_caches, include
+from django.urls import path as route
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
@@ -71,7 +77,7 @@ def test_gauges_live_counters_and_tails(room, clock):
     room.temperature.set(21)
     Room().save()
     LIVE.add(3)
-    Tail("latest").append({"time": NOW, "text": "hello"})
+    Tail("latest").append({"time": NOW, "text": "hello", "never": datetime.max})
     response = client(Room, LIVE, TAIL).get("/?zone=Asia/Tokyo")
     assert figures(response) == {"This minute": "3", "Last 60 minutes": "3"}
     assert re.findall(r"<td>([\d.]+)</td>", response.text) == ["21", "20", "20.5", "21"]
@@ -117,12 +123,44 @@ def test_a_mistaken_dashboard_is_refused():
             dashboard(*sources, authorize=authorize)
 
 
-def test_it_mounts_under_a_prefix(db):
+def in_dispatcher():
     app = flask.Flask(__name__)
     app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {"/a/stats": dashboard(TAIL, authorize=bool)})
-    links = re.findall(r'(?:href|src|data-source)="(/.*?)"', app.test_client().get("/a/stats").text)
+    return app.test_client()
+
+
+def in_flask():
+    app = flask.Flask(__name__)
+    stats = dashboard(TAIL, authorize=lambda request: flask.current_app.name == app.name)
+    app.register_blueprint(stats.flask_blueprint(), url_prefix="/a/stats")
+    return app.test_client()
+
+
+def in_django(verdict=True):
+    stats = dashboard(TAIL, authorize=lambda request: isinstance(request, HttpRequest) and verdict)
+    urlpatterns[:] = [route("a/stats/", include(stats.django_urls()))]
+    clear_url_caches()
+    return Client(WSGIHandler())
+
+
+urlpatterns = []
+
+
+@pytest.mark.usefixtures("db", "django_settings")
+@override_settings(ROOT_URLCONF=__name__)
+@pytest.mark.parametrize("mount", [in_dispatcher, in_flask, in_django])
+def test_it_mounts_under_a_prefix(mount):
+    site = mount()
+    links = re.findall(r'(?:href|src|data-source)="(/.*?)"', site.get("/a/stats/").text)
     assert links == ["/a/stats/dashboard.css", "/a/stats/dashboard.js", "/a/stats/panels/0"]
-    assert [app.test_client().get(link).status_code for link in links] == [200] * 3
+    assert [site.get(link).status_code for link in links] == [200] * 3
+
+
+@pytest.mark.usefixtures("db", "django_settings")
+@override_settings(ROOT_URLCONF=__name__)
+def test_django_can_refuse_or_redirect():
+    verdicts = False, HttpResponseRedirect("/login")
+    assert [in_django(verdict).get("/a/stats/").status_code for verdict in verdicts] == [403, 302]
 
 
 @pytest.mark.parametrize(

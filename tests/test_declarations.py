@@ -143,6 +143,14 @@ def test_an_untracked_parent_loads_and_deletes_a_tracked_child(db):
     assert collection(Untracked, "_aggregates").count_documents({}) == 0
 
 
+def test_saving_as_another_class_leaves_a_document_that_loads(db):
+    child = Child().save()
+    child.visits.inc()
+    child.likes.inc()
+    Parent(id=child.pk).save()
+    assert (type(Parent.objects.get()), Parent.objects.get().visits.today) == (Parent, 1)
+
+
 def test_a_natural_key_does_not_make_a_document_saved(db):
     document = BySlug(slug="a")
     with pytest.raises(NotSavedError):
@@ -169,10 +177,13 @@ def test_writes_follow_the_documents_database(db):
         page = Page().save()
         page.visits("Firefox").inc()
 
-    loaded = Page.objects.using("other").get()
-    with pytest.raises(Page.DoesNotExist, match="switch_db"):
-        loaded.visits.inc()
-    loaded.switch_db("other").visits("Firefox").inc()
+    twin = Page(id=page.pk).save()
+    loaded = Page.objects.using("other").only("url").get()
+    loaded.visits("Firefox").inc()
+    assert (loaded.visits.today, fresh(twin).visits.today) == (2, 0)
+    assert loaded.reload().visits.today == 0  # MongoEngine reloads from the default database.
+    assert loaded.switch_db("other").reload().visits.today == 2
+    twin.delete()
     assert Page.visits.across(Page.objects.using("other")).browsers.today == {"firefox": 2}
 
     Page.objects.using("other").delete()
@@ -228,7 +239,11 @@ MISTAKES = {
     "keep_days": (TRACKED, lambda: {"a": track(keep_days=0)}, "keep_days"),
     "buffer_seconds": (TRACKED, lambda: {"a": track(buffer_seconds="1")}, "buffer_seconds"),
     "meta typo": (TRACKED, lambda: {"meta": {"aggregates": {"owner": "x"}}}, "owner_field"),
-    "meta on subclass": ((Parent,), lambda: {"meta": {"history": {"collection": "x"}}}, "topmost"),
+    "meta on subclass": (
+        (Parent,),
+        lambda: {"meta": {"aggregates": {"collection": "x"}}},
+        "topmost",
+    ),
 }
 
 

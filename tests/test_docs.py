@@ -21,7 +21,7 @@ TESTING = ROOT / "docs" / "testing.md"
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if FENCE.search(p.read_text()) and p != TESTING], ids=lambda p: p.name
 )
-def test_a_pages_examples_run_in_order(db, monkeypatch, page):
+def test_a_pages_examples_run_in_order(db, django_settings, monkeypatch, page):
     monkeypatch.setattr(mongoengine, "connect", lambda *_, **__: None)  # Already connected.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)

@@ -3,10 +3,18 @@
 import gzip
 import json
 from datetime import timedelta
+from functools import reduce
 
 import pytest
 
-from mongoengine_tracking import DeclarationError, FlushError, InputError, UsageError, flush
+from mongoengine_tracking import (
+    DeclarationError,
+    FlushError,
+    InputError,
+    RefusedError,
+    UsageError,
+    flush,
+)
 from mongoengine_tracking._storage import buffer, lane
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from tests.support.helpers import NOW, race, utc
@@ -138,7 +146,17 @@ def test_a_tails_size_can_change(make_tail):
     assert numbers(make_tail(5)) == [5, 6]
 
 
-@pytest.mark.parametrize("bad", [{"n": object()}, {"n": 2**70}, {"a\0": 1}, {"n": "x" * 2**20}, 5])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"n": object()},
+        {"n": 2**70},
+        {"a\0": 1},
+        {"n": "x" * 2**20},
+        reduce(lambda v, _: {"a": v}, range(185), 1),
+        5,
+    ],
+)
 def test_a_bad_entry_adds_none(make_tail, bad):
     with pytest.raises((InputError, UsageError)):
         make_tail(3).extend([{"n": 1}, bad])
@@ -169,6 +187,16 @@ def test_a_dropped_tail_is_capped_again(db):
         tail.extend({"n": n} for n in range(60))
         assert numbers(tail) == list(range(60))
     assert db["tails.commands"].count_documents({}) == db["tails.commands"].options()["max"] == 60
+
+
+@pytest.mark.mongod("reports a full document as an internal error")
+def test_a_full_scope_is_refused(db):
+    scope, large = Tail("commands", size=20).scoped(1), [{"n": "x" * 10**6}] * 9
+    with pytest.raises(InputError, match="Trim"):
+        scope.extend(large * 2)
+    scope.extend(large)
+    with pytest.raises(RefusedError, match="16 MB"):
+        scope.extend(large)
 
 
 def test_scopes_are_separate(db):

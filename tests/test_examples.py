@@ -59,18 +59,20 @@ def test_access_log(run, tmp_path, name):
 
 
 @pytest.mark.mongod("takes minutes over this much data")
-@pytest.mark.parametrize(
-    ("zone", "totals"),
-    [("UTC", [1632, 2893, 2896, 2579]), ("America/Los_Angeles", [2466, 2913, 2886, 1735])],
-)
-def test_a_real_access_log(run, real_data, zone, totals):
-    output = run("import_access_log.py", real_data / "access.log.gz", "--zone", zone)
-    assert [total for total, _ in section(output, "Daily totals")] == totals
+def test_a_real_access_log(run, real_data, monkeypatch):
+    output = run(
+        "import_access_log.py", real_data / "access.log.gz", "--zone", "America/Los_Angeles"
+    )
+    assert [total for total, _ in section(output, "Daily totals")] == [2466, 2913, 2886, 1735]
     assert section(output, "Top pages")[0] == (807, "/favicon.ico")
+
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    pages = importlib.import_module("import_access_log").Page
+    assert pages.visits.across(pages.objects).in_zone("UTC").all_values == [1632, 2893, 2896, 2579]
 
 
 def test_temperatures(run, tmp_path):
-    text = "\ufeffValue, Timestamp\r\n20.5,2024-01-01 10:00\r\n,\r\n-3,2 Jan 2024 10:00\r\n"
+    text = "\ufeffValue, Timestamp\r\n20.5,2024-01-01 10:00\r\n,\r\n,2024-01-01 11:00\r\n-3,2 Jan 2024 10:00\r\n"
     (tmp_path / "t.csv").write_text(text, encoding="utf-8")
     assert "Minimum -3.0, maximum 20.5" in run("temperature.py", tmp_path / "t.csv")
 

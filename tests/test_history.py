@@ -14,6 +14,7 @@ from mongoengine_tracking import (
     buffered,
 )
 from mongoengine_tracking._storage import upkeep
+from mongoengine_tracking.events import Rollup
 from tests.support.helpers import TODAY, ago, collection, fresh, insert, key, race, store, stored
 from tests.support.models import Blog, Page, Room
 
@@ -189,6 +190,21 @@ def test_a_document_stops_growing_on_its_own(db, clock, tracker, buffer):
     assert fresh(blog).visits.all_values == blog.visits.browsers("a").all_values == [1] * 85
 
 
+def test_trackers_of_one_name_keep_their_own_number_of_days(db):
+    brief, long = (Rollup(f"r{days}", keep_days=days) for days in (1, 365))
+    with buffered():
+        for day in range(40):
+            for rollup in (brief, long):
+                rollup.total.inc(ago(day))
+    assert {r["_id"]: len(r["total_data"]) for r in db.rollups.find()} == {"r1": 2, "r365": 40}
+
+
+def test_a_total_past_64_bits_is_archived(db):
+    blog = insert(Blog, visits_data={key(ago(50)): {"1": 2**62, "2": 2**62}})
+    Blog.visits.archive()
+    assert fresh(blog).visits.sum == 2**63
+
+
 def test_a_backfill_is_archived_as_it_goes(room):
     for day in range(130, 30, -1):
         room.temperature.set(day, ago(day))
@@ -232,7 +248,7 @@ def at_step(monkeypatch):
 
         return around
 
-    for name in ("insert_many", "update_one", "delete_many"):
+    for name in ("insert_many", "update_one", "update_many", "delete_many"):
         monkeypatch.setattr(Collection, name, ticking(getattr(Collection, name)))
     yield lambda steps, action: plan.update(steps=steps, action=action)
     assert not plan, "The step was never reached"
@@ -242,8 +258,8 @@ def crash():
     raise AutoReconnect("interrupted")
 
 
-# The row and then the document each take an insert, an update and a delete.
-STEPS = [0, 1, 3, 5, 7, 9, 11]
+# The row and then the document each take an insert and an update.
+STEPS = [0, 1, 3, 5, 7]
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -258,7 +274,7 @@ def test_interrupted_archiving(blog, at_step, step):
     assert {chunk["_id"] for chunk in chunks()} == listed_ids()
 
 
-@pytest.mark.parametrize("step", [1, 7])
+@pytest.mark.parametrize("step", [1, 5])
 def test_erase_also_removes_what_an_interrupted_archiver_left(blog, at_step, step):
     at_step(step, crash)
     with pytest.raises(AutoReconnect):
@@ -267,7 +283,7 @@ def test_erase_also_removes_what_an_interrupted_archiver_left(blog, at_step, ste
     assert key(ago(40)) not in stored_days()
 
 
-@pytest.mark.parametrize("step", STEPS[1:-1])
+@pytest.mark.parametrize("step", STEPS[1:])
 @pytest.mark.parametrize(
     ("rival", "change"),
     [
@@ -285,6 +301,14 @@ def test_raced_archiving(blog, at_step, monkeypatch, step, rival, change):
     for reader in (fresh(blog).visits, blog.visits.browsers("a")):
         assert (reader.all_values.sum, reader.on(ago(40))) == (5050 + change, 41 + change)
     assert {chunk["_id"] for chunk in chunks()} == listed_ids()
+
+
+def test_two_erases_in_one_chunk_both_reach_the_rows(blog, at_step):
+    Blog.visits.archive()
+    # Just after the update that skips the row, whose chunk the rival then restores.
+    at_step(3, lambda: Blog.visits.of(blog.pk).erase(ago(41).date()))
+    blog.visits.erase(ago(40).date())
+    assert blog.visits.browsers("a").on(ago(42), ago(39)) == [43, 0, 0, 40]
 
 
 @pytest.mark.mongod("runs writes one at a time, and shows no races")

@@ -35,19 +35,54 @@ def test_wsgi_responses_pass_through_untouched(live):
     assert live.last_minutes(1) == [2]
 
 
-def test_asgi_counts_http_only_and_flushes_at_shutdown(live, db):
-    calls, seen = (
-        [({"type": kind}, object(), object()) for kind in ("http", "websocket", "lifespan")],
-        [],
-    )
+def test_asgi_counts_http_only_and_passes_calls_on_untouched(live):
+    calls, seen = [({"type": kind}, object(), object()) for kind in ("http", "websocket")], []
 
     async def app(*call):
         seen.append(call)
 
     for call in calls:
         asyncio.run(AsgiLiveStats(app, live)(*call))
-    assert (seen, db.live_counters.count_documents({})) == (calls, 1)
-    assert live.last_minutes(1) == [1]
+    assert (seen, live.last_minutes(1)) == (calls, [1])
+
+
+async def with_lifespan(scope, receive, send):
+    for _ in range(2):
+        await send({"type": f"{(await receive())['type']}.complete"})
+
+
+async def like_django(scope, receive, send):
+    raise ValueError("Only HTTP")
+
+
+async def failing_to_start(scope, receive, send):
+    await receive()
+    raise ZeroDivisionError
+
+
+def run_lifespan(app, live):
+    events, sent = [{"type": "lifespan.startup"}, {"type": "lifespan.shutdown"}], []
+
+    async def receive():
+        return events.pop(0)
+
+    async def send(event):
+        sent.append(event["type"])
+
+    asyncio.run(AsgiLiveStats(app, live)({"type": "lifespan"}, receive, send))
+    return sent
+
+
+@pytest.mark.parametrize("app", [with_lifespan, like_django])
+def test_asgi_flushes_at_shutdown(live, db, app):
+    live.inc()
+    assert run_lifespan(app, live) == ["lifespan.startup.complete", "lifespan.shutdown.complete"]
+    assert db.live_counters.count_documents({}) == 1
+
+
+def test_an_apps_failure_to_start_is_not_hidden(live):
+    with pytest.raises(ZeroDivisionError):
+        run_lifespan(failing_to_start, live)
 
 
 def test_with_the_database_down_a_request_opens_no_connection(proxy, live, monkeypatch):
@@ -61,11 +96,7 @@ def test_with_the_database_down_a_request_opens_no_connection(proxy, live, monke
     app = LiveStats(lambda environ, start: [b"ok"], live)
     assert [app({}, None) for _ in range(100)] == [[b"ok"]] * 100
     assert threading.current_thread() not in connecting
-
-    async def lifespan(*_):
-        pass
-
-    asyncio.run(AsgiLiveStats(lifespan, live)({"type": "lifespan"}, None, None))
+    run_lifespan(with_lifespan, live)
     proxy.come_back()
     flush()
     assert live.last_minutes(1) == [100]

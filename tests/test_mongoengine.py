@@ -10,9 +10,9 @@ from mongoengine import Document, IntField, QuerySet, ReferenceField, StringFiel
 from mongoengine.context_managers import switch_db
 from mongoengine.queryset import QuerySetManager
 
-from mongoengine_tracking import Tracking, UsageError, aggregate, track
+from mongoengine_tracking import NotSavedError, Tracking, UsageError, aggregate, track
 from tests.support.helpers import ago, collection, fresh, insert, stored, utc
-from tests.support.models import Page
+from tests.support.models import Blog, Page
 
 JSON = {"json_options": RELAXED_JSON_OPTIONS}
 
@@ -31,18 +31,28 @@ class TitledManager(QuerySetManager):
 
 
 class WithQuerySet(Tracking, Document):
-    meta = {"collection": "blog", "queryset_class": Titled}
+    meta = {"queryset_class": Titled}
     title = StringField()
     visits = track()
     browsers = aggregate()
 
 
 class WithManager(Tracking, Document):
-    meta = {"collection": "book"}
     objects = TitledManager()
     title = StringField()
     visits = track()
     browsers = aggregate()
+
+
+class WithoutManager(Tracking, Document):
+    meta = {"allow_inheritance": True}
+    title = StringField()
+    visits = track()
+    browsers = aggregate()
+
+
+class SubclassWithManager(WithoutManager):
+    objects = TitledManager()
 
 
 @pytest.fixture
@@ -89,6 +99,12 @@ def test_saving_a_stale_copy_keeps_the_counts(page, prepare):
     assert days(stale.reload()) == [3, 13]
 
 
+def test_the_raw_upsert_idiom_keeps_the_counts(page):
+    fields = Page(id=page.pk, title="new").to_mongo()
+    Page.objects(pk=page.pk).update(__raw__={"$set": fields}, upsert=True)
+    assert days(fresh(page)) == [3, 2]
+
+
 def test_replacing_a_document_drops_other_fields_and_keeps_text_as_text(page):
     page.update(url="/old")
     replacement = Page(id=page.pk, title="$url").save()
@@ -106,6 +122,14 @@ def test_replacing_a_document_drops_other_fields_and_keeps_text_as_text(page):
         (lambda: pickle.loads(pickle.dumps(Page.objects.only("visits"))).get(), 0),
         (lambda: Link(page=Page.objects.get()).save().reload().page, 0),
         (lambda: Page(id=Page.objects.get().pk).reload(), 0),
+        (lambda: Page(pk=str(Page.objects.get().pk)).reload(), 0),
+        (lambda: Page.from_json(Page(id=Page.objects.get().pk).to_json(**JSON), **JSON), 1),
+        (
+            lambda: Page.objects.from_json(Page.objects.with_tracking(days=1)[:5].to_json(**JSON))[
+                0
+            ],
+            1,
+        ),
         (lambda: Page.objects.only("title").get(), 1),
         (lambda: Page.objects.only("title")[:5].all_fields()[0], 0),
         (lambda: Page.objects.exclude("visits").get(), 1),
@@ -172,9 +196,24 @@ def test_an_export_carries_the_counts_to_another_database(page):
         assert days(Page.objects.get()) == [3, 2]
 
 
-def test_a_deleted_document_that_is_saved_again_starts_empty(page):
+@pytest.mark.parametrize("load", [lambda q: q, lambda q: q.with_tracking(days=1)])
+def test_a_move_to_another_database_takes_rows_and_history_along(blog, load):
+    blog.visits(browsers="a").add(5, ago(100))
+    Blog.visits.archive()
+    moved = load(Blog.objects).get().switch_db("other", keep_created=False).save()
+    blog.delete()
+    assert moved.visits.all_values == moved.reload().visits.browsers("a").all_values == [5]
+
+
+def test_an_instance_without_its_id_does_not_read_zero(page):
+    with pytest.raises(NotSavedError):
+        _ = Page.objects.only("url").exclude("id").get().visits.sum
+
+
+@pytest.mark.parametrize("force_insert", [True, False])
+def test_a_deleted_document_that_is_saved_again_starts_empty(page, force_insert):
     page.delete()
-    page.save(force_insert=True)
+    edited(page).save(force_insert=force_insert)
     assert page.visits.sum == fresh(page).visits.sum == 0
 
 
@@ -187,6 +226,12 @@ def test_a_tracker_cannot_be_assigned_or_queried(page):
         lambda: setattr(page, "browsers", 5),
         lambda: Page(visits=5),
         lambda: page.update(inc__visits=1),
+        lambda: page.update(unset__visits=1),
+        lambda: page.update(visits=None),
+        lambda: page.modify(min__visits=0),
+        lambda: Page.objects.order_by("-visits"),
+        lambda: Page.objects.sum("visits"),
+        lambda: Page.objects.average("visits"),
         lambda: Page.objects(visits__gt=1).count(),
     ):
         with pytest.raises(UsageError):
@@ -231,7 +276,7 @@ def test_the_old_field_can_be_read_under_another_name(db):
     assert document.visits.sum == 1
 
 
-@pytest.mark.parametrize("model", [WithQuerySet, WithManager])
+@pytest.mark.parametrize("model", [WithQuerySet, WithManager, SubclassWithManager])
 def test_a_models_own_queryset_class_is_kept(db, model):
     for title in ("a", None):
         model(title=title).save().visits(browsers="x").inc()

@@ -105,13 +105,14 @@ def test_breakdowns_and_sums_over_many(db, data, awkward):
     with use_timezone(zone):
         for page in pages:
             page.visits.erase(erased)
-        used = {key for key, events in by_key.items() if events.events}
         for events in (*by_page, *by_key.values(), total):
             events.erase(erased, zone)
         across = Page.visits.across(Page.objects(pk__in=[page.pk for page in pages]))
         assert across.on(*around(day)) == total.totals(*around(day), zone)
-        assert across.browsers.on(*around(day)) == {
-            k: by_key[k].totals(*around(day), zone) for k in used
+        for key, events in by_key.items():
+            assert across.browsers(key).on(*around(day)) == events.totals(*around(day), zone)
+        assert {k: total for k, total in across.browsers.sum.items() if total} == {
+            k: events.sum for k, events in by_key.items() if events.sum
         }
 
         def ranked(pairs):

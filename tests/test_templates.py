@@ -1,9 +1,7 @@
 """Jinja and Django."""
 
-import django
 import jinja2
 import pytest
-from django.conf import settings
 from django.template import Context, Engine
 from django.test import override_settings
 from django.utils import timezone
@@ -14,17 +12,7 @@ from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from tests.support.helpers import ago, fresh
 from tests.support.models import Page
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _django():
-    if not settings.configured:
-        settings.configure(
-            INSTALLED_APPS=["mongoengine_tracking"],
-            TEMPLATES=[{"BACKEND": "django.template.backends.django.DjangoTemplates"}],
-            TIME_ZONE="UTC",
-            USE_TZ=True,
-        )
-        django.setup()
+pytestmark = pytest.mark.usefixtures("django_settings")
 
 
 @pytest.fixture
@@ -55,7 +43,7 @@ def test_jinjas_sandbox_cannot_write(page):
         ("{{ page.visits.today }} {{ page.visits.sum }} {{ page.visits.last_days.max }}", "2 5 2"),
         ("{{ page.visits|last_days:2|join:',' }}", "0,2"),
         ("{{ page.visits|last_days:'2'|length }} {{ page.visits|last_hours|length }}", "2 24"),
-        ("{{ page.visits|on:'2025-06-05' }}", "3"),
+        ("{{ page.visits|on:'2025-06-05' }} {{ page.visits|last_days:30|sum }}", "3 5"),
         ("{{ page.visits|on:'2025-06-04..2025-06-05'|join:',' }}", "0,3"),
         ("{{ page.visits|last_days:14|by:'week'|join:',' }}", "3,2"),
         ("{{ page.visits|in_zone:'Pacific/Kiritimati'|on:'2025-06-16' }}", "2"),
@@ -72,8 +60,19 @@ def test_django_filters(page, source, expected):
 def test_django_leaves_a_sparkline_unescaped(page):
     assert render("{{ page.visits|last_days:30|sparkline }}", page=page).startswith("<svg")
     assert render("{{ page.visits.last_days.sparkline }}", page=page).startswith("<svg")
-    with pytest.raises(UsageError, match="whole number"):
-        render("{{ page.visits|last_days:'many' }}", page=page)
+
+
+@pytest.mark.parametrize(
+    ("filters", "cause"),
+    [
+        ("last_days:'many'", "whole number"),
+        ("sparkline", "takes a series"),
+        ("in_zone:None", "time zone"),
+    ],
+)
+def test_a_misused_filter_says_what_it_takes(page, filters, cause):
+    with pytest.raises(UsageError, match=cause):
+        render(f"{{{{ page.visits|{filters} }}}}", page=page)
 
 
 def test_django_loops_over_any_keys(page):

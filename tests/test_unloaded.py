@@ -5,7 +5,15 @@ from datetime import datetime
 import pytest
 from mongoengine import DateTimeField, Document, ListField, StringField
 
-from mongoengine_tracking import DeclarationError, InputError, Tracking, UsageError, buffered, track
+from mongoengine_tracking import (
+    DeclarationError,
+    InputError,
+    RefusedError,
+    Tracking,
+    UsageError,
+    buffered,
+    track,
+)
 from tests.support.helpers import TODAY, ago, collection, fresh
 from tests.support.models import Page
 
@@ -55,6 +63,27 @@ def test_a_key_cannot_be_an_operator(page, value):
         Page.visits.of(value)
     with pytest.raises(InputError, match="not a valid"):
         Page.visits.upsert(url=value)
+
+
+def test_a_key_that_cannot_be_stored_never_reaches_the_buffer(db):
+    with pytest.raises(InputError, match="cannot store this document"):
+        Page.slow.upsert(url="/\udcff")
+
+
+def test_a_buffered_upsert_is_not_lost_behind_a_write_by_pk(db):
+    with buffered():
+        Page.visits.of("a" * 24).add(0)
+        Page.visits.upsert(pk="a" * 24).add(5)
+    assert Page.objects.get().visits.today == 5
+
+
+def test_a_collision_on_another_unique_key_is_refused(db):
+    Page(url="/").save()
+    visits = Page.visits.upsert(pk="a" * 24, defaults={"url": "/"})
+    with pytest.raises(RefusedError, match="E11000"):
+        visits.inc()
+    with pytest.raises(RefusedError, match="E11000"), buffered():
+        visits.inc()
 
 
 def test_of_takes_no_other_key(page):

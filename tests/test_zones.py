@@ -1,12 +1,13 @@
 """Local days and clock hours, where UTC hours alone would be wrong."""
 
+import pickle
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 from mongoengine import Document, StringField
 
-from mongoengine_tracking import Tracking, UsageError, configure, track, use_timezone
+from mongoengine_tracking import InputError, Tracking, UsageError, configure, track, use_timezone
 from tests.support.helpers import collection, finish, fresh, key, start_script, stored, utc
 from tests.support.models import Page
 
@@ -180,3 +181,28 @@ def test_a_documents_own_zone_holds_when_it_is_not_loaded(db):
     customer.delete()
     with pytest.raises(Customer.DoesNotExist):
         Customer.calls.of(customer.pk).inc()
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda q: q.only("calls").get(),
+        lambda q: q.exclude("tz").with_tracking(days=30).get(),
+        lambda q: q.only("name").get(),
+        lambda q: pickle.loads(pickle.dumps(q.only("calls").get())),
+    ],
+)
+def test_a_documents_own_zone_holds_when_its_field_is_not_loaded(db, load):
+    Customer(tz="Asia/Tokyo").save().calls.add(100, "2025-05-31 20:00Z")
+    customer = load(Customer.objects)
+    assert customer.calls.on("2025-05-31", "2025-06-01") == [0, 100]
+    Customer.objects.update(tz="America/Lima")
+    assert customer.reload().calls.on("2025-05-31", "2025-06-01") == [100, 0]
+
+
+def test_an_error_in_a_zone_function_is_not_taken_for_a_missing_reader(db):
+    class Mistaken(Tracking, Document):
+        calls = track(timezone=lambda document: document.tz)
+
+    with pytest.raises(InputError, match=r"timezone function .* raised AttributeError"):
+        _ = Mistaken().calls.today

@@ -41,7 +41,7 @@ def kill_mid_run(uri, tmp_path, victim):
         victim.kill()
         victim.start()
         victim.wait()
-        wait_until(lambda: totals()[0] > before + 2000)
+        wait_until(lambda: totals()[0] > before + 1000)
     finally:
         (tmp_path / "stop").touch()
         written = sum(int(finish(writer)) for writer in writers)

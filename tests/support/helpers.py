@@ -13,6 +13,9 @@ ROOT = Path(__file__).parents[2]
 NOW = datetime(2025, 6, 15, 12, tzinfo=timezone.utc)
 TODAY = NOW.date()
 
+# The collections that this test has sent a command to; "*" once another process may have.
+written = set()
+
 
 def utc(text):
     return datetime.fromisoformat(text).replace(tzinfo=timezone.utc)
@@ -63,6 +66,8 @@ def race(count, action):
 
 
 def start_python(uri, *arguments, **environment):
+    written.add("*")
+    environment |= {"PYTEST_ADDOPTS": ""}
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,

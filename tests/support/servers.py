@@ -48,6 +48,7 @@ class Process:
         self.log = folder / f"{self.port}.log"
         self.command = [program, "--port", str(self.port), "--bind_ip", "127.0.0.1", *flags]
         self.command += ["--nounixsocket", "--setParameter", "enableTestCommands=1"]
+        self.command += ["--setParameter", "diagnosticDataCollectionEnabled=false"]
         if program == "mongos":
             self.command += ["--setParameter", "mongosShutdownTimeoutMillisForSignaledShutdown=0"]
         else:

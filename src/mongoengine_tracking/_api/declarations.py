@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar, overload
 
 from .._orm import hooks
+from .._orm.access import assign, place_of
 from .._orm.fields import AggregateField, Declaration, check_name
 from .._orm.schema import Model, add_late, declare
-from .._orm.state import assign, place_of, state_of
+from .._orm.state import state_of
 from .._storage import rows
 from ..errors import DeclarationError, UsageError
 from .model_trackers import ModelCounter, ModelTracker

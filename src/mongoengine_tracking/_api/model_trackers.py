@@ -1,7 +1,7 @@
 """A tracker on its class: `Page.visits`, for documents that are not loaded."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._orm.locating import home_of, target_by_key, target_by_pk
 from .._orm.schema import Model, is_embedded, schema_of
@@ -31,6 +31,14 @@ class ModelTracker(Generic[TrackerT]):
 
     def __repr__(self) -> str:
         return f"<{self._model.__name__}.{self._field.name}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"A tracker on its class has no {name!r}. Use it on a document, or through "
+                "of(pk), upsert(key=...) or across(queryset)."
+            )
 
     def of(self, pk: Any, /, **shard_key: Any) -> TrackerT:
         """Return the tracker of a document by its primary key, without loading it."""

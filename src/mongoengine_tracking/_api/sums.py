@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from abc import abstractmethod
 from datetime import datetime
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from .._orm.queryset import selected
+from .._orm.queryset import load_ranked, selected
 from .._orm.schema import Model, schema_of
 from .._results.day import Day
 from .._results.readers import DateT, DayT, Readers, SeriesT, Shape, ValueT
@@ -117,9 +117,7 @@ class Across(Counts, Summed[Day, Series[Day], datetime | None, Day | None]):
         skip: int = 0,
     ) -> list[tuple[Any, Number]]:
         """Return the `n` documents with the largest totals that are not zero, with those totals."""
-        ranking = self._top("$_id", n, days, first, last, skip)
-        documents = self._queryset.in_bulk([pk for pk, _ in ranking]) if ranking else {}
-        return [(documents[pk], total) for pk, total in ranking if pk in documents]
+        return load_ranked(self._queryset, self._top("$_id", n, days, first, last, skip))
 
     @property
     def _layout(self) -> Layout:
@@ -150,6 +148,17 @@ class _OfRows(Summed[DayT, SeriesT, DateT, ValueT]):
         self._counts = counts
         self._ns = ns
         self._key = key
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._counts._field.name}.{self._ns}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"A breakdown has no {name!r}. To write under a key, give it to the tracker: "
+                "visits(browsers='firefox').inc()."
+            )
 
     @writer
     def clear(self) -> None:

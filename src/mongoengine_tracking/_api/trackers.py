@@ -7,8 +7,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal, NoReturn, overload
 
+from .._orm.access import not_assignable, with_all_fields
 from .._orm.schema import Model, schema_of
-from .._orm.state import not_assignable
 from .._results.day import Day, Reading
 from .._results.readers import DateT, DayT, Readers, SeriesT, Shape, ValueT
 from .._results.series import Series
@@ -99,7 +99,11 @@ class Tracker(Readers[DayT, SeriesT, DateT, ValueT]):
         if zone_from is None:
             return self._field.zone
         owner = self._owner
-        zone = zone_from(owner.document if isinstance(owner, Unloaded) else owner)
+        document = owner.document if isinstance(owner, Unloaded) else with_all_fields(owner)
+        try:
+            zone = zone_from(document)
+        except AttributeError as error:  # It would pass for a missing reader.
+            raise InputError(f"The timezone function of {self!r} raised {error!r}.") from error
         return zone_of(zone) if zone else None
 
     def _read(self, span: Span, shape: Shape, parts: bool = True) -> Any:

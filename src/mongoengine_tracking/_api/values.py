@@ -6,11 +6,12 @@ from typing import Any
 
 from .._orm.fields import AggregateField
 from .._results.timeline import Number
+from .._storage.encoding import check_storable
+from .._storage.layout import INT64
 from .._storage.targets import Row
 from ..errors import InputError, UsageError
 
 LONGEST_KEY = 8192
-_INT64 = 2**63
 
 
 def amount(value: object) -> Number:
@@ -25,7 +26,7 @@ def amount(value: object) -> Number:
             f"An amount is an int or a float, not the {type(value).__name__} {value!r:.100}. "
             "Convert it first."
         )
-    if not -_INT64 <= number < _INT64:  # NaN fails this too.
+    if not -INT64 <= number < INT64:  # NaN fails this too.
         shown = number if isinstance(number, float) else "an integer this large"
         raise InputError(f"Cannot store {shown}. An amount is finite and within ±2**63.")
     return number
@@ -40,13 +41,8 @@ def key_text(name: str, key: object) -> str:
             f"A key of {name} has {len(text):,} characters, and the most is {LONGEST_KEY:,}. "
             f"Shorten it: {text[:60]!r}..."
         )
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(
-            f"The {name} key {text!r:.100} has a lone surrogate, which MongoDB cannot store. "
-            "Decode its source with errors='replace'."
-        ) from None
+    if not text.isascii():
+        check_storable({"key": text}, f"the {name} key {text!r:.100}")
     return text
 
 

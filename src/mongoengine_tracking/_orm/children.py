@@ -1,17 +1,25 @@
 """Finding a root's tracked children, and the key and the position of each."""
 
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 from uuid import UUID
 
 from bson import ObjectId
-from mongoengine import EmbeddedDocument
+from mongoengine import (
+    DynamicEmbeddedDocument,
+    EmbeddedDocument,
+    EmbeddedDocumentField,
+    GenericEmbeddedDocumentField,
+)
+from mongoengine.base import ComplexBaseField
 
 from .._storage.child_place import Position
 from .._storage.targets import equal_to
-from .state import ChildState
+from .schema import Model, family, schema_of
+from .state import ChildState, State
 
 _CONTAINERS = (EmbeddedDocument, list, tuple, dict)
 
@@ -22,13 +30,49 @@ def bind(root: Any, written: Container[str] = ()) -> bool:
     `written` names the stored fields that a save has just replaced whole, ids and all.
     """
     found = False
-    for name, value in root._data.items():
-        if isinstance(value, _CONTAINERS):
-            stored_name = root._db_field_map.get(name, name)
-            at = _under(Position(), stored_name)
-            for state, position in _walk(value, at, False, stored_name in written):
-                state.root, state.position, found = root, position, True
+    for name in list(root._data):
+        children = _in_field(root, name, written)
+        if any(_belongs_elsewhere(state, root) for state, _ in children):
+            # One object cannot count for two documents, so this one gets copies.
+            field = root._fields.get(name) or root._dynamic_fields[name]
+            setattr(root, name, field.to_python(field.to_mongo(root._data[name])))
+            children = _in_field(root, name, written)
+        for state, position in children:
+            state.root, state.position, found = root, position, True
     return found
+
+
+def bind_late(child: Any) -> None:
+    """Tie a loaded child to its root, if MongoEngine built it only when it was first used."""
+    with suppress(ReferenceError):
+        root = child
+        while isinstance(root, EmbeddedDocument):
+            root = root._instance
+        if isinstance(getattr(root, "_tracking", None), State):
+            root = root.__repr__.__self__  # The document behind the weak proxy.
+            for name in list(root._data):
+                for state, position in _in_field(root, name, ()):
+                    if state is child._tracking:
+                        state.root, state.position = root, position
+
+
+def tracked_in(field: Any) -> set[Model]:
+    """Return the embedded classes that a field can hold, if any of them tracks."""
+    found: set[Model] = set()
+    waiting = [field]
+    while waiting:
+        field = waiting.pop()
+        if isinstance(field, EmbeddedDocumentField | GenericEmbeddedDocumentField):
+            new = set(family(getattr(field, "document_type", EmbeddedDocument))) - found
+            found |= new
+            waiting += [inner for model in new for inner in getattr(model, "_fields", {}).values()]
+        elif isinstance(field, ComplexBaseField):
+            waiting.append(field.field)
+    return (
+        found - {EmbeddedDocument, DynamicEmbeddedDocument}
+        if any(schema_of(m).trackers for m in found)
+        else set()
+    )
 
 
 def take_over(root: Any) -> Any:
@@ -43,6 +87,20 @@ def take_over(root: Any) -> Any:
 def id_field(child: Any) -> Any:
     fields = child._fields
     return fields.get("id") or fields.get(child._reverse_db_field_map.get("_id"))
+
+
+def _in_field(root: Any, name: str, written: Container[str]) -> list[tuple[ChildState, Position]]:
+    value, stored_name = root._data[name], root._db_field_map.get(name, name)
+    if not isinstance(value, _CONTAINERS):
+        return []
+    return list(_walk(value, _under(Position(), stored_name), False, stored_name in written))
+
+
+def _belongs_elsewhere(state: ChildState, root: Any) -> bool:
+    other = state.root
+    if other is None or other is root or other == root:
+        return False
+    return any(each is state for each, _ in _walk(other._data, Position(), False, False))
 
 
 def _walk(

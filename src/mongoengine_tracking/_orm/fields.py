@@ -84,9 +84,13 @@ class TrackerField(Declaration):
         return Loaded(value)
 
     def prepare_query_value(self, op: str | None, value: Any) -> NoReturn:
-        raise UsageError(
-            f"{self.name} is a tracker, which queries and update() cannot use. Write with "
-            f"Model.{self.name}.of(pk), and rank with Model.{self.name}.across(queryset).top()."
+        raise self.not_a_value()
+
+    def not_a_value(self) -> UsageError:
+        return UsageError(
+            f"{self.name} is a tracker, which a query cannot filter, sort, sum or update. "
+            f"Write with Model.{self.name}.of(pk), and sum or rank with "
+            f"Model.{self.name}.across(queryset)."
         )
 
 

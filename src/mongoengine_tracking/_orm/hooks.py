@@ -1,7 +1,5 @@
 """The overrides that keep MongoEngine's loading, saving and copying from touching counts."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mongoengine import Document, EmbeddedDocument
@@ -10,11 +8,13 @@ from mongoengine.context_managers import set_write_concern
 
 from .._storage import buffer
 from .._storage.layout import CHILDREN, WRITERS, Doc
+from .._storage.targets import Home
 from . import children, queryset
+from .access import not_assignable, refreshing
 from .fields import Loaded, not_a_document
-from .locating import check_meta, concrete_bases, home_of
-from .schema import Model, family, is_embedded, schema_of
-from .state import ChildState, State, loading_now, not_assignable, state_of
+from .locating import check_meta, home_of, root_of
+from .schema import Model, is_embedded, schema_of
+from .state import ChildState, Source, State, loading_now, state_of
 
 if TYPE_CHECKING:
     _Base = Document
@@ -52,9 +52,11 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         pk = values.get(self._meta.get("id_field"))
         stored = pk is not None and not values.get("_created", True)
         state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
-        if loading and (query := loading_now.get()):
+        if loading and (now := loading_now.get()):
+            query, state.source = now
             raw |= query.windows
             state.vouched = schema_of(type(self)).keys if query.keys is None else query.keys
+            state.narrowed = query.narrowed
         super().__init__(*args, **values)
         if loading and _children_exist:
             children.bind(self)
@@ -67,36 +69,36 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
 
     def __getstate__(self) -> Doc:
         pickled: Doc = super().__getstate__()
-        pickled["_data"].update(state_of(self).export(self, windows=True))
-        return pickled
+        state = state_of(self)
+        pickled["_data"].update(state.export(self, windows=True))
+        return {**pickled, "_narrowed": state.narrowed}
 
     def __setstate__(self, pickled: Doc) -> None:
         raw = _only_tracked(self, pickled["_data"])
         super().__setstate__(pickled)
         pk = self._data.get(self._meta["id_field"])
         stored = pk is not None and not self._created
-        self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
+        state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
+        state.narrowed = pickled.get("_narrowed", frozenset())
         children.take_over(self)
 
     def reload(self, *fields: Any, **kwargs: Any) -> Any:
-        with _refreshing(self):
-            return super().reload(*fields, **kwargs)
+        with refreshing(self, _children_exist):
+            super().reload(*fields, **kwargs)
+        if not any(isinstance(field, str) for field in fields):
+            state_of(self).narrowed = frozenset()
+        return self
 
     def modify(self, *args: Any, **kwargs: Any) -> Any:
-        with _refreshing(self):
+        with refreshing(self, _children_exist):
             return super().modify(*args, **kwargs)
-
-    def delete(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().delete(*args, **kwargs)
-        state_of(self).deleted = True
-        return result
 
     @classmethod
     def drop_collection(cls) -> None:
         if not cls._meta.get("abstract"):
             home = home_of(cls, cls._get_db()[cls._get_collection_name()])
             buffer.settle(home)
-            queryset.forget(concrete_bases(cls)[-1], home, None)
+            queryset.forget(root_of(cls), home, None)
         super().drop_collection()
 
     def _save_create(self, doc: Doc, force_insert: bool, write_concern: Doc) -> Any:
@@ -106,21 +108,26 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
             _restart(self, doc["_id"], {})
             return doc["_id"]
 
+        schema, source = schema_of(type(self)), _recopy(self, doc)
         # An empty hash tells any later load that there is nothing to fetch.
-        schema = schema_of(type(self))
-        for key in (tracker.layout.main for tracker in schema.trackers.values()):
-            doc.setdefault(key, {})
+        for tracker in schema.trackers.values():
+            doc.setdefault(tracker.layout.main, {})
+            doc.pop(tracker.layout.window, None)
         if has_children:
             doc.setdefault(CHILDREN, {})
         object_id = super()._save_create(doc=doc, force_insert=True, write_concern=write_concern)
+        if source is not None:
+            home_of(type(self), self._get_collection()).copy_from(source, object_id)
         _restart(self, object_id, _only_tracked(self, doc)).vouched = schema.keys
         return object_id
 
     def _save_update(self, doc: Doc, *args: Any, **kwargs: Any) -> Any:
-        result = super()._save_update(doc, *args, **kwargs)
+        object_id, created = super()._save_update(doc, *args, **kwargs)
+        if created:  # It had been deleted, and its counts with it.
+            _restart(self, object_id, {})
         if _children_exist:
             children.bind(self, self._get_changed_fields())
-        return result
+        return object_id, created
 
     def _get_update_doc(self) -> Doc:
         # An instance that was given its `pk` by hand sends all of its fields.
@@ -152,7 +159,7 @@ class ChildHooks(_Base):  # type: ignore[misc,valid-type]
         state = self._tracking
         return {
             **super().__getstate__(),
-            "_tracking": (dict(state.inside), state.loaded or bool(state.root)),
+            "_tracking": (dict(state.inside), state.loaded or state.root is not None),
         }
 
     def __setstate__(self, pickled: Doc) -> None:
@@ -188,16 +195,15 @@ def _only_tracked(document: Any, stored: Doc) -> Doc:
 def _restart(document: Any, stored_id: Any, raw: Doc) -> State:
     pk = document._fields[document._meta["id_field"]].to_python(stored_id)
     state = document._tracking = State(document, raw, pk, stored=True)
+    state.source = Source(document._get_collection())
     return state
 
 
 def _replace(document: Any, doc: Doc, write_concern: Doc) -> bool:
     """Replace a stored document's fields, and keep all that trackers have put in it."""
-    kept: set[str] = set()
-    for member in family(concrete_bases(type(document))[-1]):
-        schema = schema_of(member)
-        kept |= schema.keys | schema.trackers.keys()  # The latter: an old field's value.
-    kept -= set(document._db_field_map.values())
+    schema = schema_of(type(document))
+    # A tracker's own name may hold the value of an old field.
+    kept = (schema.keys | schema.trackers.keys()) - set(document._db_field_map.values())
     fields = {key: value for key, value in doc.items() if key not in kept}
     merged = {"$mergeObjects": [{"$literal": fields}, {key: f"${key}" for key in sorted(kept)}]}
     query = document._integrate_shard_key(doc, {"_id": doc["_id"]})
@@ -206,16 +212,17 @@ def _replace(document: Any, doc: Doc, write_concern: Doc) -> bool:
     return found is not None
 
 
-@contextmanager
-def _refreshing(document: Any) -> Iterator[None]:
-    """Keep writes out while an instance takes a fresh copy of itself."""
+def _recopy(document: Any, doc: Doc) -> Home | None:
+    """Put in `doc` what the original now holds, if any is left. Return its home in that case."""
     state = state_of(document)
-    if state.pk is not None and not state.stored:
-        state = document._tracking = State(document, {}, state.pk, stored=True)
-    with ExitStack() as locks:
-        for place in list(state.places.values()):
-            locks.enter_context(place.lock)
-        buffer.settle(home_of(type(document), document._get_collection()))
-        yield
-        if _children_exist and (fresh := children.take_over(document)) is not None:
-            state.adopt(state_of(fresh), None)
+    if state.source is None or not state.stored:
+        return None
+    for key in _only_tracked(document, doc):
+        del doc[key]
+    if state.source.collection == document._get_collection():
+        return None  # An insert succeeds only if the original has been deleted.
+    home = home_of(type(document), state.source.collection)
+    buffer.settle(home)
+    ours = dict.fromkeys(schema_of(type(document)).keys - {WRITERS}, 1)
+    doc.update(home.document(doc["_id"]).find(ours) or {})
+    return home

@@ -8,6 +8,7 @@ from weakref import ref
 from mongoengine import Document, FieldDoesNotExist, ValidationError
 from mongoengine.errors import LookUpError
 
+from .._storage.encoding import check_storable
 from .._storage.layout import Doc
 from .._storage.targets import Home, Target, dig
 from ..errors import DeclarationError, InputError, NotSavedError, TrackingError, UsageError
@@ -23,6 +24,10 @@ def concrete_bases(model: Model) -> list[Model]:
     return [m for m in model.__mro__ if issubclass(m, Document) and not m._meta.get("abstract")]
 
 
+def root_of(model: Model) -> Model:
+    return concrete_bases(model)[-1]
+
+
 def home_of(model: Model, collection: Any = None) -> Home:
     """Return the collections of a model: in its own database, or in that of `collection`."""
     if model._meta.get("abstract"):
@@ -30,14 +35,13 @@ def home_of(model: Model, collection: Any = None) -> Home:
     collection = model._get_collection() if collection is None else collection
     if known := _homes.get((id(collection), model)):
         return known[0]
-    root = concrete_bases(model)[-1]
-    rows, history = (root._meta.get(side, {}) for side in ("aggregates", "history"))
+    root = root_of(model)
+    rows = root._meta.get("aggregates", {})
     snake = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", root.__name__).lower()
     home = Home(
         collection,
         rows=rows.get("collection", f"{collection.name}_aggregates"),
         owner_field=rows.get("owner_field", f"{snake}_id"),
-        history=history.get("collection", f"{collection.name}_history"),
     )
     if len(_homes) >= _MOST_HOMES:
         _homes.clear()
@@ -46,27 +50,27 @@ def home_of(model: Model, collection: Any = None) -> Home:
 
 
 def check_meta(model: Model) -> None:
-    for side, known in (("aggregates", {"collection", "owner_field"}), ("history", {"collection"})):
-        options = model._meta.get(side, {})
-        if not isinstance(options, dict) or options.keys() - known:
-            raise DeclarationError(
-                f"{model.__name__}.meta[{side!r}] must be a dict with keys from {sorted(known)}."
-            )
-        if options and any(options != base._meta.get(side) for base in concrete_bases(model)):
-            raise DeclarationError(
-                f"Set meta[{side!r}] on the topmost class of {model.__name__}'s collection."
-            )
+    options = model._meta.get("aggregates", {})
+    if not isinstance(options, dict) or options.keys() - {"collection", "owner_field"}:
+        raise DeclarationError(
+            f"{model.__name__}.meta['aggregates'] must be a dict of collection and owner_field."
+        )
+    if options and any(options != base._meta.get("aggregates") for base in concrete_bases(model)):
+        raise DeclarationError(
+            f"Set meta['aggregates'] on the topmost class of {model.__name__}'s collection."
+        )
 
 
 class Locator:
     """Finds a document's target, following `switch_db`. It does not keep the document alive."""
 
-    __slots__ = ("_collection", "_document", "_stored", "_target")
+    __slots__ = ("_collection", "_document", "_stored", "_target", "_using")
 
     _target: Target
 
-    def __init__(self, document: Any, stored: bool) -> None:
+    def __init__(self, document: Any, stored: bool, using: Any) -> None:
         self._document = ref(document)
+        self._using = using  # MongoEngine itself forgets the database of `using(alias)`.
         self._stored = stored
         self._collection = None
 
@@ -76,7 +80,10 @@ class Locator:
             raise NotSavedError(
                 f"This {type(document).__name__} is not stored yet. Call save() first."
             )
-        collection = document._get_collection()
+        if self._using is None or "_get_collection" in vars(document):  # The latter: switched.
+            collection = document._get_collection()
+        else:
+            collection = self._using
         if collection is not self._collection:
             model = type(document)
             key = document._object_key if model._meta.get("shard_key") else {}
@@ -95,7 +102,9 @@ def target_by_pk(model: Model, pk: Any, shard_key: Doc) -> Target:
             "For another unique key, use upsert()."
         )
     key = {name: _valid(model, name, value) for name, value in {**shard_key, "pk": pk}.items()}
-    return _target(model, home_of(model), _stored_key(model, key), _of_class(model))
+    home, stored_key = home_of(model), _stored_key(model, key)
+    check_storable(stored_key, "this key", home.documents.codec_options)
+    return _target(model, home, stored_key, _of_class(model))
 
 
 def target_by_key(model: Model, key: Doc, defaults: Doc) -> tuple[Target, Any]:
@@ -116,6 +125,7 @@ def target_by_key(model: Model, key: Doc, defaults: Doc) -> tuple[Target, Any]:
     stored_key = {name: on_insert.pop(name, None) for name in fields}
     if any(value is None or isinstance(value, list) for value in stored_key.values()):
         raise InputError(f"upsert() needs one value for each of {list(key)}, not None or a list.")
+    check_storable(stored_key | on_insert, "this document", home.documents.codec_options)
     _require_unique_index(model, home, frozenset(stored_key))
     return _target(model, home, stored_key, _of_class(model), on_insert), document
 

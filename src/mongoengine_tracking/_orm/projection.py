@@ -3,20 +3,16 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from mongoengine import EmbeddedDocumentField, GenericEmbeddedDocumentField
-from mongoengine.base import ComplexBaseField
-
 from .._storage.expressions import loaded_days, projection
 from .._storage.layout import CHILDREN, Doc
 from ..errors import UsageError
+from .children import id_field, tracked_in
 from .fields import TrackerField
 from .schema import Model, family, schema_of
 from .state import Loading
 
 # The names given to `with_tracking`, and the UTC days to load.
 Window = tuple[tuple[str, ...], range]
-
-_MAY_HOLD_CHILDREN = (EmbeddedDocumentField, GenericEmbeddedDocumentField, ComplexBaseField)
 
 
 class Plan(NamedTuple):
@@ -34,17 +30,33 @@ def plan(model: Model, fields: Doc, window: Window | None) -> Plan:
             return WHOLE
         return _window_only(model, window, model._subclasses, schema_of(model).keys)
 
-    for tracker in _trackers(model):
+    for tracker in trackers_in(model):
         for key in fields.keys() & tracker.layout.keys:
             fields |= dict.fromkeys(tracker.layout.keys, fields[key])
-    included = {path.split(".")[0] for path, value in fields.items() if value == 1}
-    for member in family(model):
-        for field in member._fields.values():
-            if field.db_field in included and isinstance(field, _MAY_HOLD_CHILDREN):
-                fields[CHILDREN] = 1
-    if window is None:
-        return _planned(model, fields, {})
-    return _with_window(model, fields, window)
+    ours = {key for member in family(model) for key in schema_of(member).keys}
+    narrowed = frozenset(fields if _includes(fields) else fields.keys() - ours)
+    _bring_children(model, fields)
+    result = _planned(model, fields, {}) if window is None else _with_window(model, fields, window)
+    return Plan(result.fields, result.loading._replace(narrowed=narrowed))
+
+
+def _bring_children(model: Model, fields: Doc) -> None:
+    """Load a tracked child together with its counts, and with the ids that they are kept under."""
+    holders = {f.db_field: f for member in family(model) for f in member._fields.values()}
+    for path, wanted in list(fields.items()):
+        top, *rest = path.split(".")
+        if isinstance(wanted, dict) or not (classes := tracked_in(holders.get(top))):
+            continue
+        needed = {field.db_field for field in map(id_field, classes) if field}
+        needed |= {t.layout.data for c in classes for t in schema_of(c).trackers.values()}
+        if wanted:
+            fields[CHILDREN] = 1
+            parents = (".".join([top, *rest[:depth]]) for depth in range(len(rest)))
+            for extra in (f"{parent}.{key}" for parent in parents for key in needed):
+                if not any(other.startswith(f"{extra}.") for other in fields):
+                    fields[extra] = 1
+        elif rest and rest[-1] in needed:
+            del fields[path]
 
 
 @lru_cache(maxsize=256)
@@ -54,7 +66,7 @@ def _window_only(model: Model, window: Window, *_outdated_by: object) -> Plan:
 
 def _with_window(model: Model, fields: Doc, window: Window) -> Plan:
     """Load some days of some trackers, and no tracker that was not asked for."""
-    (names, days), trackers = window, _trackers(model)
+    (names, days), trackers = window, trackers_in(model)
     if unknown := set(names) - {tracker.name for tracker in trackers}:
         raise UsageError(
             f"{model.__name__} has no tracker {unknown.pop()!r}. "
@@ -89,5 +101,6 @@ def _includes(fields: Doc) -> bool:
     return any("$elemMatch" in v if isinstance(v, dict) else v for v in fields.values())
 
 
-def _trackers(model: Model) -> list[TrackerField]:
+def trackers_in(model: Model) -> list[TrackerField]:
+    """Return the trackers of a model and of its subclasses."""
     return list({t: None for member in family(model) for t in schema_of(member).trackers.values()})

@@ -2,24 +2,29 @@
 
 import inspect
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+from mongoengine import Document
+from mongoengine.base.common import UPDATE_OPERATORS
 from mongoengine.queryset import QuerySet, QuerySetManager, QuerySetNoCache
 from mongoengine.queryset.base import BaseQuerySet
 
 from .._storage import buffer
 from .._storage.layout import Doc
 from .._storage.sums import Holders
-from .._storage.targets import Home, batches
+from .._storage.targets import Home, batches, frozen
 from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from ..errors import UsageError
-from .locating import concrete_bases, home_of
-from .projection import WHOLE, Window, plan
+from . import children
+from .locating import concrete_bases, home_of, root_of
+from .projection import WHOLE, Plan, Window, plan, trackers_in
 from .schema import Model, family, schema_of
-from .state import loading_now
+from .state import Source, loading_now
+
+T = TypeVar("T")
 
 
 class TrackedQueries(BaseQuerySet):
@@ -28,6 +33,7 @@ class TrackedQueries(BaseQuerySet):
     _plain_class: type
     _window: Window | None = None
     _plan = WHOLE
+    _using = False
 
     def with_tracking(self, *names: str, days: int) -> Any:
         """Load only the last `days` days of some trackers, or of all if none is named.
@@ -62,9 +68,8 @@ class TrackedQueries(BaseQuerySet):
         return self._clone_into(_tracked(QuerySet)(self._document, self._collection))
 
     def delete(self, *args: Any, **kwargs: Any) -> Any:
-        if (
-            self._skip or self._limit
-        ):  # MongoEngine deletes these one by one, which comes back here.
+        # MongoEngine deletes a slice one document at a time, which comes back here.
+        if self._skip or self._limit:
             return super().delete(*args, **kwargs)
         home = home_of(self._document, self._collection)
         buffer.settle(home)
@@ -76,14 +81,57 @@ class TrackedQueries(BaseQuerySet):
             forget(self._document, home, [id_ for id_ in some if id_ not in spared])
         return result
 
-    def modify(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._load(super().modify, *args, **kwargs)
-        if kwargs.get("remove") and result is not None:
-            home = home_of(self._document, self._collection)
-            forget(
-                self._document, home, [result.to_mongo(fields=[result._meta["id_field"]])["_id"]]
-            )
+    def using(self, alias: str) -> Any:
+        queryset = super().using(alias)
+        queryset._using = True
+        return queryset
+
+    def as_pymongo(self) -> Any:
+        queryset = super().as_pymongo()
+        if self._window is not None:
+            queryset._project()
+        return queryset
+
+    def insert(self, doc_or_docs: Any, *args: Any, **kwargs: Any) -> Any:
+        result = super().insert(doc_or_docs, *args, **kwargs)
+        for document in [doc_or_docs] if isinstance(doc_or_docs, Document) else doc_or_docs:
+            if schema_of(type(document)).keys:
+                children.bind(document, document._reverse_db_field_map)
         return result
+
+    def update(self, *args: Any, **update: Any) -> Any:
+        self._refuse_trackers(update)
+        return super().update(*args, **update)
+
+    def modify(self, *args: Any, **update: Any) -> Any:
+        self._refuse_trackers(update)
+        if update.get("remove") and self._plan.fields.get("_id") == 0:
+            return self.all_fields().modify(*args, **update)
+        result = self._load(super().modify, *args, **update)
+        if update.get("remove") and result is not None:
+            forget(self._document, home_of(self._document, self._collection), [_stored_id(result)])
+        return result
+
+    def sum(self, field: str) -> Any:
+        self._refuse_trackers([field])
+        return super().sum(field)
+
+    def average(self, field: str) -> Any:
+        self._refuse_trackers([field])
+        return super().average(field)
+
+    def _get_order_by(self, keys: Sequence[str]) -> Any:
+        self._refuse_trackers(key.lstrip("+-") for key in keys if key)
+        return super()._get_order_by(keys)
+
+    def _refuse_trackers(self, keys: Iterable[str]) -> None:
+        """MongoEngine would sort by a tracker's hash, sum it as 0, or unset half of it."""
+        for key in keys:
+            first, *rest = key.split("__")
+            name = rest[0] if rest and first in UPDATE_OPERATORS else first
+            for tracker in trackers_in(self._document):
+                if tracker.name == name:
+                    raise tracker.not_a_value()
 
     def in_bulk(self, object_ids: Any) -> Any:
         return self._load(super().in_bulk, object_ids)
@@ -99,7 +147,7 @@ class TrackedQueries(BaseQuerySet):
 
     def _load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Tell the documents that a call builds what was asked for, since no key says so."""
-        token = loading_now.set(self._plan.loading)
+        token = loading_now.set((self._plan.loading, Source(self._collection, self._using)))
         try:
             return load(*args, **kwargs)
         finally:
@@ -113,19 +161,20 @@ class TrackedQueries(BaseQuerySet):
 
     def _clone_into(self, other: Any) -> Any:
         other = super()._clone_into(other)
-        other._plan, other._window = self._plan, self._window
+        other._plan, other._window, other._using = self._plan, self._window, self._using
         return other
 
     @property
     def _cursor_args(self) -> Doc:
         arguments: Doc = super()._cursor_args
-        if fields := self._plan.fields:
+        fields, loading = self._plan
+        if loading.keys is not None:
             # MongoEngine's own may have gained a text score.
-            score = {k: v for k, v in arguments.get("projection", {}).items() if k == "_text_score"}
-            arguments["projection"] = fields | score
+            own = arguments.get("projection", {})
+            fields = fields | {k: v for k, v in own.items() if k == "_text_score"}
             if self._as_pymongo:  # These may be loaded again, by `from_json`, with no query.
-                windows = self._plan.loading.windows
-                arguments["projection"] |= {k: {"$literal": days} for k, days in windows.items()}
+                fields |= {key: {"$literal": days} for key, days in loading.windows.items()}
+            arguments["projection"] = fields or None
         return arguments
 
 
@@ -133,12 +182,15 @@ def install(model: Model) -> None:
     """Give a model these queries, and its ancestors too, since theirs can return it."""
     for member in concrete_bases(model):
         plain = member._meta.get("queryset_class")
-        if plain is None:  # Setting one overrides every manager's default, so keep theirs in it.
+        undeclared = plain is member._meta.get("undeclared_queryset_class")
+        if undeclared:  # Setting one overrides every manager's default, so keep theirs in it.
             values = (inspect.getattr_static(member, name, None) for name in dir(member))
             own = {v.default: None for v in values if isinstance(v, QuerySetManager)}
             bases = [c for c in own if not any(o is not c and issubclass(o, c) for o in own)]
             plain = type("QuerySet", tuple(bases), {}) if bases[1:] else [*bases, QuerySet][0]
         member._meta["queryset_class"] = _tracked(plain)
+        if undeclared:  # Subclasses inherit it, and may have other managers.
+            member._meta["undeclared_queryset_class"] = _tracked(plain)
 
 
 def forget(model: Model, home: Home, ids: Sequence[Any] | None) -> None:
@@ -148,7 +200,7 @@ def forget(model: Model, home: Home, ids: Sequence[Any] | None) -> None:
 
 def selected(model: Model, queryset: Any) -> Holders:
     """Return the documents of a queryset, as stages for the server to sum over."""
-    root = concrete_bases(model)[-1]
+    root = root_of(model)
     if not isinstance(queryset, BaseQuerySet) or not issubclass(queryset._document, root):
         raise UsageError(
             f"across() takes a queryset of {model.__name__}, like {model.__name__}.objects."
@@ -171,6 +223,23 @@ def selected(model: Model, queryset: Any) -> Holders:
     options["hint"] = None if queryset._hint == -1 else queryset._hint
     home = home_of(model, queryset._collection)
     return Holders(home, collection, stages, {k: v for k, v in options.items() if v})
+
+
+def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, T]]) -> list[tuple[Any, T]]:
+    """Replace each stored id with its document, with the queryset's fields. One query."""
+    plain = type(queryset)(queryset._document, queryset._collection)
+    plain._using, plain._read_preference = queryset._using, queryset._read_preference
+    fields, loading = queryset._plan
+    plain._plan = Plan({k: v for k, v in fields.items() if k != "_id" or v}, loading)
+    winners = plain(__raw__={"_id": {"$in": [pk for pk, _ in ranking]}}).batch_size(
+        len(ranking) + 1
+    )
+    found = {frozen(_stored_id(document)): document for document in winners} if ranking else {}
+    return [(found[frozen(pk)], value) for pk, value in ranking if frozen(pk) in found]
+
+
+def _stored_id(document: Any) -> Any:
+    return document._fields[document._meta["id_field"]].to_mongo(document.pk)
 
 
 @cache

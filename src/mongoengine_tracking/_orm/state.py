@@ -6,14 +6,11 @@ from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from mongoengine import Document
-
 from .._storage.cache import ALL_DAYS, Cache
 from .._storage.child_place import ChildPlace, Position
 from .._storage.layout import CHILDREN, Doc, Layout
 from .._storage.place import Place
 from .._storage.targets import Target
-from ..errors import DeclarationError, NotSavedError, UsageError
 from .fields import TrackerField
 from .locating import Locator
 from .schema import schema_of
@@ -24,21 +21,43 @@ class Loading(NamedTuple):
 
     keys: frozenset[str] | None  # `None` for whole documents.
     windows: Doc  # By each tracker's window key, the UTC days that are loaded.
+    # The stored paths that were named, if the query leaves out any ordinary field.
+    narrowed: frozenset[str] = frozenset()
 
 
-loading_now: ContextVar[Loading | None] = ContextVar("loading", default=None)
+class Source(NamedTuple):
+    """Where an instance was read from, or last inserted."""
+
+    collection: Any
+    using: bool = False
+
+
+loading_now: ContextVar[tuple[Loading, Source] | None] = ContextVar("loading", default=None)
 
 
 class State:
     """What is known of one stored document. An instance gets a new one if its `pk` changes."""
 
-    __slots__ = ("_locate", "deleted", "id_field", "pk", "places", "raw", "stored", "vouched")
+    __slots__ = (
+        "_locate",
+        "id_field",
+        "narrowed",
+        "pk",
+        "places",
+        "raw",
+        "source",
+        "stored",
+        "vouched",
+        "whole",
+    )
 
     def __init__(self, document: Any, raw: Doc, pk: Any, *, stored: bool) -> None:
         self.id_field = document._meta.get("id_field")
         self.pk = pk
         self.stored = stored
-        self.deleted = False
+        self.source: Source | None = None
+        self.narrowed: frozenset[str] = frozenset()
+        self.whole: Any = None  # If it is narrowed, a copy with all fields, once one is needed.
         self.raw = raw
         # A key that is absent from `raw` is empty if it is among these, and otherwise unknown.
         self.vouched: frozenset[str] = frozenset()
@@ -56,7 +75,9 @@ class State:
         )
 
     def locator(self, document: Any) -> Callable[[], Target]:
-        self._locate = self._locate or Locator(document, self.stored).target
+        if self._locate is None:
+            using = self.source.collection if self.source and self.source.using else None
+            self._locate = Locator(document, self.stored, using).target
         return self._locate
 
     def adopt(self, other: State, field: TrackerField | None) -> None:
@@ -73,8 +94,10 @@ class State:
     def export(self, document: Any, *, windows: bool = False) -> Doc:
         """Return the stored keys that are wholly known or, given `windows`, known in part too."""
         stored: Doc = {}
-        if self.pk is None or self.deleted:
+        if self.pk is None:
             return stored
+        if not self.stored:  # An empty hash here could be written over a stored one.
+            return dict(self.raw)
         for field in schema_of(type(document)).trackers.values():
             place = self.place(document, field)
             with place.lock:
@@ -105,7 +128,7 @@ class State:
         key = layout.main if layout.child is None else CHILDREN
         if window := holder.pop(layout.window, None):
             return Cache(layout, holder, range(*window))
-        if holder or key in self.raw or key in self.vouched or not self.stored:
+        if holder or key in self.raw or key in self.vouched or not (self.stored or self.narrowed):
             return Cache(layout, holder)
         return None
 
@@ -131,55 +154,3 @@ def state_of(document: Any) -> State:
         state = document._tracking = State(document, {}, pk, stored=stored)
     state.pk = pk
     return state
-
-
-def place_of(document: Any, field: TrackerField) -> Place:
-    state = document._tracking
-    if type(state) is ChildState:
-        return _child_place(document, state, field)
-    if state.stored and state.pk is document._data.get(state.id_field):
-        place: Place | None = state.places.get(field)
-        if place is not None:
-            return place
-    return state_of(document).place(document, field)
-
-
-def assign(document: Any, field: TrackerField, source: Any) -> None:
-    """Handle `document.visits = ...`. `source` is the document of the tracker that was given."""
-    if not document._initialised:
-        document._data[field.name] = None
-    elif isinstance(source, Document) and source.pk is not None and source == document:
-        if source is not document:  # This is how `reload` and `modify` hand over what they read.
-            state_of(document).adopt(state_of(source), field)
-    else:
-        raise not_assignable(document, field.name)
-
-
-def not_assignable(document: Any, name: str) -> UsageError:
-    return UsageError(
-        f"{type(document).__name__}.{name} is a tracker, and cannot be assigned. "
-        f"Use its methods, such as {name}.set(5) or {name}.clear()."
-    )
-
-
-def _child_place(child: Any, state: ChildState, field: TrackerField) -> Place:
-    name = type(child).__name__
-    if state.root is None:
-
-        def unattached() -> Target:
-            raise NotSavedError(
-                f"This {name} is not part of a stored document that can hold its counts. Give "
-                "the root document's class the Tracking mixin, and save() it with this child."
-            )
-
-        return Place(field.layout, unattached, None if state.loaded else Cache(field.layout, {}))
-    if state.position.key is None:
-        raise DeclarationError(
-            f"This {name}, or a child that holds it, has no stored id to keep its counts under. "
-            "Declare id = ObjectIdField(default=ObjectId) and load the id with the child. Where "
-            "none was stored, run root.update(set__field=root.field) once, then root.reload()."
-        )
-    place = state_of(state.root).place(state.root, field, state.position.key)
-    assert isinstance(place, ChildPlace)
-    place.attach(state.position, state.inside)
-    return place

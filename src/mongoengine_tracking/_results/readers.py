@@ -118,6 +118,10 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
         return self._previous("month")
 
     @property
+    def last_year(self) -> SeriesT:
+        return self._previous("year")
+
+    @property
     def all_values(self) -> SeriesT:
         """Every day from the first with data to the last."""
         zone = self._zone()

@@ -10,7 +10,7 @@ from . import history
 from .cache import listed
 from .decoding import Hashes
 from .expressions import has_days_before, projection
-from .layout import Doc, Layout
+from .layout import Doc, Layout, storable
 from .targets import Home, Target, dig
 
 # A holder has at most one chunk for each aligned block of this many UTC days.
@@ -61,6 +61,8 @@ def _move(target: Target, layout: Layout, document: Doc, blocks: list[list[int]]
     home, holder = target.home, layout.holder(document)
     owner_id, rev = history.owner_id_of(target, document), dig(document, layout.rev_path)
 
+    owner = history.scope(target, owner_id, layout)
+
     numbers = {days[0] // BLOCK_DAYS for days in blocks}
     entries = listed(layout, holder)
     replaced = history.fetch(
@@ -85,9 +87,8 @@ def _move(target: Target, layout: Layout, document: Doc, blocks: list[list[int]]
         hashes = Hashes(layout, contents)
         if filled := hashes.filled_days():
             chunk_id, extent = ObjectId(), {"first": filled[0], "last": filled[-1]}
-            owner = history.scope(target, owner_id, layout)
             chunks.append({"_id": chunk_id, **owner, "rev": rev or 0, **extent, **contents})
-            entries.append({"id": chunk_id, **extent, "total": hashes.total()})
+            entries.append({"id": chunk_id, **extent, "total": storable(hashes.total())})
 
     home.prepare_history()
     if chunks:
@@ -97,11 +98,12 @@ def _move(target: Target, layout: Layout, document: Doc, blocks: list[list[int]]
         "$unset": {path: 1 for path, cells in unchanged.items() if cells is not None},
         "$set": {layout.prefix + layout.history: listing},
     }
+    # Read before the update, so that none of these can be of a later row with the same key.
+    existing = list(home.history.find(owner, {"rev": 1}))
     if target.update({layout.rev_path: rev, **unchanged}, update) is None:
-        ours = {"_id": {"$in": [chunk["_id"] for chunk in chunks]}, "tracked_id": {"$eq": owner_id}}
-        home.history.delete_many(ours)
+        history.delete(home, owner_id, [chunk["_id"] for chunk in chunks])
         return False
-    home.history.delete_many(history.dead(target, owner_id, layout, listing))
+    history.delete(home, owner_id, history.dead(existing, listing))
     return True
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ..errors import FlushError, RefusedError
-from .lane import CAPACITY, Lane
+from .lane import CAPACITY, Lane, exiting
 from .targets import Home
 
 _log = logging.getLogger("mongoengine_tracking")
@@ -94,6 +94,7 @@ def _flush(lanes: Iterable[Lane]) -> None:
 
 
 def _at_exit() -> None:
+    exiting.set()
     for lane in list(_lanes.values()):
         try:
             lane.flush()

@@ -53,7 +53,8 @@ class Batch:
     """Writes to one collection. A writer's next batch waits until this one is acknowledged."""
 
     writes: list[Write]
-    sequence: int
+    size: int
+    sequence: int = 0  # Given when it is first sent.
     attempts: int = 0
 
 
@@ -71,13 +72,14 @@ def deliver(batch: Batch) -> Outcome:
     batch.attempts += 1
     refused: dict[Write, TrackingError] = {}
     deleted: list[Write] = []
+    collisions: dict[Write, TrackingError] = {}
     owner_ids = {w: w.target.key["_id"] for w in batch.writes if "_id" in w.target.key}
     for home, of_rows in {(w.target.home, bool(w.target.row)) for w in batch.writes}:
         (home.prepare_rows if of_rows else home.prepare_documents)()
 
     unsent = batch.writes
     for first_round in (True, False):
-        complete = _send(batch, unsent, first_round, refused)
+        complete = _send(batch, unsent, first_round, refused, collisions)
         unsure = [
             write
             for write in unsent
@@ -87,7 +89,10 @@ def deliver(batch: Batch) -> Outcome:
         unsent = []
         for write in unsure:
             if (document := found.get(write.target)) is None:
-                deleted.append(write)
+                if write in collisions:  # Not with itself, then, but on another unique index.
+                    refused[write] = collisions[write]
+                else:
+                    deleted.append(write)
                 continue
             owner_ids[write] = document["_id"]
             if complete or (dig(document, f"{_SEEN}.{write.writer}") or 0) >= batch.sequence:
@@ -108,7 +113,11 @@ def deliver(batch: Batch) -> Outcome:
 
 
 def _send(
-    batch: Batch, writes: Sequence[Write], first_round: bool, refused: dict[Write, TrackingError]
+    batch: Batch,
+    writes: Sequence[Write],
+    first_round: bool,
+    refused: dict[Write, TrackingError],
+    collisions: dict[Write, TrackingError],
 ) -> bool:
     """Send one bulk write, and note its refusals. Return whether it applied all the rest."""
     operations = [_operation(batch, write, first_round) for write in writes]
@@ -120,11 +129,12 @@ def _send(
             is_passing(e["code"]) for e in result["writeErrors"]
         ):
             raise
-    errors = [error for error in result["writeErrors"] if error["code"] != DUPLICATE_KEY]
-    for details in errors:
+    for details in result["writeErrors"]:
         write = writes[details["index"]]
-        refused[write] = refusal(write.target.label, details)
-    return bool(result["nMatched"] + result["nUpserted"] + len(errors) == len(writes))
+        errors = collisions if details["code"] == DUPLICATE_KEY else refused
+        errors[write] = refusal(write.target.label, details)
+    rest = sum(write not in refused for write in writes)
+    return bool(result["nMatched"] + result["nUpserted"] == rest)
 
 
 def _operation(batch: Batch, write: Write, first_round: bool) -> UpdateOne:

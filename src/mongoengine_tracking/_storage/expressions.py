@@ -5,7 +5,7 @@ from typing import Any
 
 from .._time.spans import to_date
 from .cache import ALL_DAYS
-from .decoding import OLD_YEARS
+from .decoding import OLD_YEARS, ROUNDING
 from .layout import Doc, Layout
 
 Expression = Any
@@ -77,6 +77,17 @@ def _old_keys(days: range) -> list[str]:
     """The years in which the pre-0.3 layout was current, and those that could hold these days."""
     years = {2010, 2011, *range(to_date(days.start - 1).year, to_date(days.stop).year + 1)}
     return [str(year) for year in sorted(years) if year not in days]
+
+
+def chunk_within(days: range) -> Doc:
+    """Whether the chunk that `$$this` lists lies wholly within some days."""
+    return {"$and": [within("$$this.first", days), within("$$this.last", days)]}
+
+
+def is_rounding(rest: Expression, scale: Expression) -> Doc:
+    """Whether a difference of sums is only their rounding, by the rule in `decoding`."""
+    tiny = {"$lt": [{"$abs": rest}, {"$multiply": [scale, ROUNDING]}]}
+    return {"$and": [{"$eq": [{"$type": rest}, "double"]}, tiny]}
 
 
 def has_old_layout(layout: Layout) -> Doc:

@@ -18,7 +18,8 @@ _PASSING = {
     *(133, 134, 189, 10058, 10107, 11602, 13435, 13436),  # no primary
     *(24, 50, 90, 91, 262, 11600, 11601),  # shutdown, interruption, time limit
     *(63, 82, 83, 117, 150, 249, 13388),  # stale routing, or a chunk on the move
-    *(13, 64, 100, 112, 146, 462, 14031),  # rights, write concern, conflict, load, a full disk
+    *(112, 146, 355, 365, 406, 407, 412, 433, 449, 462),  # conflict, overload, "try again"
+    *(13, 64, 100, 371, 14031),  # rights, write concern, writes blocked, a full disk
 }
 
 

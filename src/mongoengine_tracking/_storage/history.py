@@ -5,10 +5,10 @@ only be listed at the `rev` that it was built from. So an unlisted chunk of an e
 dead for good, and can be deleted without a transaction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pymongo import DeleteMany, UpdateOne
+from pymongo import UpdateOne
 
 from .._time.spans import Span
 from ..errors import CorruptDataError
@@ -78,10 +78,17 @@ def restore(target: Target, layout: Layout, document: Doc, span: Span) -> None:
     target.update(conditions, update)
 
 
-def dead(target: Target, owner_id: Any, layout: Layout, history: Doc) -> Doc:
-    """Match the chunks that can never be listed again, given a holder's history."""
-    ids = [entry["id"] for entry in history.get("chunks", [])]
-    return {**scope(target, owner_id, layout), "rev": {"$lt": history["rev"]}, "_id": {"$nin": ids}}
+def dead(chunks: Iterable[Doc], history: Doc | None) -> list[Any]:
+    """Return the ids of those chunks that can never be listed, given a history read after them."""
+    if history is None:
+        return [chunk["_id"] for chunk in chunks]
+    live = {entry["id"] for entry in history.get("chunks", [])}
+    return [c["_id"] for c in chunks if c["rev"] < history["rev"] and c["_id"] not in live]
+
+
+def delete(home: Home, owner_id: Any, ids: list[Any]) -> None:
+    for some in batches(ids, 10_000):
+        home.history.delete_many({"_id": {"$in": some}, "tracked_id": {"$eq": owner_id}})
 
 
 def sweep(target: Target, owner_id: Any, layout: Layout, span: Span) -> None:
@@ -93,17 +100,19 @@ def sweep(target: Target, owner_id: Any, layout: Layout, span: Span) -> None:
         "first": {"$lt": days.stop},
         "last": {"$gte": days.start},
     }
-    holders = {(c["ns"], c["key"]) for c in home.history.find(overlapping, {"ns": 1, "key": 1})}
-    groups = [[target]] if (None, None) in holders else []
-    rows = [home.row(owner_id, row) for row in holders - {(None, None)}]
+    by_row: dict[Any, list[Doc]] = {}
+    for chunk in home.history.find(overlapping, {"ns": 1, "key": 1, "rev": 1}):
+        by_row.setdefault(chunk["ns"] and (chunk["ns"], chunk["key"]), []).append(chunk)
+    groups = [[target]] if None in by_row else []
+    rows = [home.row(owner_id, row) for row in by_row if row]
+    ids = []
     for group in (*groups, *batches(rows, 1000)):
         # Raising `rev` stops an archiver that is about to list a chunk, or crashed before it did.
         fences = [UpdateOne(holder.filter, {"$inc": {layout.rev_path: 1}}) for holder in group]
         group[0].collection.bulk_write(fences, ordered=False)
         found = find_all(group, {layout.prefix + layout.history: 1})
-        deletes = []
         for holder in group:
-            history = layout.holder(found.get(holder, {})).get(layout.history)
-            query = dead(holder, owner_id, layout, history) if history else None
-            deletes.append(DeleteMany(query or scope(holder, owner_id, layout)))
-        home.history.bulk_write(deletes, ordered=False)
+            ids += dead(
+                by_row[holder.row], layout.holder(found.get(holder, {})).get(layout.history)
+            )
+    delete(home, owner_id, ids)

@@ -5,8 +5,8 @@ import math
 import secrets
 import threading
 import time
-from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 
 from pymongo.errors import (
     AutoReconnect,
@@ -16,6 +16,7 @@ from pymongo.errors import (
 )
 
 from .._results.timeline import Amount
+from .._time.zones import UTC
 from ..errors import FlushError, TrackingError
 from .delivery import Batch, Outcome, Tally, Write, deliver
 from .layout import Layout
@@ -26,6 +27,9 @@ from .upkeep import keep_up
 CAPACITY = 20_000
 RETRY_SECONDS = 1.0
 
+# Set once the last flush has begun. Any later write is sent at once.
+exiting = threading.Event()
+
 _log = logging.getLogger("mongoengine_tracking")
 
 
@@ -34,11 +38,12 @@ class Lane:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.size = 0
         self._open: dict[Hashable, Write] = {}
         self._open_size = 0
-        self._sealed: deque[Batch] = deque()
-        self._merging = threading.RLock()  # Never held across a command.
+        self._sealed: list[Batch] = []
+        # No thread waits for `_merging` while it holds `_sending`, so a signal handler that
+        # flushes in the middle of a write cannot deadlock.
+        self._merging = threading.RLock()
         self._sending = threading.RLock()
 
         self._id = secrets.token_hex(6)
@@ -48,10 +53,15 @@ class Lane:
         self._timer: threading.Thread | None = None
         self.timer_seconds = math.inf
 
+    @property
+    def size(self) -> int:
+        """How many amounts are waiting."""
+        return self._open_size + sum(batch.size for batch in tuple(self._sealed))
+
     def add(
         self, target: Target, layout: Layout, start: int, amount: Amount, rows: Sequence[Row]
     ) -> None:
-        if self.size >= CAPACITY:
+        if (self.size if self._sealed else self._open_size) >= CAPACITY:
             self._make_room()
         with self._merging:
             write = self._open.get(target.identity) or self._open_write(target)
@@ -70,14 +80,15 @@ class Lane:
         """Send everything. Return the server's refusals, which are logged and dropped."""
         outcomes: list[Outcome] = []
         try:
-            with self._sending:
-                self._drain(outcomes)
-                with self._merging:
-                    writes, self._open, self._open_size = list(self._open.values()), {}, 0
-                    self._sealed += self._seal(writes)
-                self._drain(outcomes)
+            self._drain(outcomes)
+            with self._merging:
+                batches = _batches(self._open.values(), self._open_size)
+                # No call between these two lines, so Ctrl-C cannot come between them.
+                self._sealed += batches
+                self._open, self._open_size = {}, 0
+            self._drain(outcomes)
         except (PyMongoError, TrackingError) as error:
-            if threading.main_thread().is_alive():
+            if threading.main_thread().is_alive():  # Afterwards, retrying would stop the exit.
                 self.flush_within(RETRY_SECONDS)
             raise FlushError(
                 f"Could not send the writes buffered for {self.name}. They are kept and will be "
@@ -88,21 +99,22 @@ class Lane:
 
     def flush_within(self, seconds: float) -> None:
         """See that a flush begins within some seconds, or when the main thread ends."""
-        if not threading.main_thread().is_alive():  # Too late for a new thread.
-            self._flush_and_log()
-            return
-        with self._merging:
-            if seconds < self.timer_seconds:
-                # Not a daemon: Python waits for it even in a `multiprocessing` child, where
-                # `atexit` does not run.
-                timer = threading.Thread(
-                    target=self._run_timer, args=(seconds,), name="tracking-flush", daemon=False
-                )
-                timer.start()
-                self._timer, self.timer_seconds = timer, seconds
+        if not exiting.is_set():
+            with suppress(RuntimeError), self._merging:  # Raised if it is too late for a thread.
+                if seconds < self.timer_seconds:
+                    # Not a daemon: Python waits for it even in a `multiprocessing` child, where
+                    # `atexit` does not run.
+                    timer = threading.Thread(target=self._run_timer, args=(seconds,), daemon=False)
+                    timer.start()
+                    self._timer, self.timer_seconds = timer, seconds
+                return
+        self._flush_and_log()
 
     def _run_timer(self, seconds: float) -> None:
-        threading.main_thread().join(seconds)
+        if threading.main_thread().is_alive():
+            threading.main_thread().join(seconds)
+        else:  # Other threads may work on for long, or this one may be all that holds up the exit.
+            time.sleep(min(seconds, RETRY_SECONDS))
         with self._merging:
             if self._timer is not threading.current_thread():
                 return  # A shorter timer has taken over.
@@ -142,36 +154,36 @@ class Lane:
         self, tallies: dict[str, Tally], layout: Layout, start: int, amount: Amount, weight: int
     ) -> None:
         tallies.setdefault(layout.path, Tally(layout, {})).amounts[start] = amount
-        self.size += weight
         self._open_size += weight
 
-    def _seal(self, writes: Sequence[Write]) -> list[Batch]:
-        by_collection: dict[str, list[Write]] = {}
-        for write in writes:
-            by_collection.setdefault(write.target.collection.name, []).append(write)
-        # Rising whatever the clock does, and near enough to the time to tell a stamp's age.
-        self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
-        return [Batch(some, self._sequence) for some in by_collection.values()]
-
     def _drain(self, outcomes: list[Outcome]) -> None:
-        while self._sealed:
-            batch = self._sealed[0]
-            outcome = _deliver_or_drop(batch)
-            with self._merging:
-                # A signal handler may have flushed this very batch in the meantime.
-                if self._sealed and self._sealed[0] is batch:
-                    self._sealed += self._seal(outcome.row_writes)
-                    self._sealed.popleft()
-                if not self._sealed:
-                    self.size = self._open_size
-            outcomes.append(outcome)
-            for write in outcome.deleted:
-                _log.warning("Dropped %s: %s was not found.", _show(write), write.target.label)
-            for write, error in outcome.refused:
-                _log.error("Dropped %s: %s", _show(write), error)
+        with self._sending:
+            while self._sealed:
+                batch = self._sealed[0]
+                if not batch.sequence:
+                    # Rising whatever the clock does, and near enough to it to tell a stamp's age.
+                    self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
+                    batch.sequence = self._sequence
+                outcome = _deliver_or_drop(batch)
+                rows = _batches(outcome.row_writes, batch.size)
+                if self._sealed[:1] == [batch]:  # Unless a signal handler has sent it meanwhile.
+                    self._sealed[:1] = rows
+                outcomes.append(outcome)
+                for write in outcome.deleted:
+                    _log.warning("Dropped %s: %s was not found.", _show(write), write.target.label)
+                for write, error in outcome.refused:
+                    _log.error("Dropped %s: %s", _show(write), error)
+
+
+def _batches(writes: Iterable[Write], size: int) -> list[Batch]:
+    by_collection: dict[str, list[Write]] = {}
+    for write in writes:
+        by_collection.setdefault(write.target.collection.name, []).append(write)
+    return [Batch(some, size) for some in by_collection.values()]
 
 
 def _deliver_or_drop(batch: Batch) -> Outcome:
+    """Deliver a batch, or give it up if no retry could succeed and it would block all others."""
     try:
         return deliver(batch)
     except ServerSelectionTimeoutError:
@@ -179,20 +191,28 @@ def _deliver_or_drop(batch: Batch) -> Outcome:
     except AutoReconnect:  # One broken connection says little about the next.
         return deliver(batch)
     except InvalidOperation as error:
-        closed = FlushError(f"The connection was closed: call flush() before disconnect(). {error}")
-        return Outcome([], [], [], [(write, closed) for write in batch.writes])
+        reason: TrackingError = FlushError(f"Call flush() before disconnect(). {error}")
+    except TrackingError as error:  # The rows' index cannot be built.
+        reason = error
+    return Outcome([], [], [], [(write, reason) for write in batch.writes])
 
 
 def _keep_up(writes: Sequence[Write]) -> None:
-    by_tracker: dict[str, list[tuple[Write, Tally]]] = {}
+    by_tracker: dict[Hashable, list[tuple[Write, Tally]]] = {}
     for write in writes:
-        for path, tally in write.tallies.items():
-            if tally.layout.keep_days is not None and write.target.row is None:
-                by_tracker.setdefault(path, []).append((write, tally))
+        for tally in write.tallies.values():
+            layout = tally.layout
+            if layout.keep_days is not None and write.target.row is None:
+                alike = layout.path, layout.gauge, layout.keep_days
+                by_tracker.setdefault(alike, []).append((write, tally))
     for written in by_tracker.values():
         keep_up(written[0][1].layout, [(write.target, tally.amounts) for write, tally in written])
 
 
 def _show(write: Write) -> str:
     """Describe a write for the log, so that what is dropped can be put back by hand."""
-    return f"the buffered { ({path: tally.amounts for path, tally in write.tallies.items()}) }"
+    return ", ".join(
+        f"{path} {amount} at {UTC.moment(start):%Y-%m-%d %H:%MZ}"
+        for path, tally in write.tallies.items()
+        for start, amount in tally.amounts.items()
+    )

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from .._results.timeline import Amount, Readings
+from .._results.timeline import Amount, Number, Readings
 from .._time.spans import DAY, MINUTE
 
 Doc = dict[str, Any]
@@ -20,7 +20,7 @@ Doc = dict[str, Any]
 CHILDREN = "_tracked_children"
 WRITERS = "_tracked_writers"
 
-_INT64 = 2**63
+INT64 = 2**63
 _NOTHING: Doc = {}
 
 
@@ -112,8 +112,7 @@ class Layout:
             for cell, new in cells.items():
                 at = f"{path}.{cell}"
                 if key != self.readings:
-                    # Merged amounts can outgrow what BSON holds as an integer.
-                    increments[at] = new if -_INT64 <= new < _INT64 else float(new)
+                    increments[at] = storable(new)
                     continue
                 increments.update({f"{at}.sum": new["sum"], f"{at}.count": new["count"]})
                 update.setdefault("$min", {})[f"{at}.min"] = new["min"]
@@ -135,6 +134,11 @@ def single_write(layout: Layout, start: int, amount: Amount) -> tuple[Doc, Doc]:
     """Return one amount as a holder and as an update. Most writes repeat, so do not edit them."""
     addition = layout.slot(start, amount)
     return addition, layout.extend_update({}, addition)
+
+
+def storable(total: Number) -> Number:
+    """A sum of amounts can outgrow what BSON holds as an integer."""
+    return total if -INT64 <= total < INT64 else float(total)
 
 
 def dump_readings(readings: Readings) -> Doc:

@@ -160,12 +160,12 @@ class Place:
         archived = layout.keep_days is not None or layout.history in layout.holder(document)
         with _after_total(target, "changing its aggregate rows and its history"):
             if keys:
-                rows.set_value(home, owner_id, keys, change, archived=archived)
+                rows.set_value(home, owner_id, keys, change)
             if every_row:
                 rows.replace(home, rows.selector(home, owner_id), change, archived=archived)
             if archived:
                 history.sweep(target, owner_id, layout, span)
-            if every_row and span == FOREVER:
+            if every_row and value is None:
                 rows.drop_emptied(home, rows.selector(home, owner_id), layout)
         if layout.keep_days is not None and value is not None:
             with self.lock:

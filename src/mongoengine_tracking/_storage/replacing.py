@@ -5,12 +5,14 @@ from .._time.slots import stored_start
 from .._time.spans import FOREVER, MINUTE, Span
 from ..errors import RefusedError
 from . import history
-from .decoding import ROUNDING, Hashes
+from .decoding import Hashes
 from .expressions import (
     Expression,
+    chunk_within,
     each,
     entries,
     has_old_layout,
+    is_rounding,
     keyed,
     let,
     number,
@@ -69,7 +71,7 @@ class Replacement:
     def _history(self) -> Expression:
         """The history without the chunks that lie wholly in the span."""
         whole, chunks = self.span.whole_utc_days, f"${self.layout.chunks_path}"
-        covered = {"$and": [within("$$this.first", whole), within("$$this.last", whole)]}
+        covered = chunk_within(whole)
         changed = {
             "rev": {"$add": [f"${self.layout.rev_path}", 1]},
             "chunks": select(chunks, {"$not": [covered]}),
@@ -150,14 +152,9 @@ def _values(cells: Expression) -> Doc:
     return each(cells, "cell", "$$cell.v")
 
 
-# What `$$parts` leave of `$$totals`, as an array of one amount or none. `decoding` has the rule.
+# What `$$parts` leave of `$$totals`, as an array of one amount or none.
 _LARGEST = {"$max": each({"$concatArrays": ["$$totals", "$$parts"]}, "n", {"$abs": "$$n"})}
-_NOISE = {
-    "$and": [
-        {"$eq": [{"$type": "$$rest"}, "double"]},
-        {"$lt": [{"$abs": "$$rest"}, {"$multiply": [_LARGEST, ROUNDING]}]},
-    ]
-}
+_NOISE = is_rounding("$$rest", _LARGEST)
 _REMAINDER = {
     "$cond": [
         {"$eq": [{"$size": "$$parts"}, 0]},

@@ -1,6 +1,6 @@
 """Writing aggregate rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pymongo import UpdateMany, UpdateOne
@@ -19,34 +19,43 @@ from .targets import Home, Row, Target
 
 def add(home: Home, owner_id: Any, rows: Sequence[Row], update: Doc) -> None:
     """Apply an update to some rows in one command, creating those that are new."""
-    for target in _upsert([home.row(owner_id, row) for row in rows], update):
-        target.update({}, update, create=True)
+    targets = [home.row(owner_id, row) for row in rows]
+    for lost_race in _bulk(home, _upserts(targets, update), ordered=False)["writeErrors"]:
+        targets[lost_race["index"]].update({}, update, create=True)
 
 
-def set_value(
-    home: Home, owner_id: Any, rows: Sequence[Row], change: Replacement, *, archived: bool
-) -> None:
+def set_value(home: Home, owner_id: Any, rows: Sequence[Row], change: Replacement) -> None:
     """Apply a `set` to some rows, creating those that are new."""
     targets = [home.row(owner_id, row) for row in rows]
     query = {**selector(home, owner_id), "$or": [target.filter for target in targets]}
     every = UpdateMany(query | change.conditions, change.pipeline)
-    if _upsert(targets, {}, then=every):
-        for target in targets:  # Another writer made a row first, which cut the batch short.
+    result = _bulk(home, [*_upserts(targets, {}), every], ordered=True)
+    if result["nUpserted"] + result["nMatched"] < 2 * len(targets):
+        # A row has archived days in the span, or another writer has just created or dropped it.
+        for target in targets:
             change.apply(target, {})
-    elif archived:
-        _replace_straddled(home, query, change)
 
 
 def replace(home: Home, query: Doc, change: Replacement, *, archived: bool) -> None:
     """Apply a change to those rows matching `query` that have its tracker."""
     query = {**query, change.layout.data: {"$exists": True}}
+
+    def straddled() -> dict[Row | None, Target]:
+        if not archived or change.span == FOREVER:
+            return {}
+        rows = matching_rows(home, query | {change.layout.chunks_path: straddling(change.span)})
+        return {target.row: target for target in rows}
+
+    # The update skips rows with a chunk across an end of the span. Those are listed on both sides
+    # of it, since others may restore or archive chunks meanwhile, and changed one by one.
+    before = straddled()
     home.rows.update_many(query | change.conditions, change.pipeline)
-    if archived:
-        _replace_straddled(home, query, change)
+    for target in (before | straddled()).values():
+        change.apply(target, {})
 
 
 def drop_emptied(home: Home, query: Doc, layout: Layout) -> None:
-    """Take a cleared tracker off its rows, and delete those that no other tracker uses."""
+    """Take a tracker off the rows where it is empty, and delete those that none uses."""
     emptied = {**query, layout.data: {}, f"{layout.chunks_path}.0": {"$exists": False}}
     home.rows.update_many(emptied, {"$unset": dict.fromkeys(layout.keys, 1)})
     own = ["_id", home.owner_field, "ns", "key", WRITERS]
@@ -73,23 +82,16 @@ def selector(home: Home, owner_id: Any, ns: str | None = None, key: str | None =
     return {field: value for field, value in query.items() if value is not None}
 
 
-def _replace_straddled(home: Home, query: Doc, change: Replacement) -> None:
-    if change.span != FOREVER:
-        query = {**query, change.layout.chunks_path: straddling(change.span)}
-        for target in list(matching_rows(home, query)):
-            change.apply(target, {})
+def _upserts(targets: Sequence[Target], update: Doc) -> list[UpdateOne | UpdateMany]:
+    return [UpdateOne(target.filter, target.creating(update), upsert=True) for target in targets]
 
 
-def _upsert(targets: Sequence[Target], update: Doc, then: UpdateMany | None = None) -> list[Target]:
-    """Upsert rows in one command. Return those that another writer has just created."""
-    writes: list[UpdateOne | UpdateMany] = [
-        UpdateOne(target.filter, target.creating(update), upsert=True) for target in targets
-    ]
+def _bulk(home: Home, writes: list[UpdateOne | UpdateMany], *, ordered: bool) -> Mapping[str, Any]:
+    """Send writes in one command. The result's only errors are lost races to create a row."""
     try:
-        targets[0].collection.bulk_write([*writes, then] if then else writes, ordered=bool(then))
+        return home.rows.bulk_write(writes, ordered=ordered).bulk_api_result
     except BulkWriteError as error:
         failed = error.details["writeErrors"]
         if error.details["writeConcernErrors"] or any(e["code"] != DUPLICATE_KEY for e in failed):
             raise
-        return [targets[e["index"]] for e in failed]
-    return []
+        return error.details

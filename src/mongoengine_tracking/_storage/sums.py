@@ -13,8 +13,18 @@ from .._time.slots import stored_start
 from .._time.spans import FOREVER, HOUR, MINUTE, Span
 from ..errors import RefusedError
 from . import buffer, history
-from .decoding import ROUNDING, Hashes, corrupt
-from .expressions import Expression, day_entries, each, entries, let, select, within
+from .decoding import Hashes, corrupt
+from .expressions import (
+    Expression,
+    chunk_within,
+    day_entries,
+    each,
+    entries,
+    is_rounding,
+    let,
+    select,
+    within,
+)
 from .failures import is_refusal
 from .layout import Doc, Layout
 from .targets import Home
@@ -99,12 +109,7 @@ def totals(
     hours = _weighted_sum("$data", 60, None if span == FOREVER else inside)
     cut = bool(span.start % HOUR or span.end % HOUR)
     parts = _weighted_sum("$parts", 1, moved) if cut else 0
-    noise = {
-        "$and": [
-            {"$eq": [{"$type": "$total"}, "double"]},
-            {"$lt": [{"$abs": "$total"}, {"$multiply": [{"$abs": "$hours"}, ROUNDING]}]},
-        ]
-    }
+    noise = is_rounding("$total", {"$abs": "$hours"})
     stages = [
         _group("$group", hours={"$sum": hours}, rest={"$sum": {"$add": [parts, "$archived"]}}),
         {"$set": {"total": {"$add": ["$hours", "$rest"]}}},
@@ -139,7 +144,7 @@ def _run(
     buffer.settle(holders.home)
     days = span.utc_days
     listed = {"$ifNull": [f"${layout.chunks_path}", []]}
-    inside = {"$and": [within("$$this.first", summed), within("$$this.last", summed)]}
+    inside = chunk_within(summed)
     overlaps = [{"$lt": ["$$this.first", days.stop]}, {"$gte": ["$$this.last", days.start]}]
     wanted = each(select(listed, {"$and": [*overlaps, {"$not": [inside]}]}), "entry", "$$entry.id")
     own = {

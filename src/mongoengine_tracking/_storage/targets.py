@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 from hashlib import blake2b
+from itertools import islice
 from typing import Any, TypeVar
 
 import bson
 from bson import ObjectId
-from pymongo import IndexModel, ReadPreference, ReturnDocument, WriteConcern
+from pymongo import IndexModel, ReadPreference, ReplaceOne, ReturnDocument, WriteConcern
 from pymongo.collection import Collection
 from pymongo.errors import DuplicateKeyError, OperationFailure
 
@@ -27,9 +28,7 @@ _PLAIN = (ObjectId, str, int)
 class Home:
     """A model's collection and its two side collections, in one database."""
 
-    def __init__(
-        self, collection: Collection[Doc], *, rows: str, owner_field: str, history: str
-    ) -> None:
+    def __init__(self, collection: Collection[Doc], *, rows: str, owner_field: str) -> None:
         # A cache may only follow acknowledged writes, and a fetch has to see them.
         concern = collection.write_concern
         options: Doc = {
@@ -40,7 +39,7 @@ class Home:
         database = collection.database
         self.documents = database.get_collection(collection.name, **options)
         self.rows = database.get_collection(rows, **options)
-        self.history = database.get_collection(history, **options)
+        self.history = database.get_collection(f"{collection.name}_history", **options)
         self.owner_field = owner_field
         self.address = f"{id(database.client)}/{collection.full_name}"
         self.unique_keys: set[frozenset[str]] = set()
@@ -87,6 +86,19 @@ class Home:
             self.rows.delete_many({self.owner_field: owners, "ns": {"$exists": True}})
         self.history.delete_many({"tracked_id": owners})
 
+    def copy_from(self, other: Home, owner_id: Any) -> None:
+        """Copy what one document keeps in another home's side collections."""
+        for source, copies, owner in (
+            (other.rows, self.rows, self.owner_field),
+            (other.history, self.history, "tracked_id"),
+        ):
+            if source != copies:
+                cursor = source.find({owner: {"$eq": owner_id}})
+                while some := list(islice(cursor, 100)):
+                    copies.bulk_write(
+                        [ReplaceOne({"_id": d["_id"], owner: d[owner]}, d, True) for d in some]
+                    )
+
     def document(self, owner_id: Any) -> Target:
         return Target(self, {"_id": owner_id}, f"{self.documents.name} {owner_id!r}")
 
@@ -123,15 +135,12 @@ class Target:
         self.filter = {field: equal_to(value) for field, value in key.items()}
         self.filter.update(conditions or {})
         # Two targets with one shape and different values are different documents.
-        self.shape = tuple(key), _frozen(conditions) if conditions else None
+        self.shape = tuple(key), frozen(conditions) if conditions else None, on_insert is None
         self.values = tuple(map(self._as_read, key.values()))
         self.identity = frozenset([(self.shape, self.values)])  # A frozenset keeps its hash.
 
     def missing(self, detail: str | None = None) -> TrackingError:
-        detail = detail or (
-            f"is not in {self.collection.full_name}. Either it was deleted, or it came from "
-            "using(alias) and needs switch_db(alias)"
-        )
+        detail = detail or f"is not in {self.collection.full_name}. It may have been deleted"
         return self._missing(f"{self.label} {detail}.")
 
     def find(self, projection: Doc) -> Doc | None:
@@ -181,7 +190,7 @@ class Target:
         if type(value) in _PLAIN:
             return value  # type: ignore[no-any-return]
         options = self.collection.codec_options
-        return _frozen(bson.decode(bson.encode({"v": value}, False, options), options)["v"])
+        return frozen(bson.decode(bson.encode({"v": value}, False, options), options)["v"])
 
 
 def equal_to(value: Any) -> Any:
@@ -209,7 +218,7 @@ def find_all(
         fields = {field: 1 for shape in shapes for field in shape}
         query = {"$or": list(clauses.values()), **(conditions or {})}
         documents = {
-            (shape, tuple(_frozen(dig(document, field)) for field in shape)): document
+            (shape, tuple(frozen(dig(document, field)) for field in shape)): document
             for document in some[0].collection.find(query, fields | projection, batch_size=1001)
             for shape in shapes
         }
@@ -230,9 +239,10 @@ def dig(value: Any, path: str) -> Any:
     )
 
 
-def _frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Hashable:
+    """Return a BSON value in a form that can be a key."""
     if isinstance(value, Mapping):
-        return tuple((key, _frozen(item)) for key, item in value.items())
+        return tuple((key, frozen(item)) for key, item in value.items())
     if isinstance(value, list):
-        return tuple(map(_frozen, value))
+        return tuple(map(frozen, value))
     return value if isinstance(value, Hashable) else repr(value)

@@ -17,10 +17,16 @@ _REWRITES = (
     # The zone's name in brackets, after JavaScript's GMT+0100.
     (re.compile(r"(?<=[+-]\d{4}) \([^()]*\)$"), ""),
     # dateutil reads UTC+3 as POSIX does, three hours behind; people mean ahead.
-    (re.compile(r"\b(?:UTC|GMT) ?(?=[+-]\d)", re.IGNORECASE), ""),
+    (re.compile(r"(?<![a-z])(?:UTC|GMT)\s*(?=[+-]\d)", re.IGNORECASE), ""),
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.(\d{3}){1,2})?(Z|[+-]\d\d:\d\d)?")
-_YEAR_FIRST = re.compile(r"(?<![\d+-])(\d{4})(?:[-/. ](\d\d?)[-/. ]\d|(\d\d)\d\d)")
+_YEAR_FIRST = re.compile(r"(?<![\d+/.-])(\d{4})(?:[-/. ](\d\d?)[-/. ]\d|(\d\d)\d\d)")
+_CLOCK = re.compile(
+    r"(?<![\d:+-])\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?|(?=\s*[ap]\.?m))"  # 15:30:00.5, 3 pm
+    r"|(?<=\dT)\d{4}(?:\d\d(?:[.,]\d+)?)?",  # T153000
+    re.IGNORECASE,
+)
+_OFFSET = re.compile(r"(?:^|[\sa-z.])([+-])([01]?\d):?([0-5]\d)?(?![\d-])", re.IGNORECASE)
 
 
 class _UnclearError(ValueError):
@@ -60,7 +66,23 @@ def _parse(text: str) -> date | datetime:
             raise _UnclearError("the month must follow the year")
     elif value != parser.parse(text, default=_DEFAULTS[0], tzinfos=_offset_zone, dayfirst=True):
         raise _UnclearError("the day and the month could be either way round")
-    return value if value.hour == other.hour else value.date()
+    if value.hour != other.hour:
+        return value.date()
+    _check_time(text, value)
+    return value
+
+
+def _check_time(text: str, value: datetime) -> None:
+    """dateutil makes a time or an offset of almost any number, so hold them against the text."""
+    clocks = list(_CLOCK.finditer(text))
+    if len(clocks) != 1:
+        raise _UnclearError("its time is not one clock time")
+    if offset := _OFFSET.search(text[clocks[0].end() :]):
+        size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        if value.utcoffset() != (-size if offset[1] == "-" else size):
+            raise _UnclearError("its offset from UTC could be read either way")
+    elif value.utcoffset():
+        raise _UnclearError("its offset from UTC is unclear")
 
 
 def _offset_zone(name: str | None, offset: int | None) -> tzinfo | None:

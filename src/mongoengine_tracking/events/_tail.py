@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import bson
 from mongoengine import get_db
 from pymongo.collection import Collection
 from pymongo.errors import CollectionInvalid, OperationFailure
@@ -13,9 +12,11 @@ from pymongo.errors import CollectionInvalid, OperationFailure
 from .._api.sums import writer
 from .._api.values import key_text
 from .._orm.fields import check_name
+from .._storage.encoding import check_storable
+from .._storage.failures import is_refusal
 from .._storage.layout import Doc
 from .._time.periods import whole_number
-from ..errors import InputError, RefusedError, UsageError
+from ..errors import RefusedError, UsageError
 
 _MOST_ENTRIES = 10_000
 _LARGEST_ENTRY_BYTES = 2**20
@@ -113,7 +114,15 @@ class ScopedTail:
         """Append entries in order. If one cannot be stored, none is."""
         if kept := _last_valid(entries, self._size, self._collection):
             push = {"$each": [{"entry": entry} for entry in kept], "$slice": -self._size}
-            self._collection.update_one(self._filter, {"$push": {"entries": push}}, upsert=True)
+            check_storable(push, "these entries in one scope", self._collection.codec_options)
+            try:
+                self._collection.update_one(self._filter, {"$push": {"entries": push}}, upsert=True)
+            except OperationFailure as error:
+                if not is_refusal(error):
+                    raise
+                raise RefusedError(
+                    f"The server refused these entries; a scope holds at most 16 MB. {error}"
+                ) from error
 
     def last(self, n: int | None = None) -> list[Doc]:
         """Return the last `n` entries, or all, oldest first."""
@@ -138,13 +147,6 @@ def _last_valid(
     for entry in entries:
         if not isinstance(entry, Mapping):
             raise UsageError(f"A tail's entry is a mapping, not a {type(entry).__name__}.")
-        try:
-            length = len(bson.encode(entry, False, collection.codec_options))
-        except (bson.errors.BSONError, OverflowError, RecursionError, ValueError) as error:
-            raise InputError(
-                f"MongoDB cannot store this entry, so none was added: {error}"
-            ) from error
-        if length > _LARGEST_ENTRY_BYTES:
-            raise InputError(f"An entry of {length:,} bytes is past the limit of 1 MB. Trim it.")
+        check_storable(entry, "this entry", collection.codec_options, _LARGEST_ENTRY_BYTES)
         kept.append(entry)
     return kept

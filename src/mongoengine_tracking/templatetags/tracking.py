@@ -5,45 +5,47 @@ from typing import Any
 
 from django import template
 
+from ..errors import UsageError
+
 register = template.Library()
 
 
-def _filter(name: str, convert: Callable[[Any], Any] = lambda argument: argument) -> None:
-    """Register a filter that calls the reader of its name."""
+def _filter(name: str, takes: str, call: Callable[..., Any]) -> None:
+    """Register a filter that passes the reader of its name, and its own argument, to `call`."""
 
-    def call(value: Any, argument: Any = None) -> Any:
+    def apply(value: Any, argument: Any = ...) -> Any:
         if isinstance(value, str) or value is None:  # An undefined variable, as Django passes it.
             return ""
-        reader = getattr(value, name)
-        return reader() if argument is None else reader(convert(argument))
+        if not hasattr(value, name):
+            raise UsageError(f"The {name} filter takes {takes}, not {value!r:.100}.")
+        return call(getattr(value, name), *([] if argument is ... else [argument]))
 
-    register.filter(name, call)
-
-
-def _number(argument: Any) -> Any:
-    """Templates often pass numbers as text. Other text is left for the reader to refuse."""
-    return int(argument) if isinstance(argument, str) and argument.isdecimal() else argument
+    register.filter(name, apply)
 
 
-for _name in ("last_days", "last_hours", "sparkline"):
-    _filter(_name, _number)
-for _name in ("by", "in_zone"):
-    _filter(_name)
+def _plain(reader: Any, *arguments: Any) -> Any:
+    """Templates often pass numbers as text. Other text is left for the reader to judge."""
+    return reader(*(int(a) if isinstance(a, str) and a.isdecimal() else a for a in arguments))
 
 
-@register.filter  # type: ignore[untyped-decorator]
-def on(tracker: Any, day: Any) -> Any:
+def _on(reader: Any, day: Any) -> Any:
     """Read one day, or a range: a pair, or text like "2026-03-01..2026-03-31"."""
-    if isinstance(tracker, str) or tracker is None:
-        return ""
     days = day.split("..", 1) if isinstance(day, str) else day
-    return tracker.on(*days) if isinstance(days, list | tuple) else tracker.on(day)
+    return reader(*days) if isinstance(days, list | tuple) else reader(day)
 
 
-@register.filter  # type: ignore[untyped-decorator]
-def top(ranked: Any, argument: Any = 10) -> Any:
+def _top(reader: Any, argument: Any = 10) -> Any:
     """Rank: `top:5` over all time, or `top:"5,7"` for the top 5 of the last 7 days."""
-    if isinstance(ranked, str) or ranked is None:
-        return ""
-    n, _, days = str(argument).replace(" ", "").partition(",")
-    return ranked.top(_number(n), days=_number(days) if days else None)
+    numbers = str(argument).replace(" ", "").split(",", 1)
+    return _plain(lambda n, days=None: reader(n, days=days), *numbers)
+
+
+_TRACKER, _SERIES = "a tracker", "a series, such as page.visits|last_days:30"
+_filter("last_days", _TRACKER, _plain)
+_filter("last_hours", _TRACKER, _plain)
+_filter("in_zone", _TRACKER, _plain)
+_filter("on", _TRACKER, _on)
+_filter("by", _SERIES, _plain)
+_filter("sparkline", _SERIES, _plain)
+_filter("sum", _SERIES, lambda total: total)
+_filter("top", "a breakdown, such as page.visits.browsers, or an across()", _top)

@@ -10,7 +10,7 @@ except ImportError as error:
     ) from error
 
 from ._collector import collector
-from ._dashboard import dashboard
+from ._dashboard import Dashboard, dashboard
 from ._middleware import AsgiLiveStats, LiveStats
 
-__all__ = ["AsgiLiveStats", "LiveStats", "collector", "dashboard"]
+__all__ = ["AsgiLiveStats", "Dashboard", "LiveStats", "collector", "dashboard"]

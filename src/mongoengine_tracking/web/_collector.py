@@ -150,12 +150,13 @@ class _Collector:
                 for each in keys:
                     total(**each).inc(now)
                 buffered_all = True
-        except FlushError as error:
+        except TrackingError as error:
             if not buffered_all:
                 raise
-            # The buffer will deliver them, so a client that sent them again would count twice.
+            # They are stored or soon will be, so a client that sent them again would count twice.
             _log.warning("%s", error)
-            return
+            if isinstance(error, FlushError):
+                return
         if self.tail is not None:
             try:
                 self.tail.extend({"time": now, **event} for event in events)

@@ -1,25 +1,15 @@
-"""A read-only WSGI app that shows trackers, rollups, tails and live counters."""
+"""A read-only dashboard, as a WSGI app or as views of Flask or Django."""
 
-import logging
 from collections.abc import Callable, Iterable
-from importlib.resources import files
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
-import pytz
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from pymongo.errors import PyMongoError
 from werkzeug import Request, Response
 
-from .._time.settings import use_timezone
-from ..errors import DeclarationError, InputError, TrackingError
-from ._middleware import WsgiApp
+from ..errors import DeclarationError
+from ._pages import Ask, respond, text
 from ._panels import Panel, panels_of
-from ._view import LONGEST_DAYS, PRESET_DAYS, View, read_view
 
-_log = logging.getLogger("mongoengine_tracking")
-
-_ASSETS = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; "
@@ -30,108 +20,69 @@ _HEADERS = {
 }
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return "\N{EN DASH}"
-    if isinstance(value, int) or abs(value) >= 1000:
-        return f"{round(value):,}"
-    return f"{value:.4g}"
-
-
-_templates = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters["number"] = _number
-
-
 def dashboard(
-    *sources: Any, authorize: Callable[[Request], bool | Response], title: str = "Analytics"
-) -> WsgiApp:
+    *sources: Any, authorize: Callable[[Any], object], title: str = "Analytics"
+) -> "Dashboard":
     """Return an app that shows tracked models, rollups, tails and live counters.
 
-    `authorize` gets each Werkzeug request. Only `True` lets it in; a Werkzeug `Response`, such as
-    a redirect to a login page, is sent instead, and anything else gives a 403.
+    `authorize` gets each request. Only `True` lets it in; a response, such as a redirect to a
+    login page, is sent instead, and anything else gives a 403.
     """
     if not callable(authorize):
         raise DeclarationError("authorize must be a function from a request to True or False.")
-    panels = [panel for source in sources for panel in panels_of(source)]
+    return Dashboard([panel for source in sources for panel in panels_of(source)], authorize, title)
 
-    def app(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+
+@dataclass(frozen=True)
+class Dashboard:
+    """A WSGI app. As a Flask or a Django view, `authorize` gets that framework's request."""
+
+    panels: list[Panel]
+    authorize: Callable[[Any], object]
+    title: str
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)
-        verdict = authorize(request)
+        ask = Ask(request.method, request.root_path, request.path, request.args)
+        return self._answer(self.authorize(request), ask)(environ, start_response)
+
+    def flask_blueprint(self, name: str = "dashboard") -> Any:
+        """Return a blueprint to register under a `url_prefix`."""
+        from flask import Blueprint, request
+
+        def view(path: str = "") -> Response:
+            root = (request.root_path + request.path).removesuffix(f"/{path}")
+            ask = Ask(request.method, root, f"/{path}", request.args)
+            return self._answer(self.authorize(request), ask)
+
+        blueprint = Blueprint(name, __name__)
+        for rule in ("/", "/<path:path>"):
+            blueprint.add_url_rule(rule, view_func=view)
+        return blueprint
+
+    def django_urls(self) -> list[Any]:
+        """Return URL patterns to `include` under a prefix."""
+        from django.http import HttpResponse, HttpResponseBase
+        from django.urls import re_path
+
+        def view(request: Any, path: str) -> Any:
+            verdict = self.authorize(request)
+            if isinstance(verdict, HttpResponseBase):
+                return verdict
+            root = request.path.removesuffix(f"/{path}")
+            answer = self._answer(verdict, Ask(request.method, root, f"/{path}", request.GET))
+            return HttpResponse(
+                answer.data, status=answer.status_code, headers=dict(answer.headers)
+            )
+
+        return [re_path("^(?P<path>.*)$", view)]
+
+    def _answer(self, verdict: object, ask: Ask) -> Response:
         if isinstance(verdict, Response):
-            return verdict(environ, start_response)
-        response = _respond(request, panels, title) if verdict is True else _text("Forbidden.", 403)
+            return verdict
+        if verdict is True:
+            response = respond(ask, self.panels, self.title)
+        else:
+            response = text("Forbidden: the dashboard's authorize() did not return True.", 403)
         response.headers.update(_HEADERS)
-        return response(environ, start_response)
-
-    return app
-
-
-def _respond(request: Request, panels: list[Panel], title: str) -> Response:
-    if request.method not in ("GET", "HEAD"):
-        return Response("The dashboard only reads.", 405, {"Allow": "GET, HEAD"})
-    if request.path in _ASSETS:
-        asset = files(__package__) / "static" / request.path[1:]
-        return Response(asset.read_bytes(), mimetype=_ASSETS[request.path])
-
-    by_path = {f"/panels/{index}": panel for index, panel in enumerate(panels)}
-    if request.path != "/" and request.path not in by_path:
-        return _text("Not found.", 404)
-    try:
-        view, problem = read_view(request.args), None
-    except InputError as error:
-        view, problem = read_view({}), str(error)
-
-    if request.path in by_path:
-        if problem:
-            return _text(problem, 400)
-        panel = by_path[request.path]
-        data, status = _read(panel, view)
-        return _html("panel.html", status, panel=panel, data=data, view=view)
-
-    shown, status = [], 400 if problem else 200
-    for path, panel in () if problem else by_path.items():
-        # Once the server is known to be away, do not wait for it again.
-        data, panel_status = _read(panel, view) if status == 200 else (_UNAVAILABLE, status)
-        shown.append((path, panel, data))
-        status = panel_status
-    return _html(
-        "page.html",
-        status,
-        title=title,
-        root=quote(request.root_path),
-        query=request.args,
-        view=view,
-        problem=problem,
-        shown=shown,
-        presets=PRESET_DAYS,
-        units=LONGEST_DAYS,
-        zone_names=pytz.common_timezones,
-    )
-
-
-_UNAVAILABLE = {"problem": "The database is unavailable."}
-
-
-def _read(panel: Panel, view: View) -> tuple[dict[str, Any], int]:
-    try:
-        with use_timezone(view.zone.info):
-            return panel.read(view), 200
-    except PyMongoError:
-        _log.exception("Could not read %s.", panel.title)
-        return _UNAVAILABLE, 503
-    except TrackingError as error:
-        return {"problem": str(error)}, 200
-
-
-def _html(template: str, status: int, **context: Any) -> Response:
-    return Response(_templates.get_template(template).render(context), status, mimetype="text/html")
-
-
-def _text(message: str, status: int) -> Response:
-    return Response(message, status, mimetype="text/plain")
+        return response

@@ -51,11 +51,31 @@ class AsgiLiveStats(_Counting):
     async def __call__(self, scope: Mapping[str, Any], receive: Any, send: Any) -> None:
         if scope["type"] == "http":
             self._count()
-        await self.app(scope, receive, send)
         if scope["type"] == "lifespan":
-            # The server is stopping, and uvicorn then ends by its signal, which skips `atexit`.
-            # This blocks the loop on purpose, so that the server cannot get there first.
+            await self._lifespan(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+    async def _lifespan(self, scope: Mapping[str, Any], receive: Any, send: Any) -> None:
+        """Flush at shutdown, after which uvicorn ends by its signal and skips `atexit`."""
+        listening = False
+
+        async def listen() -> Any:
+            nonlocal listening
+            listening = True
+            return await receive()
+
+        try:
             try:
-                flush()
+                await self.app(scope, listen, send)
+            except Exception:
+                if listening:
+                    raise
+            if not listening:  # The app declines the protocol, as Django does, so stand in for it.
+                for _ in ("startup", "shutdown"):
+                    await send({"type": f"{(await receive())['type']}.complete"})
+        finally:
+            try:
+                flush()  # Blocks the loop on purpose, so that the server cannot end first.
             except TrackingError:
                 _log.exception("Could not send the last counts.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import MAXYEAR, MINYEAR, datetime, timezone
 from functools import partial
 from typing import Any
 
@@ -51,7 +51,7 @@ def _live(live: LiveCounter, view: View) -> dict[str, Any]:
 
 def _tail(tail: Tail, view: View) -> dict[str, Any]:
     def shown(value: Any) -> Any:
-        if not isinstance(value, datetime):
+        if not isinstance(value, datetime) or value.year in (MINYEAR, MAXYEAR):
             return value
         aware = value if value.tzinfo else value.replace(tzinfo=timezone.utc)
         return f"{view.zone.moment(to_instant(aware)):%d %b %H:%M:%S}"

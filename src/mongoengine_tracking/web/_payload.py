@@ -7,6 +7,8 @@ from typing import Any
 
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, UnprocessableEntity
 
+from .._storage.layout import INT64
+
 Event = dict[str, Any]
 
 _FIELDS = {"type", "eventId", "data"}
@@ -56,7 +58,7 @@ def _check_storable(value: Any, depth: int, max_depth: int) -> None:
         if any("\ud800" <= character <= "\udfff" for character in value):
             raise UnprocessableEntity("Some text has half of a surrogate pair.")
     elif isinstance(value, int):
-        if not -(2**63) <= value < 2**63:
+        if not -INT64 <= value < INT64:
             raise UnprocessableEntity("A whole number does not fit in 64 bits.")
     elif isinstance(value, float) and not isfinite(value):
         raise UnprocessableEntity("A number is not finite.")
