@@ -72,7 +72,8 @@ def test_a_real_access_log(run, real_data, monkeypatch):
 
 
 def test_temperatures(run, tmp_path):
-    text = "\ufeffValue, Timestamp\r\n20.5,2024-01-01 10:00\r\n,\r\n,2024-01-01 11:00\r\n-3,2 Jan 2024 10:00\r\n"
+    rows = ["Value, Timestamp", "20.5,2024-01-01 10:00", ",", ",2024-01-01 11:00", "-3,2 Jan 2024"]
+    text = "\ufeff" + "\r\n".join(rows)
     (tmp_path / "t.csv").write_text(text, encoding="utf-8")
     assert "Minimum -3.0, maximum 20.5" in run("temperature.py", tmp_path / "t.csv")
 
