@@ -151,6 +151,14 @@ def test_with_tracking_keeps_children_and_exclusions(book, commands):
     assert loaded.cover.colour is None
 
 
+def test_querysets_made_from_a_windowed_one_leave_it_alone(pages):
+    windowed = pages.order_by("url").exclude("shares").with_tracking(days=7)
+    assert [page.url for page in windowed] == ["a", "b", "c"]
+    assert [page.title for page in windowed.only("url")(url="b")] == [None]
+    assert [page.url for page in windowed[1:].exclude("title")] == ["b", "c"]
+    assert [(page.url, page.title) for page in windowed.exclude("quick")[:1]] == [("a", "site")]
+
+
 def test_with_tracking_names_a_wrong_tracker(db):
     with pytest.raises(UsageError, match="no tracker 'vists'"):
         Page.objects.with_tracking("vists", days=1)

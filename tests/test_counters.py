@@ -283,11 +283,20 @@ def test_a_corrupt_key_or_value_is_not_read(db, data):
         _ = insert(Page, visits_data=data).visits.all_values
 
 
-def test_a_write_after_a_repair_drops_the_corrupt_cache(db):
+def test_a_corrupt_cache_does_not_fail_writes_that_the_server_takes(db):
     page = insert(Page, visits_data=[])
     store(page, visits_data={})
-    page.visits.inc()
-    assert page.visits.today == 1
+    for _ in range(101):
+        page.visits.inc()
+    with pytest.raises(CorruptDataError):
+        _ = page.visits.today
+    assert page.reload().visits.today == 101
+
+
+def test_floats_round_alike_in_the_cache_and_on_the_server(page):
+    for amount in (0.1, 1, 1, 0.7, 1e-9, 3):
+        page.visits.add(amount)
+    assert page.visits.today == fresh(page).visits.today
 
 
 @pytest.mark.mongod("does not refuse an integer overflow")

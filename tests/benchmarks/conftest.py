@@ -1,7 +1,10 @@
 """Ratios within one run. Every contender takes its turn in each round, and medians are compared."""
 
 import gc
+import os
 import platform
+import subprocess
+import sys
 import time
 from statistics import median
 
@@ -16,6 +19,36 @@ _lines = []
 def clock():
     """Leave the clock running: a stopped one costs more than a buffered write."""
     configure(timezone="America/New_York")
+
+
+# Spins at the lowest priority until its parent goes, or for an hour.
+KEEP_AWAKE = """
+import os, time
+os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+parent, end = os.getppid(), time.monotonic() + 3600
+while os.getppid() == parent and time.monotonic() < end:
+    for _ in range(10**6):
+        pass
+"""
+
+
+@pytest.fixture(scope="session")
+def server(request):
+    """Give the client a core to itself that never sleeps, unless SHARED_CORES is set.
+
+    Otherwise the server and the hypervisor empty that core's caches during each wait, and the
+    same client code costs more CPU time the slower the server is.
+    """
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    if len(cores) < 2 or os.environ.get("SHARED_CORES"):
+        yield request.getfixturevalue("own_server")
+        return
+    os.sched_setaffinity(0, cores - {max(cores)})  # The server inherits this.
+    uri = request.getfixturevalue("own_server")
+    os.sched_setaffinity(0, {max(cores)})
+    with subprocess.Popen([sys.executable, "-c", KEEP_AWAKE]) as spinner:
+        yield uri
+        spinner.kill()
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from .._storage import rows
 from ..errors import DeclarationError, UsageError
 from .model_trackers import ModelCounter, ModelTracker
 from .options import Options, TimezoneOption
-from .sums import Across
+from .sums import Across, with_breakdowns
 from .trackers import Counter, Gauge, Tracker
 
 
@@ -55,10 +55,11 @@ class CounterField(_Descriptor):
     def __get__(self, document: None, model: type) -> ModelCounter: ...
     @overload
     def __get__(self, document: Tracking, model: type) -> Counter: ...
-    def __get__(self, document: Tracking | None, model: type) -> ModelCounter | Counter:
+    def __get__(self, document: Tracking | None, model: Model) -> ModelCounter | Counter:
+        counter: type[Counter] = with_breakdowns(Counter, model.aggregate_fields)
         if document is None:
-            return ModelCounter(self, model, Counter)
-        return Counter(self, document, place_of)
+            return ModelCounter(self, model, counter)
+        return counter(self, document, place_of)
 
 
 class GaugeField(_Descriptor):

@@ -13,7 +13,7 @@ from .._storage.targets import Target
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
 from .options import Options
-from .sums import Across, writer
+from .sums import Across, with_breakdowns, writer
 from .trackers import Counter, Tracker
 from .unloaded import Unloaded
 
@@ -105,4 +105,5 @@ class ModelTracker(Generic[TrackerT]):
 class ModelCounter(ModelTracker[Counter]):
     def across(self, queryset: Any) -> Across:
         """Return this counter summed, by the server, over the documents of a queryset."""
-        return Across(self._field, self._root("across"), queryset)
+        across: type[Across] = with_breakdowns(Across, self._model.aggregate_fields)
+        return across(self._field, self._root("across"), queryset)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from abc import abstractmethod
 from datetime import datetime
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from .._orm.queryset import load_ranked, selected
-from .._orm.schema import Model, schema_of
+from .._orm.schema import Model
 from .._results.day import Day
 from .._results.readers import DateT, DayT, Readers, SeriesT, Shape, ValueT
 from .._results.series import Series
@@ -42,19 +43,22 @@ class Counts(Readers[Day, Series[Day], datetime | None, Day | None]):
     _field: Options
 
     @abstractmethod
-    def _model(self) -> Model: ...
-
-    @abstractmethod
     def _rows(self, ns: str, key: str | None) -> Holders | None:
         """Return the rows of an aggregate or of one key; `None` if there can be none yet."""
 
     def _clear_rows(self, ns: str, key: str | None) -> None:
         raise UsageError("across() only reads. Clear the tracker of each document.")
 
-    def __getattr__(self, name: str) -> Breakdown:
-        if not name.startswith("_") and name in schema_of(self._model()).aggregates:
-            return Breakdown(self, name)
-        raise AttributeError(f"A counter has no reader or aggregate named {name!r}.")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Breakdown: ...
+
+
+@lru_cache(maxsize=1024)
+def with_breakdowns(kind: type[T], names: tuple[str, ...]) -> type[T]:
+    """Return a subclass with a property for each aggregate. `__getattr__` would slow each write."""
+    members: dict[str, Any] = {name: property(partial(Breakdown, ns=name)) for name in names}
+    return type(kind.__name__, (kind,), {**members, "__slots__": ()}) if names else kind
 
 
 class Summed(Readers[DayT, SeriesT, DateT, ValueT]):
@@ -98,7 +102,6 @@ class Across(Counts, Summed[Day, Series[Day], datetime | None, Day | None]):
     def __init__(self, field: Options, model: Model, queryset: Any) -> None:
         self._chosen_zone = None
         self._field = field
-        self._of_model = model
         self._queryset = queryset
         self._documents = selected(model, queryset)
 
@@ -122,9 +125,6 @@ class Across(Counts, Summed[Day, Series[Day], datetime | None, Day | None]):
     @property
     def _layout(self) -> Layout:
         return self._field.layout
-
-    def _model(self) -> Model:
-        return self._of_model
 
     def _holders(self) -> Holders:
         return self._documents

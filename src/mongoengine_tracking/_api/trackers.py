@@ -102,7 +102,7 @@ class Tracker(Readers[DayT, SeriesT, DateT, ValueT]):
         document = owner.document if isinstance(owner, Unloaded) else with_all_fields(owner)
         try:
             zone = zone_from(document)
-        except AttributeError as error:  # It would pass for a missing reader.
+        except AttributeError as error:  # A template would swallow it.
             raise InputError(f"The timezone function of {self!r} raised {error!r}.") from error
         return zone_of(zone) if zone else None
 
@@ -120,7 +120,7 @@ class Counter(Tracker[Day, Series[Day], datetime | None, Day | None], Counts):
 
     def __call__(self, /, *argument: Any, **keys: object) -> Counter:
         """Return this counter with aggregate keys: from one argument, or given by name."""
-        keyed = Counter(self._field, self._owner, self._find)
+        keyed = type(self)(self._field, self._owner, self._find)
         keyed._chosen_zone = self._chosen_zone
         keyed._keys = rows_for(schema_of(self._model()).aggregates, argument, keys)
         return keyed

@@ -178,7 +178,7 @@ def _take_tracked(document: Any, values: Doc, loading: bool) -> tuple[Doc, Doc]:
     raw = {key: values.pop(key) for key in values.keys() & schema.keys}
     leftovers = {}
     for name, tracker in schema.trackers.items():
-        value = values.pop(name, None)
+        value, values[name] = values.get(name), None
         if isinstance(value, Loaded):
             raw[tracker.layout.main] = value.stored
         elif value is not None and not loading:

@@ -43,13 +43,19 @@ class TrackedQueries(BaseQuerySet):
         whole_number(days, "days", most=LONGEST_RANGE_DAYS)
         # In any zone, the last n local days lie between n UTC days ago and tomorrow.
         today = int(time.time() // DAY)
-        queryset = self.clone()
+        queryset = self._shallow_clone()
         queryset._window = names, range(today - max(days, 1), today + 2)
         queryset._project()
         return queryset
 
+    def clone(self) -> Any:
+        return super().clone() if self._window is None else self._shallow_clone()
+
     def fields(self, *args: Any, **fields: Any) -> Any:
-        queryset = super().fields(*args, **fields)
+        own = self
+        if self._window is not None:  # Its clones share the one attribute that this call edits.
+            own = super().clone()
+        queryset = super(TrackedQueries, own).fields(*args, **fields)
         if fields:
             queryset._project()
         return queryset
@@ -121,7 +127,7 @@ class TrackedQueries(BaseQuerySet):
         return super().average(field)
 
     def _get_order_by(self, keys: Sequence[str]) -> Any:
-        self._refuse_trackers(key.lstrip("+-") for key in keys if key)
+        self._refuse_trackers([key.lstrip("+-") for key in keys if key])
         return super()._get_order_by(keys)
 
     def _refuse_trackers(self, keys: Iterable[str]) -> None:
@@ -159,6 +165,13 @@ class TrackedQueries(BaseQuerySet):
         if self._max_time_ms:  # The one option that MongoEngine keeps only on the cursor.
             self._cursor.max_time_ms(self._max_time_ms)
 
+    def _shallow_clone(self) -> Any:
+        """MongoEngine's own copies 25 attributes one by one, four times in a `get()`."""
+        other: Any = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, _result_cache=None, _len=None, _has_more=True)
+        other._cursor_obj = self._cursor_obj and self._cursor_obj.clone()
+        return other
+
     def _clone_into(self, other: Any) -> Any:
         other = super()._clone_into(other)
         other._plan, other._window, other._using = self._plan, self._window, self._using
@@ -170,10 +183,10 @@ class TrackedQueries(BaseQuerySet):
         fields, loading = self._plan
         if loading.keys is not None:
             # MongoEngine's own may have gained a text score.
-            own = arguments.get("projection", {})
-            fields = fields | {k: v for k, v in own.items() if k == "_text_score"}
+            if score := arguments.get("projection", {}).get("_text_score"):
+                fields = fields | {"_text_score": score}
             if self._as_pymongo:  # These may be loaded again, by `from_json`, with no query.
-                fields |= {key: {"$literal": days} for key, days in loading.windows.items()}
+                fields = fields | {key: {"$literal": days} for key, days in loading.windows.items()}
             arguments["projection"] = fields or None
         return arguments
 

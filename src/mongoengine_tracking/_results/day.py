@@ -43,7 +43,7 @@ class Day(_Number):
         """Add two days hour by hour, under the first one's date. Anything else adds as usual."""
         if isinstance(self, Reading) or isinstance(other, Reading) or not isinstance(other, Day):
             return super().__add__(other)
-        return _dated(self.real + other.real, _DAYS, self.date, self._pieces + other._pieces)
+        return counted(self.date, self.real + other.real, self._pieces + other._pieces)
 
 
 class Reading(Day):
@@ -70,7 +70,7 @@ class Reading(Day):
 
 
 if TYPE_CHECKING:
-    _DAYS = _READINGS = (Day, Day)
+    _DAYS, _READINGS = (Day, Day), (Reading, Reading)
 else:
 
     class IntDay(Day, int): ...
@@ -85,21 +85,20 @@ else:
     _READINGS = IntReading, FloatReading
 
 
+def counted(date: dt.date, total: Number, pieces: tuple[Piece, ...]) -> Day:
+    day = _DAYS[isinstance(total, float)](total)
+    day.date, day._pieces = date, pieces
+    return day
+
+
 def bucket_value(date: dt.date, pieces: tuple[Piece, ...], gauge: bool) -> Any:
     """Return the `Day` of some slots or, for a gauge, their `Reading` if they hold one."""
-    amounts = pieces[0][2] if len(pieces) == 1 else [a for piece in pieces for a in piece[2]]
+    amounts = [amount for piece in pieces for amount in piece[2]]
     if not gauge:
-        return _dated(sum(amounts), _DAYS, date, pieces)
+        return counted(date, sum(amounts), pieces)
     if not amounts:
         return None
     readings = reduce(add, amounts)
-    value = _dated(readings.latest[2], _READINGS, date, pieces)
-    value._readings = readings
-    return value
-
-
-def _dated(number: Number, types: tuple[Any, Any], date: dt.date, pieces: tuple[Piece, ...]) -> Any:
-    value = types[isinstance(number, float)](number)
-    value.date = date
-    value._pieces = pieces
-    return value
+    reading = _READINGS[isinstance(readings.latest[2], float)](readings.latest[2])
+    reading.date, reading._pieces, reading._readings = date, pieces, readings
+    return reading

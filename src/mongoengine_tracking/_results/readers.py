@@ -187,7 +187,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
 
     def _series(self, buckets: tuple[Bucket, ...], zone: Zone) -> SeriesT:
         span = Span(buckets[0][1], buckets[-1][2])
-        parts = bool(span.start % HOUR) or any(end % HOUR for _, _, end in buckets)
+        parts = {span.start % HOUR, *[end % HOUR for _, _, end in buckets]} != {0}
         result: SeriesT = self._read(span, lambda t: build(t, buckets, zone, self._gauge), parts)
         return result
 

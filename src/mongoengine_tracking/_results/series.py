@@ -13,7 +13,7 @@ from .._time.periods import Unit, periods
 from .._time.spans import Span, to_date
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
-from .day import Day, Piece, bucket_value
+from .day import Day, Piece, bucket_value, counted
 from .sparkline import Svg, sparkline
 from .timeline import Number, Timeline
 
@@ -168,7 +168,10 @@ def build(timeline: Timeline, buckets: Sequence[Bucket], zone: Zone, gauge: bool
     low = bisect_left(starts, buckets[0][1]) if buckets else 0
     for date, _, end in buckets:
         high = bisect_left(starts, end, low)
-        values.append(bucket_value(date, ((zone, starts[low:high], amounts[low:high]),), gauge))
+        pieces = ((zone, starts[low:high], own := amounts[low:high]),)
+        values.append(
+            bucket_value(date, pieces, gauge) if gauge else counted(date, sum(own), pieces)
+        )
         low = high
     return Series(values, buckets, zone, gauge)
 

@@ -1,10 +1,12 @@
 """What one tracker held when it was read, plus what this process has written to it since."""
 
+from contextlib import suppress
 from typing import Any
 
 from .._results.timeline import Amount, Number, Timeline, merge
 from .._time.spans import FOREVER
-from .decoding import MALFORMED, Hashes, corrupt, malformed
+from ..errors import CorruptDataError
+from .decoding import Hashes, malformed
 from .layout import Doc, Layout
 
 ALL_DAYS = FOREVER.utc_days
@@ -13,13 +15,14 @@ ALL_DAYS = FOREVER.utc_days
 class Cache:
     """A consistent snapshot: its days and its list of archived chunks come from one read."""
 
-    __slots__ = ("_live", "_shared", "buffered", "chunks", "days", "layout")
+    __slots__ = ("_live", "_shared", "_written", "buffered", "chunks", "days", "layout")
 
     def __init__(self, layout: Layout, holder: Doc, days: range = ALL_DAYS) -> None:
         self.layout = layout
         self.days = days  # The UTC days that were loaded.
         self.chunks: dict[Any, Hashes] = {}  # The archived chunks fetched so far, by id.
         self.buffered: dict[int, Amount] = {}  # Kept apart until a read, to keep writes cheap.
+        self._written: list[Doc] = []  # Likewise, but in order, so floats round as on the server.
         self._live = Hashes(layout, holder)
         self._shared = True
 
@@ -29,9 +32,14 @@ class Cache:
     @property
     def live(self) -> Hashes:
         """The days that are not archived."""
-        if self.buffered:
-            buffered, self.buffered = self.buffered, {}
-            self.add(self.layout.slots(buffered))
+        if self._written or self.buffered:
+            additions = [*self._written, self.layout.slots(self.buffered)]
+            self._written, self.buffered = [], {}
+            with malformed(self.layout, "it is not a hash of days"):
+                for addition in additions:
+                    self.layout.merge(self._own_holder(), addition)
+                    for day in addition.get(self.layout.main, ()):
+                        self._live.decoded.pop(int(day), None)
         return self._live
 
     def export(self) -> Doc:
@@ -43,12 +51,11 @@ class Cache:
         return holder
 
     def add(self, addition: Doc) -> None:
-        try:
-            self.layout.merge(self._own_holder(), addition)
-        except MALFORMED as error:
-            raise corrupt(self.layout, "it is not a hash of days") from error
-        for day in addition[self.layout.main]:
-            self._live.decoded.pop(int(day), None)
+        """Note a write that the server has accepted."""
+        self._written.append(addition)
+        if len(self._written) > 100:
+            with suppress(CorruptDataError):  # That is for a reader to report.
+                _ = self.live
 
     def absorb(self, holder: Doc, days: range) -> bool:
         """Take some days from a newer read. Refuse if counts have moved in or out meanwhile."""

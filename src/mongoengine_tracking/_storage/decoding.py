@@ -1,10 +1,11 @@
 """From stored hashes to a timeline, refusing what is not in the format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from math import isfinite
 
-from .._results.timeline import Number, Readings, Timeline, merge
+from .._results.timeline import Amount, Number, Readings, Timeline, merge
 from .._time.spans import DAY, HOUR, MINUTE
 from ..errors import CorruptDataError
 from .layout import Doc, Layout, load_readings
@@ -17,7 +18,11 @@ ROUNDING = 1e-9
 _OLD_KEYS = frozenset(map(str, OLD_YEARS))
 _HOURS = {key: hour * HOUR for hour in range(24) for key in (f"{hour}", f"{hour:02}")}
 _MINUTES = {str(minute): minute * MINUTE for minute in range(DAY // MINUTE)}
-MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+_EMPTY: Doc = {}
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+
+# One day of a `Timeline`, as a plain pair.
+Slots = tuple[list[int], list[Amount]]
 
 
 class Hashes:
@@ -28,7 +33,7 @@ class Hashes:
     def __init__(self, layout: Layout, holder: Doc) -> None:
         self.layout = layout
         self.holder = holder
-        self.decoded: dict[int, Timeline] = {}
+        self.decoded: dict[int, Slots] = {}
         self._with_parts = True
 
     def check(self) -> None:
@@ -53,12 +58,16 @@ class Hashes:
         self.check()
         if parts != self._with_parts:
             self.decoded, self._with_parts = {}, parts
+        decode = self._readings if self.layout.gauge else self._counts
         starts: list[int] = []
-        amounts: list[object] = []
+        amounts: list[Amount] = []
         for day in days if len(days) <= 400 else filter(days.__contains__, self.filled_days()):
-            slots = self.decoded.get(day)
-            if slots is None:
-                slots = self.decoded[day] = self._decode(day)
+            if (slots := self.decoded.get(day)) is None:
+                try:
+                    slots = self.decoded[day] = decode(day)
+                except _MALFORMED as error:
+                    cause = f"day {day} is not a hash of hours to finite numbers"
+                    raise corrupt(self.layout, cause) from error
             starts += slots[0]
             amounts += slots[1]
         return Timeline(starts, amounts)
@@ -69,19 +78,26 @@ class Hashes:
             days = self.holder.get(self.layout.data, {}).values()
             return _finite(sum(sum(hours.values()) for hours in days))
 
-    def _decode(self, day: int) -> Timeline:
-        layout, holder, key = self.layout, self.holder, str(day)
-        try:
-            counts = _counts(
-                day * DAY,
-                holder.get(layout.data, {}).get(key, {}),
-                holder.get(layout.parts, {}).get(key, {}) if self._with_parts else {},
-            )
-            if layout.gauge:
-                return _readings(day * DAY, holder.get(layout.readings, {}).get(key, {}), counts)
-        except MALFORMED as error:
-            raise corrupt(layout, f"day {day} is not a hash of hours to finite numbers") from error
-        return counts
+    def _counts(self, day: int) -> Slots:
+        key = str(day)
+        hours = self.holder.get(self.layout.data, _EMPTY).get(key, _EMPTY)
+        parts = self._with_parts and self.holder.get(self.layout.parts, _EMPTY).get(key, _EMPTY)
+        totals = list(hours.values())
+        if not isfinite(sum(totals)):
+            raise ValueError(totals)
+        starts, in_order = _hour_starts(day, *hours)
+        if in_order and not parts:
+            return starts, totals
+        return _cut(day * DAY, zip(starts, totals, strict=True), parts or _EMPTY)
+
+    def _readings(self, day: int) -> Slots:
+        """Decode a gauge's day. Each slot that a counter's `set` left is one reading."""
+        cells = self.holder.get(self.layout.readings, _EMPTY).get(str(day), _EMPTY)
+        slots = {day * DAY + _MINUTES[minute]: load_readings(c) for minute, c in cells.items()}
+        _finite(sum(r.latest[2] + r.min + r.max + r.sum + r.count for r in slots.values()))
+        starts, (set_at, values) = sorted(slots), self._counts(day)
+        own = Timeline(starts, [slots[start] for start in starts])
+        return merge([own, Timeline(set_at, list(map(Readings.one, values, set_at)))])
 
 
 def old_years(data: Doc) -> list[str]:
@@ -105,18 +121,21 @@ def malformed(layout: Layout, cause: str) -> Iterator[None]:
     """Report what Python raises on a hash of the wrong shape as corrupt data."""
     try:
         yield
-    except MALFORMED as error:
+    except _MALFORMED as error:
         raise corrupt(layout, cause) from error
 
 
-def _counts(midnight: int, hours: Doc, parts: Doc) -> Timeline:
-    starts, amounts = [midnight + _HOURS[hour] for hour in hours], list(hours.values())
-    _finite(sum(amounts))
-    if not parts and starts == sorted(starts):
-        return Timeline(starts, amounts)
+@lru_cache(maxsize=512)
+def _hour_starts(day: int, *hours: str) -> tuple[list[int], bool]:
+    """Busy documents all have the same hours on the same days. Do not edit the result."""
+    starts = [day * DAY + _HOURS[hour] for hour in hours]
+    return starts, starts == sorted(starts)
 
+
+def _cut(midnight: int, totals: Iterable[tuple[int, Number]], parts: Doc) -> Slots:
+    """Divide a day's hours into their parts and what those leave."""
     slots: dict[int, Number] = {}
-    for hour, total in zip(starts, amounts, strict=True):  # One may be there padded and not.
+    for hour, total in totals:  # One may be there both padded and not.
         slots[hour] = slots.get(hour, 0) + total
     largest: dict[int, Number] = {}
     for minute, amount in parts.items():
@@ -131,20 +150,7 @@ def _counts(midnight: int, hours: Doc, parts: Doc) -> Timeline:
         if not rest or (isinstance(rest, float) and abs(rest) < scale * ROUNDING):
             del slots[hour]
     starts = sorted(slots)
-    return Timeline(starts, [slots[start] for start in starts])
-
-
-def _readings(midnight: int, cells: Doc, counts: Timeline) -> Timeline:
-    """Decode a gauge's day. Each slot that a counter's `set` left is one reading."""
-    slots = {midnight + _MINUTES[minute]: load_readings(cell) for minute, cell in cells.items()}
-    _finite(sum(r.latest[2] + r.min + r.max + r.sum + r.count for r in slots.values()))
-    starts = sorted(slots)
-    return merge(
-        [
-            Timeline(starts, [slots[start] for start in starts]),
-            Timeline(counts.starts, list(map(Readings.one, counts.amounts, counts.starts))),
-        ]
-    )
+    return starts, [slots[start] for start in starts]
 
 
 def _finite(total: Number) -> Number:

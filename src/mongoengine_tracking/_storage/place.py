@@ -119,11 +119,8 @@ class Place:
                 raise self._missing(target)
             if read is not None:
                 self._absorb(document, read.utc_days)
-            elif cache := self.cache:
-                try:
-                    cache.add(addition)
-                except CorruptDataError:  # The server took the write, so it has been repaired.
-                    self.cache = None
+            elif self.cache is not None:
+                self.cache.add(addition)
 
         if keys:
             with _after_total(target, "adding to its aggregate rows"):

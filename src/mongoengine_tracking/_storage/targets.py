@@ -179,8 +179,8 @@ class Target:
         self, query: Doc, update: Doc | list[Doc], projection: Doc | None, upsert: bool
     ) -> Doc | None:
         if projection is None:
-            result = self.collection.update_one(query, update, upsert)
-            return {} if result.raw_result and result.raw_result["n"] else None
+            result = self.collection.update_one(query, update, upsert).raw_result
+            return {} if result and result["n"] else None
         return self.collection.find_one_and_update(
             query, update, projection, upsert=upsert, return_document=ReturnDocument.AFTER
         )
