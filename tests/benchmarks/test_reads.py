@@ -58,7 +58,7 @@ def test_ranking_grows_with_the_collection(db, measure, report, commands):
     with commands() as sent:
         assert len(large()) == 10
     assert sent == ["aggregate", "find"]
-    cost = measure({"small": (small, 1), "large": (large, 1)}, rounds=3, timer=time.perf_counter)
+    cost = measure({"small": (small, 3), "large": (large, 1)}, rounds=5, timer=time.perf_counter)
     label = "wall time of top(10, days=7): 10,000 documents / 1,000"
     report(label, cost["large"] / 1000, cost["small"] / 1000, at_most=10, unit="ms")
 

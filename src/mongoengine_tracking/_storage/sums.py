@@ -111,7 +111,15 @@ def totals(
     parts = _weighted_sum("$parts", 1, moved) if cut else 0
     noise = is_rounding("$total", {"$abs": "$hours"})
     stages = [
-        _group("$group", hours={"$sum": hours}, rest={"$sum": {"$add": [parts, "$archived"]}}),
+        {
+            "$project": {
+                "group": 1,
+                "missing": 1,
+                "hours": hours,
+                "rest": {"$add": [parts, "$archived"]},
+            }
+        },
+        _group("$group", hours={"$sum": "$hours"}, rest={"$sum": "$rest"}),
         {"$set": {"total": {"$add": ["$hours", "$rest"]}}},
         {"$project": {"missing": 1, "total": {"$cond": [noise, 0, "$total"]}}},
     ]
@@ -177,6 +185,9 @@ def _run(
     likely = likely and summed != FOREVER.utc_days
     for attempt in range(history.ATTEMPTS):
         pipeline = [*holders.stages, *(deep if attempt or likely else shallow), *stages]
+        if group == "$_id" and not (attempt or likely):
+            # Each document is a group already, so a ranking can stream.
+            pipeline = [stage for stage in pipeline if "$group" not in stage]
         try:
             results = list(
                 holders.collection.aggregate(pipeline, batchSize=10**6, **holders.options)
