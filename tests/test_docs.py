@@ -42,7 +42,8 @@ def test_a_pages_examples_run_in_order(db, django_settings, monkeypatch, page):
 def test_the_fixture_to_copy_works(uri, tmp_path):
     for _, code in FENCE.findall(TESTING.read_text()):
         (tmp_path / code.split()[1]).write_text(code)  # Each begins with "# its_name.py".
-    process = start_python(uri, "-m", "pytest", "-q", "-W", "error", tmp_path, TEST_MONGODB_URI=uri)
+    strict = ["-W", "error", "-W", "ignore::DeprecationWarning:dateutil.tz.tz"]  # As in our own.
+    process = start_python(uri, "-m", "pytest", "-q", *strict, tmp_path, TEST_MONGODB_URI=uri)
     assert "2 passed" in finish(process)
 
 
