@@ -6,7 +6,7 @@ import sys
 from abc import abstractmethod
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._orm.queryset import load_ranked, selected
 from .._orm.schema import Model
@@ -133,13 +133,12 @@ class Across(Counts, Summed[Day, Series[Day], datetime | None, Day | None]):
         return self._documents.rows(self._layout, ns, key)
 
     def _declared_zone(self) -> Zone | None:
-        return self._no_one_zone() if self._field.zone_from else self._field.zone
-
-    def _no_one_zone(self) -> NoReturn:
-        raise UsageError(
-            f"Each document has its own zone for {self._field.name}, so a sum over many has none. "
-            "Choose one with across(...).in_zone(zone)."
-        )
+        if self._field.zone_from:
+            raise UsageError(
+                f"Each document has its own zone for {self._field.name}, so a sum over many has "
+                "none. Choose one with across(...).in_zone(zone)."
+            )
+        return self._field.zone
 
 
 class _OfRows(Summed[DayT, SeriesT, DateT, ValueT]):

@@ -33,8 +33,7 @@ def plan(model: Model, fields: Doc, window: Window | None) -> Plan:
     for tracker in trackers_in(model):
         for key in fields.keys() & tracker.layout.keys:
             fields |= dict.fromkeys(tracker.layout.keys, fields[key])
-    ours = {key for member in family(model) for key in schema_of(member).keys}
-    narrowed = frozenset(fields if _includes(fields) else fields.keys() - ours)
+    narrowed = frozenset(fields if _includes(fields) else fields.keys() - _keys_in(model))
     _bring_children(model, fields)
     result = _planned(model, fields, {}) if window is None else _with_window(model, fields, window)
     return Plan(result.fields, result.loading._replace(narrowed=narrowed))
@@ -91,7 +90,7 @@ def _with_window(model: Model, fields: Doc, window: Window) -> Plan:
 
 
 def _planned(model: Model, fields: Doc, windows: Doc) -> Plan:
-    ours = {key for member in family(model) for key in schema_of(member).keys}
+    ours = _keys_in(model)
     loaded = ours & fields.keys() if _includes(fields) else ours - fields.keys()
     return Plan(fields, Loading(frozenset(loaded), windows))
 
@@ -99,6 +98,10 @@ def _planned(model: Model, fields: Doc, windows: Doc) -> Plan:
 def _includes(fields: Doc) -> bool:
     """Whether a projection names what to load, and not what to leave out."""
     return any("$elemMatch" in v if isinstance(v, dict) else v for v in fields.values())
+
+
+def _keys_in(model: Model) -> set[str]:
+    return {key for member in family(model) for key in schema_of(member).keys}
 
 
 def trackers_in(model: Model) -> list[TrackerField]:

@@ -173,9 +173,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
 
     def _day(self, day: int, zone: Zone) -> DayT:
         span = zone.day_span(day)
-        result: DayT = self._read(
-            span, self._shape_day(day, zone), bool(span.start % HOUR or span.end % HOUR)
-        )
+        result: DayT = self._read(span, self._shape_day(day, zone), span.cuts_an_hour)
         return result
 
     def _shape_day(self, day: int, zone: Zone) -> Shape:

@@ -60,9 +60,8 @@ class ChildPlace(Place):
             Hashes(layout, own).timeline(ALL_DAYS)  # Refuses what is corrupt.
             layout.extend_update(update, own)
         with self.lock:
-            if target.update(conditions, update) is None and not target.collection.find_one(
-                target.filter | self.conditions, {"_id": 1}
-            ):
+            unmatched = target.update(conditions, update) is None
+            if unmatched and target.find({"_id": 1}, self.conditions) is None:
                 raise self._missing(target)
             self.cache = None
             del self.inside[layout.data]

@@ -1,8 +1,8 @@
 """Replacing a span of time with one value, or with nothing: `set`, `erase` and `clear`."""
 
 from .._results.timeline import Number
-from .._time.slots import stored_start
-from .._time.spans import FOREVER, MINUTE, Span
+from .._time.slots import stored_minutes
+from .._time.spans import FOREVER, Span
 from ..errors import RefusedError
 from . import history
 from .decoding import Hashes
@@ -36,7 +36,7 @@ class Replacement:
         self.layout = layout
         self.span = span
         self.value = value
-        self._minutes = range(stored_start(span.start) // MINUTE, stored_start(span.end) // MINUTE)
+        self._minutes = stored_minutes(span)
 
         self.conditions: Doc = {layout.chunks_path: {"$not": history.straddling(span)}}
         fields = {layout.prefix + layout.history: self._history()}
@@ -55,7 +55,7 @@ class Replacement:
         for _ in range(history.ATTEMPTS):
             if document := target.update(conditions | self.conditions, self.pipeline, returned):
                 return document
-            document = target.collection.find_one(target.filter | conditions, returned)
+            document = target.find(returned, conditions)
             if document is not None:
                 Hashes(layout, layout.holder(document)).check()
                 history.restore(target, layout, document, self.span)

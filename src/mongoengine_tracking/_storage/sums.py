@@ -9,8 +9,8 @@ from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
 from .._results.timeline import Number, Timeline
-from .._time.slots import stored_start
-from .._time.spans import FOREVER, HOUR, MINUTE, Span
+from .._time.slots import stored_minutes
+from .._time.spans import FOREVER, Span
 from ..errors import RefusedError
 from . import buffer, history
 from .decoding import Hashes, corrupt
@@ -96,7 +96,7 @@ def totals(
     holders: Holders, layout: Layout, span: Span, group: str | None, top: int | None = None
 ) -> list[tuple[Any, Number]]:
     """Return a span's total for each group. With `top`, only the largest that are not zero."""
-    minutes = range(stored_start(span.start) // MINUTE, stored_start(span.end) // MINUTE)
+    minutes = stored_minutes(span)
 
     def inside(minute: Expression) -> Expression:
         return {"$cond": [within(minute, minutes), 1, 0]}
@@ -107,7 +107,7 @@ def totals(
         return {"$subtract": [inside(minute), inside(hour)]}
 
     hours = _weighted_sum("$data", 60, None if span == FOREVER else inside)
-    cut = bool(span.start % HOUR or span.end % HOUR)
+    cut = span.cuts_an_hour
     parts = _weighted_sum("$parts", 1, moved) if cut else 0
     noise = is_rounding("$total", {"$abs": "$hours"})
     stages = [

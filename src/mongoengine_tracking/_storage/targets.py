@@ -143,8 +143,8 @@ class Target:
         detail = detail or f"is not in {self.collection.full_name}. It may have been deleted"
         return self._missing(f"{self.label} {detail}.")
 
-    def find(self, projection: Doc) -> Doc | None:
-        return self.collection.find_one(self.filter, projection)
+    def find(self, projection: Doc, conditions: Doc | None = None) -> Doc | None:
+        return self.collection.find_one(self.filter | (conditions or {}), projection)
 
     def update(
         self,

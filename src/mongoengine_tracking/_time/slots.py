@@ -7,7 +7,7 @@ known by its start, so readers need no list of cuts.
 from functools import lru_cache
 from itertools import pairwise
 
-from .spans import DAY, HOUR, MINUTE
+from .spans import DAY, HOUR, MINUTE, Span
 from .zones import Zone
 
 # The UTC times at which some zone's midnight has fallen inside an hour since 2019.
@@ -28,6 +28,11 @@ def slot_at(instant: float, zone: Zone, application: Zone) -> int:
 def stored_start(instant: int) -> int:
     """Round a cut up to the minute, which keeps it in its day under offsets like -0:44:30."""
     return instant + -instant % MINUTE
+
+
+def stored_minutes(span: Span) -> range:
+    """Return the minutes since 1970 at which a span's slots can start."""
+    return range(stored_start(span.start) // MINUTE, stored_start(span.end) // MINUTE)
 
 
 @lru_cache(maxsize=4096)

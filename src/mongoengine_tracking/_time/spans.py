@@ -22,6 +22,11 @@ class Span(NamedTuple):
         return range(self.start // DAY, -(-self.end // DAY))
 
     @property
+    def cuts_an_hour(self) -> bool:
+        """Whether either end falls inside a UTC hour."""
+        return bool(self.start % HOUR or self.end % HOUR)
+
+    @property
     def whole_utc_days(self) -> range:
         """The UTC days that lie wholly inside the span."""
         return range(-(-self.start // DAY), self.end // DAY)
