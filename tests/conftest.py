@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, settings
 from pymongo import monitoring
 
 from mongoengine_tracking import configure, flush
-from mongoengine_tracking._orm.schema import family
-from mongoengine_tracking._storage import upkeep
+from mongoengine_tracking._mongoengine.schema import family
+from mongoengine_tracking._storage.history import upkeep
 from tests.support import servers
 from tests.support.helpers import NOW, ROOT, utc, written
 from tests.support.models import Blog, Book, Cover, Page, Paragraph, Room, Section, Word

@@ -9,12 +9,14 @@
 The idea and the stored format are those of the Ruby gem Trackoid.
 """
 
-from ._api.declarations import Tracking, aggregate, gauge, track
-from ._api.sums import Across, Breakdown, KeyCounter
-from ._api.trackers import Counter, Gauge
-from ._results.day import Day, Reading
+from ._api.across import Across, Breakdown, KeyCounter
+from ._api.declarations import aggregate
+from ._kinds.counter import Counter, track
+from ._kinds.gauge import Gauge, Reading, gauge
+from ._mixin import Tracking
+from ._results.day import Day
 from ._results.series import Series
-from ._storage.buffer import buffered, flush
+from ._storage.buffer.process import buffered, flush
 from ._time.settings import configure, use_timezone
 from .errors import (
     CorruptDataError,

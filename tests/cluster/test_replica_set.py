@@ -1,14 +1,14 @@
 import pytest
 
 from mongoengine_tracking import FlushError, flush
-from mongoengine_tracking._storage import lane
+from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.cluster.outages import kill_mid_run
-from tests.support.models import Site
-from tests.test_events import (  # noqa: F401
+from tests.events.test_events import (  # noqa: F401
     make_tail,
     test_a_tail_under_concurrent_writers,
     test_a_tails_size_can_change,
 )
+from tests.support.models import Site
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def test_a_direct_write_is_retried_once_and_counts_once(db, replica_set):
 def test_a_flush_that_misses_its_write_concern_is_kept_and_counts_once(
     db, replica_set, monkeypatch
 ):
-    monkeypatch.setattr(lane, "RETRY_SECONDS", 3600)
+    monkeypatch.setattr(buffering, "RETRY_SECONDS", 3600)
     site = Site().save()
     site.slow("Firefox").inc()
     fail_next_update(replica_set, writeConcernError={"code": 64, "errmsg": "timed out"})

@@ -5,26 +5,26 @@ import pytest
 
 from mongoengine_tracking import buffered
 from tests.cluster.outages import kill_mid_run, write_while_down
-from tests.support.helpers import TODAY, ago, finish, start_script
-from tests.support.models import Shop, Site
-from tests.test_concurrency import test_processes_flushing_to_one_new_key  # noqa: F401
-from tests.test_events import (  # noqa: F401
+from tests.events.test_events import (  # noqa: F401
     github,
     make_tail,
     test_a_live_counter_counts_by_the_minute,
     test_a_tail_keeps_the_last_entries_oldest_first,
     test_an_event_counts_in_each_dimension_that_it_has,
 )
-from tests.test_faults import (  # noqa: F401
+from tests.storage.test_concurrency import test_processes_flushing_to_one_new_key  # noqa: F401
+from tests.storage.test_faults import (  # noqa: F401
     site,
     test_a_lost_or_late_message_counts_once,
     test_with_the_server_away_the_buffer_is_bounded_and_nothing_is_lost,
 )
-from tests.test_history import (  # noqa: F401
+from tests.storage.test_history import (  # noqa: F401
     blog,
     test_archiving_changes_no_reading,
     test_erased_days_are_physically_gone,
 )
+from tests.support.helpers import TODAY, ago, finish, start_script
+from tests.support.models import Shop, Site
 
 SHARD_KEYS = {
     "site": "_id",
@@ -82,7 +82,7 @@ def test_every_writer_finds_its_shard(db):
 
 def test_a_fork_with_a_full_buffer(db, uri):
     script = """
-        from mongoengine_tracking._storage.lane import CAPACITY
+        from mongoengine_tracking._storage.buffer.collection import CAPACITY
         from datetime import datetime, timezone
         site = Site().save()
         for hour in range(CAPACITY):

@@ -92,7 +92,7 @@ def start_script(uri, code, *arguments, **environment):
 def finish(process, status=0):
     """Wait for a process, check how it ended, and return what it printed."""
     try:
-        output, errors = process.communicate(timeout=300)
+        output, errors = process.communicate(timeout=90)
     finally:
         process.kill()
     assert process.returncode == status, output + errors

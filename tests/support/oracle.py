@@ -71,16 +71,27 @@ class Events:
             days[local_date(at, zone)].append(amount)
         return days
 
+    def between(self, first, last, zone):
+        days = self.by_day(zone)
+        return [value for day in sorted(days) if first <= day <= last for value in days[day]]
+
+    def in_hour(self, instant, zone):
+        same = self._same(instant, zone)
+        return [value for at, value in sorted(self.events, key=lambda e: e[0]) if same(at)]
+
+    def by_hour(self, day, zone):
+        hours = [[] for _ in range(24)]
+        for at, value in sorted(self.events, key=lambda event: event[0]):
+            if local_date(at, zone) == day:
+                hours[clock_hour(at, zone)[1]].append(value)
+        return hours
+
     def totals(self, first, last, zone):
         days = self.by_day(zone)
         return [sum(days[first + timedelta(n)]) for n in range((last - first).days + 1)]
 
     def hourly(self, day, zone):
-        hours = [0] * 24
-        for at, amount in self.events:
-            if local_date(at, zone) == day:
-                hours[clock_hour(at, zone)[1]] += amount
-        return hours
+        return [sum(values) for values in self.by_hour(day, zone)]
 
     @property
     def sum(self):

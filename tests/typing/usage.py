@@ -36,8 +36,10 @@ assert_type(page.visits.browsers, Breakdown)
 assert_type(page.visits.browsers.today["firefox"], Day)
 assert_type(page.browsers.keys(), list[str])
 assert_type(page.load_time.today, Reading | None)
+assert_type(page.load_time.browsers("a").last_days(7).readings, int)
+assert_type(Page.load_time.across(Page.objects).today, Reading | None)
 assert_type(Page.visits.of(1), Counter)
 assert_type(Page.visits.across(Page.objects).today, Day)
 
 page.visits.add("5")  # type: ignore[call-overload]
-page.load_time.inc()  # type: ignore[attr-defined]
+page.load_time.set("5")  # type: ignore[arg-type]

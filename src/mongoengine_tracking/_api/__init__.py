@@ -1,1 +1,1 @@
-"""What an application touches: the mixin, the declarations and the trackers."""
+"""What an application touches, written once for every kind of tracker."""

@@ -1,84 +1,81 @@
-"""The `Tracking` mixin, and what is declared on a class that has it."""
+"""What is declared on a model: a tracker of any kind, and an aggregate."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, overload
+from typing import Any, Generic, overload
 
-from .._orm import hooks
-from .._orm.access import assign, place_of
-from .._orm.fields import AggregateField, Declaration, check_name
-from .._orm.schema import Model, add_late, declare
-from .._orm.state import state_of
+from .._mongoengine.access import assign, store_of
+from .._mongoengine.fields import AggregateField, TrackerField
+from .._mongoengine.state import state_of
 from .._storage import rows
+from .._storage.format import TrackerFormat
+from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import DeclarationError, UsageError
-from .model_trackers import ModelCounter, ModelTracker
-from .options import Options, TimezoneOption
-from .sums import Across, with_breakdowns
-from .trackers import Counter, Gauge, Tracker
+from .across import DayT, SeriesT
+from .kind import Kind
+from .model_tracker import ModelTracker, TrackerT
+from .tracker import Tracker
+
+TimezoneOption = ZoneLike | Callable[[Any], ZoneLike | None] | None
+
+_LONGEST_BUFFER_SECONDS = 3600
 
 
-class Tracking:
-    """Lets a MongoEngine document, or an embedded one, declare trackers and aggregates."""
+class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
+    """A tracker's checked options. On an instance it gives the tracker, and on the class all."""
 
-    __slots__ = ()
+    def __init__(
+        self,
+        tracker: type[TrackerT],
+        name: str | None,
+        timezone: TimezoneOption,
+        buffer_seconds: float | None,
+        keep_days: int | None,
+    ) -> None:
+        if keep_days is not None and (type(keep_days) is not int or keep_days < 1):
+            raise DeclarationError(f"keep_days must be None or at least 1, not {keep_days!r}.")
+        if buffer_seconds is not None and not (
+            type(buffer_seconds) in (int, float) and 0 < buffer_seconds <= _LONGEST_BUFFER_SECONDS
+        ):
+            raise DeclarationError(
+                f"buffer_seconds must be None, or above 0 and at most {_LONGEST_BUFFER_SECONDS}, "
+                f"not {buffer_seconds!r}."
+            )
 
-    tracked_fields: ClassVar[tuple[str, ...]] = ()
-    aggregate_fields: ClassVar[tuple[str, ...]] = ()
+        def format_for(attribute: str) -> TrackerFormat:
+            stored = attribute if name is None else name
+            return TrackerFormat(stored, self.kind.codecs(stored), keep_days)
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        hooks.install(cls)
-        for name, value in vars(cls).items():
-            if isinstance(value, Declaration):
-                _check_hides_nothing(cls, name, value)
-        _declare(cls)
+        super().__init__(format_for)
+        self.tracker = tracker
+        self.noun = tracker.__name__.lower()
+        self.kind: Kind = tracker._kind
+        self.buffer_seconds = buffer_seconds
+        self.zone_from = timezone if callable(timezone) else None
+        self.zone: Zone | None = (
+            None if timezone is None or callable(timezone) else zone_of(timezone)
+        )
 
-    @classmethod
-    def track(cls, name: str, **options: Any) -> None:
-        """Add a counter to a class that exists. The options are those of `track()`."""
-        _add(cls, name, track(name, **options))
+    @overload
+    def __get__(self, document: None, model: type) -> ModelTracker[TrackerT, DayT, SeriesT]: ...
+    @overload
+    def __get__(self, document: object, model: type) -> TrackerT: ...
+    def __get__(self, document: object, model: type) -> Any:
+        if document is None:
+            return ModelTracker(self, model)
+        return self.tracker(self, document, store_of)
 
-    @classmethod
-    def aggregate(cls, name: str, key_of: Callable[[Any], object] | None = None) -> None:
-        """Add an aggregate to a class that exists."""
-        _add(cls, name, aggregate(key_of))
-
-
-class _Descriptor(Options):
     def __set__(self, document: Any, value: Any) -> None:
         assign(document, self, value._owner if isinstance(value, Tracker) else None)
-
-
-class CounterField(_Descriptor):
-    @overload
-    def __get__(self, document: None, model: type) -> ModelCounter: ...
-    @overload
-    def __get__(self, document: Tracking, model: type) -> Counter: ...
-    def __get__(self, document: Tracking | None, model: Model) -> ModelCounter | Counter:
-        counter: type[Counter] = with_breakdowns(Counter, model.aggregate_fields)
-        if document is None:
-            return ModelCounter(self, model, counter)
-        return counter(self, document, place_of)
-
-
-class GaugeField(_Descriptor):
-    @overload
-    def __get__(self, document: None, model: type) -> ModelTracker[Gauge]: ...
-    @overload
-    def __get__(self, document: Tracking, model: type) -> Gauge: ...
-    def __get__(self, document: Tracking | None, model: type) -> ModelTracker[Gauge] | Gauge:
-        if document is None:
-            return ModelTracker(self, model, Gauge)
-        return Gauge(self, document, place_of)
 
 
 class Aggregate(AggregateField):
     @overload
     def __get__(self, document: None, model: type) -> Aggregate: ...
     @overload
-    def __get__(self, document: Tracking, model: type) -> Keys: ...
-    def __get__(self, document: Tracking | None, model: type) -> Aggregate | Keys:
+    def __get__(self, document: object, model: type) -> Keys: ...
+    def __get__(self, document: object, model: type) -> Aggregate | Keys:
         return self if document is None else Keys(document, self.name)
 
     def __set__(self, document: Any, value: Any) -> None:
@@ -93,43 +90,16 @@ class Keys:
         self._name = name
 
     def keys(self) -> list[str]:
-        """Return the keys that any of the document's counters has used, sorted."""
+        """Return the keys that any of the document's trackers has used, sorted."""
         state = state_of(self._document)
-        return rows.keys(state.locator(self._document)(), self._name) if state.stored else []
-
-
-def track(
-    name: str | None = None,
-    *,
-    timezone: TimezoneOption = None,
-    buffer_seconds: float | None = None,
-    keep_days: int | None = None,
-) -> CounterField:
-    """Declare a counter, stored as `<name>_data`. The name defaults to the attribute's.
-
-    `timezone` is a zone, or a function from the document to one. With `buffer_seconds`, counts
-    are merged and sent in the background. With `keep_days`, older days move to a side collection.
-    """
-    return CounterField(
-        name, gauge=False, timezone=timezone, buffer_seconds=buffer_seconds, keep_days=keep_days
-    )
-
-
-def gauge(
-    name: str | None = None,
-    *,
-    timezone: TimezoneOption = None,
-    buffer_seconds: float | None = None,
-    keep_days: int | None = 31,
-) -> GaugeField:
-    """Declare a gauge, which keeps readings instead of counts. The options are `track()`'s."""
-    return GaugeField(
-        name, gauge=True, timezone=timezone, buffer_seconds=buffer_seconds, keep_days=keep_days
-    )
+        if not state.stored:
+            return []
+        ref = state.locator(self._document)()
+        return rows.keys(ref.collections, ref.match["_id"], self._name)
 
 
 def aggregate(key_of: Callable[[Any], object] | None = None) -> Aggregate:
-    """Declare a breakdown of the model's counters.
+    """Declare a breakdown of the model's trackers.
 
     `key_of` turns the argument of `page.visits(argument)` into a key, or into `None` to skip it.
     """
@@ -138,24 +108,3 @@ def aggregate(key_of: Callable[[Any], object] | None = None) -> Aggregate:
             f"aggregate() takes a function or nothing, not {key_of!r}. Its name is the attribute's."
         )
     return Aggregate(key_of)
-
-
-def _add(model: Model, name: str, declared: Declaration) -> None:
-    _check_hides_nothing(model, check_name(name, "a tracker or an aggregate"), declared)
-    for member in add_late(model, name, declared):
-        _declare(member)
-
-
-def _declare(model: Model) -> None:
-    schema = declare(model)
-    model.tracked_fields = tuple(schema.trackers)
-    model.aggregate_fields = tuple(schema.aggregates)
-
-
-def _check_hides_nothing(model: Model, name: str, declared: Declaration) -> None:
-    hosts = (Tracking, Counter, Across) if isinstance(declared, Aggregate) else (Tracking,)
-    for host in hosts:
-        if name in dir(host):
-            raise DeclarationError(
-                f"{model.__name__}.{name} would hide {host.__name__}.{name}. Choose another name."
-            )

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import datetime as dt
-from functools import cached_property, reduce
-from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._time.zones import Zone
-from .timeline import Amount, Number, Readings
+from .timeline import Amount
 
 # The slots behind a value: the zone it was read in, their starts and their amounts.
 Piece = tuple[Zone, list[int], list[Amount]]
@@ -16,7 +14,7 @@ Piece = tuple[Zone, list[int], list[Amount]]
 if TYPE_CHECKING:
     _Number = float
 else:
-    _Number = object  # The subclasses below add `int` or `float`.
+    _Number = object  # Each kind's subclasses add `int` or `float`.
 
 
 class Day(_Number):
@@ -26,79 +24,41 @@ class Day(_Number):
     """The local date; the first of a longer bucket; an aware datetime for a shorter one."""
 
     _pieces: tuple[Piece, ...]
+    _by_type: ClassVar[dict[type, Any]]  # The subclass that is a real number of each type.
 
-    @cached_property
+    @classmethod
+    def _of(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
+        """Return the value of some slots. A kind whose amounts are not numbers overrides this."""
+        return cls._new(sum([sum(piece[2]) for piece in pieces]), date, pieces)
+
+    @classmethod
+    def _new(cls, number: Any, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
+        number = number.real  # Not BSON's subclass of `int`.
+        day = cls._by_type[type(number)](number)
+        day.date, day._pieces = date, pieces
+        return day
+
+    @property
     def hourly(self) -> list[Any]:
-        """The 24 totals by local clock hour. A repeated hour is summed, a skipped one is 0."""
-        return [sum(amounts) for amounts in self._by_hour()]
-
-    def _by_hour(self) -> list[list[Amount]]:
-        hours: list[list[Amount]] = [[] for _ in range(24)]
+        """The 24 values by local clock hour. A repeated hour is merged, a skipped one is empty."""
+        hours: list[list[Piece]] = [[] for _ in range(24)]
         for zone, starts, amounts in self._pieces:
             for start, amount in zip(starts, amounts, strict=True):
-                hours[zone.moment(start).hour].append(amount)
-        return hours
+                hours[zone.moment(start).hour].append((zone, [start], [amount]))
+        values = (self._of(self.date, tuple(pieces)) for pieces in hours)
+        return [value if value is None else value.real for value in values]
 
     def __add__(self, other: Any) -> Any:
-        """Add two days hour by hour, under the first one's date. Anything else adds as usual."""
-        if isinstance(self, Reading) or isinstance(other, Reading) or not isinstance(other, Day):
-            return super().__add__(other)
-        return counted(self.date, self.real + other.real, self._pieces + other._pieces)
+        """Add two totals hour by hour, under the first one's date. Anything else adds as usual."""
+        if type(self) in Day._by_type.values() and type(other) in Day._by_type.values():
+            return Day._new(self.real + other.real, self.date, self._pieces + other._pieces)
+        return super().__add__(other)
 
 
-class Reading(Day):
-    """The last reading that a gauge took in a day, or in another bucket."""
-
-    _readings: Readings
-
-    @property
-    def min(self) -> Number:
-        return self._readings.min
-
-    @property
-    def max(self) -> Number:
-        return self._readings.max
-
-    @property
-    def mean(self) -> float:
-        return self._readings.sum / self._readings.count
-
-    @cached_property
-    def hourly(self) -> list[Any]:
-        """The last reading of each of the 24 local clock hours, or `None`."""
-        return [reduce(add, hour).latest[2] if hour else None for hour in self._by_hour()]
-
-
-if TYPE_CHECKING:
-    _DAYS, _READINGS = (Day, Day), (Reading, Reading)
-else:
+if not TYPE_CHECKING:
 
     class IntDay(Day, int): ...
 
     class FloatDay(Day, float): ...
 
-    class IntReading(Reading, int): ...
-
-    class FloatReading(Reading, float): ...
-
-    _DAYS = IntDay, FloatDay
-    _READINGS = IntReading, FloatReading
-
-
-def counted(date: dt.date, total: Number, pieces: tuple[Piece, ...]) -> Day:
-    day = _DAYS[isinstance(total, float)](total)
-    day.date, day._pieces = date, pieces
-    return day
-
-
-def bucket_value(date: dt.date, pieces: tuple[Piece, ...], gauge: bool) -> Any:
-    """Return the `Day` of some slots or, for a gauge, their `Reading` if they hold one."""
-    amounts = [amount for piece in pieces for amount in piece[2]]
-    if not gauge:
-        return counted(date, sum(amounts), pieces)
-    if not amounts:
-        return None
-    readings = reduce(add, amounts)
-    reading = _READINGS[isinstance(readings.latest[2], float)](readings.latest[2])
-    reading.date, reading._pieces, reading._readings = date, pieces, readings
-    return reading
+    Day._by_type = {int: IntDay, float: FloatDay}

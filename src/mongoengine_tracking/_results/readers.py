@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache
-from typing import Any, ClassVar, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 from .._time import periods
 from .._time.moments import When, day_of, own_zone
 from .._time.settings import zones
 from .._time.spans import FOREVER, HOUR, Span, to_date
 from .._time.zones import Zone, ZoneLike, day_start, zone_of
-from .series import Bucket, build
+from .series import Bucket, Series
 from .timeline import Timeline
 
 # What each kind of reader returns: a breakdown by key wraps all four in a dict.
@@ -31,10 +31,12 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
     __slots__ = ("_chosen_zone",)
 
     _chosen_zone: Zone | None
-    _gauge: ClassVar[bool] = False
 
     # Django would otherwise call the trackers that take keys.
     do_not_call_in_templates = True
+
+    @abstractmethod
+    def _series_class(self) -> type[Series[Any]]: ...
 
     @abstractmethod
     def _declared_zone(self) -> Zone | None:
@@ -47,9 +49,9 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
         Without `parts`, the zone keeps to UTC's hours, so whole hours will do.
         """
 
+    @abstractmethod
     def _read_end(self, end: int, shape: Shape) -> Any:
         """Return `shape` of a timeline that holds at least the first (0) or last (-1) hour."""
-        return self._read(FOREVER, shape)
 
     def in_zone(self: SelfT, zone: ZoneLike) -> SelfT:
         """Return the same tracker in another zone."""
@@ -89,7 +91,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
 
     def last_hours(self, n: int = 24) -> SeriesT:
         """Return the `n` clock hours that end with the current one, oldest first."""
-        periods.whole_number(n, "The number of hours", most=periods.LONGEST_RANGE_DAYS * 24)
+        n = periods.check_hours(periods.whole_number(n, "The number of hours"))
         zone = self._zone()
         hours = [zone.clock_hour(time.time())]
         while len(hours) < n:
@@ -131,7 +133,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
             days = range(0)
             if starts:
                 days = periods.day_range(zone.day_at(starts[0]), zone.day_at(starts[-1]))
-            return build(timeline, _day_buckets(days, zone), zone, self._gauge)
+            return self._series_class()._shaper(_day_buckets(days, zone), zone)(timeline)
 
         result: SeriesT = self._read(FOREVER, shape)
         return result
@@ -173,12 +175,13 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
 
     def _day(self, day: int, zone: Zone) -> DayT:
         span = zone.day_span(day)
-        result: DayT = self._read(span, self._shape_day(day, zone), span.cuts_an_hour)
+        shape = self._shape_one((to_date(day), *span), zone)
+        result: DayT = self._read(span, shape, span.cuts_an_hour)
         return result
 
-    def _shape_day(self, day: int, zone: Zone) -> Shape:
-        buckets = _day_buckets(range(day, day + 1), zone)
-        return lambda timeline: build(timeline, buckets, zone, self._gauge)[0]
+    def _shape_one(self, bucket: Bucket, zone: Zone) -> Shape:
+        shape = self._series_class()._shaper((bucket,), zone)
+        return lambda timeline: shape(timeline)[0]
 
     def _days(self, days: range, zone: Zone) -> SeriesT:
         return self._series(_day_buckets(days, zone), zone)
@@ -186,7 +189,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
     def _series(self, buckets: tuple[Bucket, ...], zone: Zone) -> SeriesT:
         span = Span(buckets[0][1], buckets[-1][2])
         parts = {span.start % HOUR, *[end % HOUR for _, _, end in buckets]} != {0}
-        result: SeriesT = self._read(span, lambda t: build(t, buckets, zone, self._gauge), parts)
+        result: SeriesT = self._read(span, self._series_class()._shaper(buckets, zone), parts)
         return result
 
     def _end_hour(self, end: int, pick: Callable[[Any], Any]) -> Any:
@@ -196,7 +199,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
             if not timeline.starts:
                 return None
             hour = zone.clock_hour(timeline.starts[end])
-            return pick(build(timeline, [(zone.moment(hour.start), *hour)], zone, self._gauge)[0])
+            return pick(self._shape_one((zone.moment(hour.start), *hour), zone)(timeline))
 
         return self._read_end(end, shape)
 

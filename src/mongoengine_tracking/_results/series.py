@@ -5,19 +5,19 @@ from __future__ import annotations
 import datetime as dt
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
 from operator import add
-from typing import Any, SupportsIndex, TypeVar, get_args, overload
+from typing import Any, ClassVar, SupportsIndex, TypeVar, get_args, overload
 
-from .._time.periods import Unit, periods
-from .._time.spans import Span, to_date
+from .._time.periods import Unit, check_hours, periods
+from .._time.spans import HOUR, Span, to_date
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
-from .day import Day, Piece, bucket_value, counted
+from .day import Day, Piece
 from .sparkline import Svg, sparkline
 from .timeline import Number, Timeline
 
 T = TypeVar("T", bound=Day | None)
+SelfT = TypeVar("SelfT", bound="Series[Any]")
 
 # A value's date, and the start and end of the time that it covers.
 Bucket = tuple[dt.date, int, int]
@@ -26,13 +26,40 @@ Bucket = tuple[dt.date, int, int]
 class Series(list[T]):
     """Values in time order. Slicing, reversing, sorting and removing keep each with its date."""
 
-    def __init__(
-        self, values: Iterable[T], buckets: Iterable[Bucket], zone: Zone, gauge: bool
-    ) -> None:
+    _day: ClassVar[type[Day]] = Day
+
+    def __init__(self, values: Iterable[T], buckets: Iterable[Bucket], zone: Zone) -> None:
         super().__init__(values)
         self._buckets = tuple(buckets)
         self._zone = zone
-        self._gauge = gauge
+
+    @classmethod
+    def _shaper(
+        cls: type[SelfT], buckets: Sequence[Bucket], zone: Zone
+    ) -> Callable[[Timeline], SelfT]:
+        """Return a function that puts each slot in the bucket that its start falls in.
+
+        The buckets are adjacent. Its series share their empty values, since a breakdown may have
+        thousands of keys with a few counts each.
+        """
+        value_of, empty = cls._day._of, {}
+
+        def shape(timeline: Timeline) -> SelfT:
+            starts, amounts = timeline
+            values = []
+            low = bisect_left(starts, buckets[0][1]) if buckets else 0
+            for index, (date, _, end) in enumerate(buckets):
+                high = bisect_left(starts, end, low)
+                if high > low:
+                    values.append(value_of(date, ((zone, starts[low:high], amounts[low:high]),)))
+                else:
+                    if index not in empty:
+                        empty[index] = value_of(date, ())
+                    values.append(empty[index])
+                low = high
+            return cls(values, buckets, zone)
+
+        return shape
 
     @property
     def dates(self) -> list[dt.date]:
@@ -52,75 +79,65 @@ class Series(list[T]):
 
     @property
     def sum(self) -> Number:
-        self._refuse_gauge("sum")
         return sum(self._numbers())
 
     @property
     def min(self) -> Number | None:
-        """The least value, or a gauge's least reading. `None` if there is none."""
-        return min(self._numbers("min"), default=None)
+        return min(self._numbers(), default=None)
 
     @property
     def max(self) -> Number | None:
-        """The greatest value, or a gauge's greatest reading. `None` if there is none."""
-        return max(self._numbers("max"), default=None)
+        return max(self._numbers(), default=None)
 
     @property
     def mean(self) -> float | None:
-        """The mean of the values, or of all of a gauge's readings. `None` if there is none."""
-        if not self._numbers():
-            return None
-        if not self._gauge:
-            return self.sum / len(self)
-        readings = reduce(add, self._numbers("_readings"))
-        return float(readings.sum / readings.count)
+        return self.sum / len(self) if self else None
 
     def plus(self, other: Series[Day]) -> Series[Day]:
-        """Add another series with the same dates, value by value."""
+        """Add another series of totals with the same dates, value by value."""
         if not isinstance(other, Series):
             raise UsageError(f"plus() takes another Series, not {type(other).__name__}.")
-        for series in (self, other):
-            series._refuse_gauge("plus")
+        _ = self.sum, other.sum  # A kind whose values do not add up refuses this.
         if self.dates != other.dates:
             raise InputError("These series have different dates. Read both over the same range.")
-        return Series(map(add, self, other), self._buckets, self._zone, False)
+        return type(self)(map(add, self, other), self._buckets, self._zone)  # type: ignore[return-value]
 
-    def by(self, unit: Unit) -> Series[T]:
+    def by(self: SelfT, unit: Unit) -> SelfT:
         """Regroup into calendar buckets, oldest first, each dated by its period's start."""
         if unit not in get_args(Unit):
             raise InputError(f"Cannot group by {unit!r}. Use one of {', '.join(get_args(Unit))}.")
+        if unit == "hour":
+            check_hours(sum(end - start for _, start, end in self._buckets) // HOUR)
         zone = self._zone
         spans: dict[int, Span] = {}
         pieces: dict[int, list[Piece]] = {}
-        for (_, start, end), value in sorted(self._pairs(), key=lambda pair: pair[0][1]):
+        for (_, start, end), own in sorted(self._pieces(), key=lambda pair: pair[0][1]):
             shares = list(periods(Span(start, end), unit, zone))
             for period, share in shares:
                 spans[period] = Span(spans.get(period, share).start, share.end)
-                pieces.setdefault(period, [])
-                for piece in () if value is None else value._pieces:
-                    whole = len(shares) == 1
-                    pieces[period].append(piece if whole else _share(piece, share, start, end))
+                shared = own if len(shares) == 1 else (_share(p, share, start, end) for p in own)
+                pieces.setdefault(period, []).extend(shared)
 
         def label(start: int) -> dt.date:
             return zone.moment(start) if unit == "hour" else to_date(zone.day_at(start))
 
         buckets = [(label(period), span.start, span.end) for period, span in spans.items()]
         values = (
-            bucket_value(bucket[0], tuple(group), self._gauge)
+            self._day._of(bucket[0], tuple(group))
             for bucket, group in zip(buckets, pieces.values(), strict=True)
         )
-        return Series(values, buckets, zone, self._gauge)
+        return type(self)(values, buckets, zone)
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> T: ...
     @overload
-    def __getitem__(self, index: slice) -> Series[T]: ...
+    def __getitem__(self: SelfT, index: slice) -> SelfT: ...
     def __getitem__(self, index: SupportsIndex | slice) -> T | Series[T]:
         if isinstance(index, slice):
-            return Series(super().__getitem__(index), self._buckets[index], self._zone, self._gauge)
+            return type(self)(super().__getitem__(index), self._buckets[index], self._zone)
         return super().__getitem__(index)
 
-    def copy(self) -> Series[T]:
+    def copy(self: SelfT) -> SelfT:
         return self[:]
 
     def reverse(self) -> None:
@@ -152,28 +169,17 @@ class Series(list[T]):
             raise UsageError("Values added to a Series have no dates. Add them to list(series).")
         return list(zip(self._buckets, self, strict=True))
 
-    def _numbers(self, of_reading: str = "real") -> list[Any]:
-        name = of_reading if self._gauge else "real"
-        return [getattr(value, name) for value in self if value is not None]
+    def _pieces(self) -> list[tuple[Bucket, tuple[Piece, ...]]]:
+        pairs = self._pairs()
+        if any(v is not None and getattr(v, "date", None) != bucket[0] for bucket, v in pairs):
+            raise UsageError(
+                "A value of this Series was replaced, so its hours are unknown. "
+                "Regroup first, and then change list(series)."
+            )
+        return [(bucket, () if value is None else value._pieces) for bucket, value in pairs]
 
-    def _refuse_gauge(self, name: str) -> None:
-        if self._gauge:
-            raise UsageError(f"A gauge's readings have no {name}. Use min, max or mean.")
-
-
-def build(timeline: Timeline, buckets: Sequence[Bucket], zone: Zone, gauge: bool) -> Series[Any]:
-    """Put each slot in the bucket that its start falls in. The buckets are adjacent."""
-    starts, amounts = timeline
-    values = []
-    low = bisect_left(starts, buckets[0][1]) if buckets else 0
-    for date, _, end in buckets:
-        high = bisect_left(starts, end, low)
-        pieces = ((zone, starts[low:high], own := amounts[low:high]),)
-        values.append(
-            bucket_value(date, pieces, gauge) if gauge else counted(date, sum(own), pieces)
-        )
-        low = high
-    return Series(values, buckets, zone, gauge)
+    def _numbers(self) -> list[Any]:
+        return [value.real for value in self if value is not None]
 
 
 def _share(piece: Piece, share: Span, start: int, end: int) -> Piece:

@@ -1,112 +1,127 @@
-"""What one tracker held when it was read, plus what this process has written to it since."""
+"""What one tracker held when it was read, plus what its instance has written since."""
 
 from contextlib import suppress
 from typing import Any
 
 from .._results.timeline import Amount, Number, Timeline, merge
-from .._time.spans import FOREVER
 from ..errors import CorruptDataError
-from .decoding import Hashes, malformed
-from .layout import Doc, Layout
-
-ALL_DAYS = FOREVER.utc_days
+from .buffer.delivery import BufferedWrite
+from .decoding import Decoder, malformed
+from .documents import Doc
+from .format import TrackerFormat
+from .history.chunks import listed
+from .pipelines.expressions import ALL_DAYS
 
 
 class Cache:
     """A consistent snapshot: its days and its list of archived chunks come from one read."""
 
-    __slots__ = ("_live", "_shared", "_written", "buffered", "chunks", "days", "layout")
+    __slots__ = ("_buffered", "_live", "_shared", "_written", "chunks", "days", "fmt")
 
-    def __init__(self, layout: Layout, holder: Doc, days: range = ALL_DAYS) -> None:
-        self.layout = layout
+    def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
+        self.fmt = fmt
         self.days = days  # The UTC days that were loaded.
-        self.chunks: dict[Any, Hashes] = {}  # The archived chunks fetched so far, by id.
-        self.buffered: dict[int, Amount] = {}  # Kept apart until a read, to keep writes cheap.
-        self._written: list[Doc] = []  # Likewise, but in order, so floats round as on the server.
-        self._live = Hashes(layout, holder)
+        self.chunks: dict[Any, Decoder] = {}  # The archived chunks fetched so far, by id.
+        # Stored amounts, kept apart until a read to keep writes cheap. They are in order, so
+        # floats round as on the server.
+        self._written: list[dict[int, Amount]] = []
+        # Amounts that wait in the buffer, which may yet drop them.
+        self._buffered: dict[BufferedWrite, dict[int, Amount]] = {}
+        self._live = Decoder(fmt, holder)
         self._shared = True
 
     def covers(self, days: range) -> bool:
         return self.days.start <= days.start and days.stop <= self.days.stop
 
+    def add(self, amounts: dict[int, Amount]) -> None:
+        """Note a write that the server has accepted."""
+        self._written.append(amounts)
+        if len(self._written) > 100:
+            with suppress(CorruptDataError):  # That is for a reader to report.
+                _ = self.live
+
+    def add_buffered(self, write: BufferedWrite, start: int, amount: Amount) -> None:
+        amounts = self._buffered.get(write)
+        if amounts is None:
+            self._take_ended()
+            amounts = self._buffered[write] = {}
+        amounts[start] = amounts[start] + amount if start in amounts else amount
+
     @property
-    def live(self) -> Hashes:
-        """The days that are not archived."""
-        if self._written or self.buffered:
-            additions = [*self._written, self.layout.slots(self.buffered)]
-            self._written, self.buffered = [], {}
-            with malformed(self.layout, "it is not a hash of days"):
-                for addition in additions:
-                    self.layout.merge(self._own_holder(), addition)
-                    for day in addition.get(self.layout.main, ()):
+    def live(self) -> Decoder:
+        """The stored days that are not archived."""
+        if self._buffered:
+            self._take_ended()
+        if self._written:
+            written, self._written = self._written, []
+            with malformed(self.fmt, "it is not a hash of days"):
+                for addition in map(self.fmt.encode, written):
+                    self.fmt.merge(self._own_holder(), addition)
+                    for day in addition[self.fmt.main]:
                         self._live.decoded.pop(int(day), None)
         return self._live
 
     def export(self) -> Doc:
         """Return the holder in a form that later writes leave alone."""
-        holder = dict(self.live.holder)
+        live, *waiting = self.decoders()
+        holder = dict(live.holder)
+        for decoder in waiting:
+            holder |= {hash_: {**holder[hash_]} for hash_ in self.fmt.hashes if hash_ in holder}
+            self.fmt.merge(holder, decoder.holder)
         if self.days != ALL_DAYS:
-            holder[self.layout.window] = [self.days.start, self.days.stop]
+            holder[self.fmt.window] = [self.days.start, self.days.stop]
         self._shared = True
         return holder
 
-    def add(self, addition: Doc) -> None:
-        """Note a write that the server has accepted."""
-        self._written.append(addition)
-        if len(self._written) > 100:
-            with suppress(CorruptDataError):  # That is for a reader to report.
-                _ = self.live
-
     def absorb(self, holder: Doc, days: range) -> bool:
         """Take some days from a newer read. Refuse if counts have moved in or out meanwhile."""
-        if any(self.live.holder.get(mark) != holder.get(mark) for mark in self.layout.marks):
+        if any(self.live.holder.get(mark) != holder.get(mark) for mark in self.fmt.marks):
             return False
-        with malformed(self.layout, "it is not a hash of days"):
+        with malformed(self.fmt, "it is not a hash of days"):
             own = self._own_holder()
-            for key in self.layout.hashes:
-                kept = {d: cells for d, cells in own.pop(key, {}).items() if int(d) not in days}
-                kept.update(
-                    (d, cells) for d, cells in holder.get(key, {}).items() if int(d) in days
-                )
-                if kept or key == self.layout.main:
-                    own[key] = kept
+            for hash_ in self.fmt.hashes:
+                kept = {d: cells for d, cells in own.pop(hash_, {}).items() if int(d) not in days}
+                kept |= {d: cells for d, cells in holder.get(hash_, {}).items() if int(d) in days}
+                if kept or hash_ == self.fmt.main:
+                    own[hash_] = kept
         self._live.decoded.clear()
         return True
 
     def listed(self, days: range = ALL_DAYS) -> list[Doc]:
         """Return the entries of the archived chunks that overlap some days."""
-        return listed(self.layout, self._live.holder, days)
+        return listed(self.fmt, self._live.holder, days)
 
-    def timeline(self, days: range, parts: bool, *others: Hashes) -> Timeline:
+    def decoders(self) -> list[Decoder]:
+        """Return all that counts and is not archived: what is stored, and what is buffered."""
+        live = self.live
+        return [live, *[Decoder(self.fmt, self.fmt.encode(a)) for a in self._buffered.values()]]
+
+    def timeline(self, days: range, parts: bool, *others: Decoder) -> Timeline:
         """Return the slots of some UTC days, whose chunks must be in `chunks`."""
-        if not others and not self.chunks:
-            return self.live.timeline(days, parts)
-        archived = [self.chunks[entry["id"]] for entry in self.listed(days)]
-        return merge(hashes.timeline(days, parts) for hashes in (self.live, *archived, *others))
+        archived = [self.chunks[entry["id"]] for entry in self.listed(days)] if self.chunks else ()
+        return merge(
+            [each.timeline(days, parts) for each in (*self.decoders(), *archived, *others)]
+        )
 
-    def total(self, *others: Hashes) -> Number:
-        archived: Number = sum(entry["total"] for entry in self.listed())
-        return archived + sum(hashes.total() for hashes in (self.live, *others))
+    def total(self, *others: Decoder) -> Number:
+        archived: Number = sum(map(self.fmt.codec.amount, self.listed()))
+        return archived + sum(each.total() for each in (*self.decoders(), *others))
 
-    def end_day(self, end: int, *others: Hashes) -> int:
+    def end_day(self, end: int, *others: Decoder) -> int:
         """Return the first (0) or last (-1) UTC day with data, or any day if there is none."""
         days = [entry[edge] for entry in self.listed() for edge in ("first", "last")]
-        days += [day for hashes in (self.live, *others) for day in hashes.filled_days()]
+        days += [day for each in (*self.decoders(), *others) for day in each.filled_days()]
         return int(sorted(days or [0])[end])
+
+    def _take_ended(self) -> None:
+        for write in [write for write in self._buffered if write.ended]:
+            amounts = self._buffered.pop(write, None)
+            if amounts and write.stored:
+                self.add(amounts)
 
     def _own_holder(self) -> Doc:
         holder = self._live.holder
         if self._shared:
-            holder.update({key: {**holder[key]} for key in self.layout.hashes if key in holder})
+            holder |= {hash_: {**holder[hash_]} for hash_ in self.fmt.hashes if hash_ in holder}
             self._shared = False
         return holder
-
-
-def listed(layout: Layout, holder: Doc, days: range = ALL_DAYS) -> list[Doc]:
-    if layout.history not in holder:
-        return []
-    with malformed(layout, f"{layout.history} is not a list of chunks"):
-        chunks = holder[layout.history].get("chunks", [])
-        if chunks and chunks[-1]["last"] < days.start:  # They are in order.
-            return []
-        return [c for c in chunks if c["first"] < days.stop and c["last"] >= days.start]

@@ -1,47 +1,88 @@
-"""What MongoDB's error codes mean for a write."""
+"""What the server's errors mean.
 
-from collections.abc import Mapping
-from typing import Any
+MongoDB adds error codes with each release, and most are about the cluster and pass. So an error
+is *final* only if it is listed here, and anything else may succeed when it is sent again.
+"""
 
-from pymongo.errors import OperationFailure, WriteConcernError
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from ..errors import CorruptDataError, RefusedError, TrackingError
+from pymongo.errors import OperationFailure, PyMongoError
+
+from ..errors import CorruptDataError, PartialWriteError, RefusedError, TrackingError
 
 DUPLICATE_KEY = 11000
 
+# BSONObjectTooLarge, and the same for an update and for an upsert.
 _TOO_LARGE = {10334, 17419, 17420}
-# TypeMismatch, PathNotViable, and `$objectToArray` of something else.
-_WRONG_SHAPE = {14, 28, 40390}
-# These are about the cluster, not the document, and leave it open whether the write happened.
-_PASSING = {
-    *(6, 7, 89, 202, 279, 317, 358, 384, 402, 9001),  # the network between mongos and a shard
-    *(133, 134, 189, 10058, 10107, 11602, 13435, 13436),  # no primary
-    *(24, 50, 90, 91, 262, 11600, 11601),  # shutdown, interruption, time limit
-    *(63, 82, 83, 117, 150, 249, 13388),  # stale routing, or a chunk on the move
-    *(112, 146, 355, 365, 406, 407, 412, 433, 449, 462),  # conflict, overload, "try again"
-    *(13, 64, 100, 371, 14031),  # rights, write concern, writes blocked, a full disk
+# TypeMismatch, PathNotViable, CannotBackfillArray, and `$objectToArray` of something else.
+_WRONG_SHAPE = {14, 28, 34, 40390}
+# By their names in MongoDB's error_codes.yml. Each follows from the command and the document.
+_REFUSED = {
+    *(2, 9, 15, 40, 72, 241),  # BadValue, FailedToParse, Overflow, and others of a bad command
+    *(52, 53, 54, 55, 56, 57, 66),  # a field that may not be stored or changed
+    *(61, 31025),  # ShardKeyNotFound, and a change of the shard key
+    *(121, 171, 16755, DUPLICATE_KEY),  # a validator or an index does not allow the document
+    *(73, 166, 10003),  # an invalid name, a view, or a capped collection
+    *(67, 85, 86),  # CannotCreateIndex, and another index in its way
 }
+_FINAL = _TOO_LARGE | _WRONG_SHAPE | _REFUSED
 
 
-def is_passing(code: int | None) -> bool:
-    return code in _PASSING
+def is_final(error: OperationFailure) -> bool:
+    """Whether the server applied nothing, and would refuse the same command again."""
+    return error.code in _FINAL and not has_retry_label(error)
 
 
-def refusal(label: str, details: Mapping[str, Any]) -> TrackingError:
-    """Explain a write error that the server gave for one document."""
-    code, message = details.get("code"), str(details.get("errmsg"))[:500]
-    if code in _TOO_LARGE:
-        return RefusedError(
+def has_retry_label(error: PyMongoError) -> bool:
+    return is_transient(error) or error.has_error_label("RetryableWriteError")
+
+
+def is_transient(error: Exception) -> bool:
+    """Whether a transaction was aborted. `with_transaction` retries only on PyMongo's own error."""
+    return isinstance(error, PyMongoError) and error.has_error_label("TransientTransactionError")
+
+
+def message(error: OperationFailure) -> str:
+    return f"{str((error.details or {}).get('errmsg', error))[:500]} (code {error.code})"
+
+
+def explained(label: str, error: OperationFailure) -> TrackingError | OperationFailure:
+    """Return our error for a write that was finally refused, and PyMongo's own for any other."""
+    if not is_final(error):
+        return error
+    refusal: TrackingError
+    if error.code in _TOO_LARGE:
+        refusal = RefusedError(
             f"{label} is at MongoDB's limit of 16 MB, so nothing was written. "
             "Give its trackers keep_days= and run archive(), or erase old days."
         )
-    if code in _WRONG_SHAPE:
-        return CorruptDataError(
-            f"What {label} stores for this tracker is corrupt, so nothing was written: {message}. "
-            "Repair it in the database, or start again with clear()."
+    elif error.code in _WRONG_SHAPE:
+        refusal = CorruptDataError(
+            f"What {label} stores for this tracker is corrupt, so nothing was written: "
+            f"{message(error)}. Repair it in the database, or start again with clear()."
         )
-    return RefusedError(f"The server refused the write to {label}: {message} (code {code}).")
+    else:
+        refusal = RefusedError(f"The server refused the write to {label}: {message(error)}.")
+    refusal.__cause__ = error
+    return refusal
 
 
-def is_refusal(error: OperationFailure) -> bool:
-    return not isinstance(error, WriteConcernError) and not is_passing(error.code)
+@contextmanager
+def after_total(label: str, step: str) -> Iterator[None]:
+    """Report a failure in the later steps of a write as what it leaves behind."""
+    try:
+        yield
+    except (PyMongoError, TrackingError) as error:
+        if is_transient(error):
+            raise
+        raise partial_write(
+            f"The total of {label} was changed, but {step} failed", error
+        ) from error
+
+
+def partial_write(what: str, cause: Exception) -> PartialWriteError:
+    return PartialWriteError(
+        f"{what}. Repeating a set or an erase completes it; repeating an add counts the total "
+        f"twice. The cause: {cause}"
+    )

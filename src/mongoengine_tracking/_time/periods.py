@@ -14,6 +14,7 @@ from .zones import Zone, day_start
 Unit = Literal["hour", "day", "week", "month", "year"]
 
 LONGEST_RANGE_DAYS = 73_050
+_MOST_HOURS = 100_000
 
 
 def period_days(day: int, unit: Unit) -> range:
@@ -63,6 +64,14 @@ def day_range(first: int, last: int) -> range:
             f"A range of {last - first + 1:,} days is more than 200 years. Ask for a shorter one."
         )
     return range(first, last + 1)
+
+
+def check_hours(count: int) -> int:
+    if count > _MOST_HOURS:
+        raise InputError(
+            f"A series holds at most {_MOST_HOURS:,} hours, not {count:,}. Ask for a shorter range."
+        )
+    return count
 
 
 def chosen_span(days: int | None, first: When | None, last: When | None, zone: Zone) -> Span:

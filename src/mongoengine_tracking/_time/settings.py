@@ -68,9 +68,10 @@ def zones(named: Zone | None = None) -> tuple[Zone, Zone]:
     application = settings.zone
     django = sys.modules.get("django.utils.timezone")
     if django is not None and django.settings.configured:
-        # Django's public functions cannot tell an activated zone from the default one.
-        if in_force is None and (activated := getattr(django._active, "value", None)):
-            in_force = zone_of(activated)
+        if in_force is None:
+            # Of Django's public calls, only `override` tells an activated zone from the default.
+            with (probe := django.override(None)):
+                in_force = probe.old_timezone and zone_of(probe.old_timezone)
         if application is None and (default := django.settings.TIME_ZONE):
             application = zone_of(default)
     application = application or machine_zone()

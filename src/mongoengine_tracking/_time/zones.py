@@ -95,7 +95,7 @@ def zone_of(zone: ZoneLike) -> Zone:
         return _shared(zone)
     # By name where there is one: pytz objects are tied to one offset, and stop in 2037.
     name = getattr(zone, "zone", None) or getattr(zone, "key", None)
-    return _named(name) if name in pytz.all_timezones_set else _wrapped(_Identity(zone))
+    return _named(name) if name in pytz.all_timezones_set else _wrapped(_Hashable(zone))
 
 
 @lru_cache(maxsize=1024)
@@ -109,25 +109,25 @@ def _named(name: str) -> Zone:
         ) from None
 
 
-class _Identity:
+class _Hashable:
     """Makes a cache key of a `tzinfo` that has no hash, as dateutil's have none."""
 
     def __init__(self, info: tzinfo) -> None:
         self.info = info
 
     def __hash__(self) -> int:
-        return id(self.info)
+        return hash(repr(self.info))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self.info is other.info
+        return isinstance(other, _Hashable) and (self.info is other.info or self.info == other.info)
 
 
 _shared = lru_cache(maxsize=1024)(Zone)
 
 
 @lru_cache(maxsize=1024)
-def _wrapped(identity: _Identity) -> Zone:
-    return Zone(identity.info)
+def _wrapped(key: _Hashable) -> Zone:
+    return Zone(key.info)
 
 
 UTC = zone_of(timezone.utc)

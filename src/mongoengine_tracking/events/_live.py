@@ -6,16 +6,14 @@ from typing import NamedTuple
 from mongoengine import DateTimeField
 from pymongo import IndexModel
 
-from .._api.declarations import track
-from .._api.sums import writer
-from .._api.trackers import Counter
-from .._orm.fields import check_name
-from .._orm.locating import home_of
+from .._api.across import writer
+from .._kinds.counter import Counter, track
+from .._mongoengine.fields import check_name
+from .._mongoengine.locating import collections_of
 from .._results.day import Day
-from .._results.series import Series, build
+from .._results.series import Series
 from .._results.timeline import Timeline
-from .._storage import buffer
-from .._storage.targets import Home
+from .._storage.collections import ModelCollections
 from .._time.periods import whole_number
 from .._time.settings import zones
 from .._time.spans import MINUTE
@@ -30,7 +28,7 @@ _EXPIRY = IndexModel("expires_at", expireAfterSeconds=0)
 
 class _Minute(NamedTuple):
     number: int
-    home: Home
+    collections: ModelCollections
     counter: Counter
 
 
@@ -45,7 +43,7 @@ class LiveCounter:
     ) -> None:
         self.name = check_name(name, "a live counter")
         self.minutes = whole_number(minutes, "minutes", 1, _LONGEST_MINUTES)
-        count = track(timezone="UTC", buffer_seconds=buffer_seconds or 1)
+        count = track(timezone="UTC", keep_days=None, buffer_seconds=buffer_seconds or 1)
         members = {"count": count, "expires_at": DateTimeField()}
         self._model = tracked_model("Live", members, collection="live_counters", db_alias=alias)
         self._current: _Minute | None = None
@@ -63,7 +61,7 @@ class LiveCounter:
         n = self.minutes if n is None else whole_number(n, "The number of minutes", 1, self.minutes)
         now = int(time.time() // MINUTE)
         starts = {f"{self.name}:{m}": m * MINUTE for m in range(now - n + 1, now + 1)}
-        buffer.settle(home_of(self._model))
+        collections_of(self._model).documents.flush()
         found = self._model.objects.in_bulk(list(starts))
         timeline = Timeline(
             [start for pk, start in starts.items() if pk in found],
@@ -71,17 +69,23 @@ class LiveCounter:
         )
         zone = zones()[0]
         buckets = [(zone.moment(start), start, start + MINUTE) for start in starts.values()]
-        return build(timeline, buckets, zone, gauge=False)
+        return Series._shaper(buckets, zone)(timeline)
 
     def _counter(self) -> Counter:
-        number, home, current = int(time.time() // MINUTE), home_of(self._model), self._current
-        if buffer.is_full(home):  # Making room would wait for a server that has long been away.
+        number, collections, current = (
+            int(time.time() // MINUTE),
+            collections_of(self._model),
+            self._current,
+        )
+        if (
+            collections.buffer.is_full
+        ):  # Making room would wait for a server that has long been away.
             raise FlushError(
                 f"{self.name} was not counted: its buffer is full, and cannot be sent."
             )
-        if current is None or current.number != number or current.home is not home:
-            home.deferred_indexes = [_EXPIRY]
+        if current is None or current.number != number or current.collections is not collections:
+            collections.indexes[collections.documents] = [_EXPIRY]  # The flush creates it.
             expiry = {"expires_at": UTC.moment((number + 1 + self.minutes) * MINUTE)}
             counter = self._model.count.upsert(pk=f"{self.name}:{number}", defaults=expiry)
-            current = self._current = _Minute(number, home, counter)
+            current = self._current = _Minute(number, collections, counter)
         return current.counter

@@ -5,7 +5,7 @@ from typing import Any
 
 from mongoengine import Document, StringField
 
-from .._api.declarations import Tracking
+from .._mixin import Tracking
 
 _numbers = count(1)
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from .._api.declarations import aggregate, track
-from .._api.sums import Breakdown, writer
-from .._api.trackers import Counter
-from .._api.values import key_text
-from .._orm.fields import check_name
-from .._orm.locating import home_of
+from .._api.across import Breakdown, writer
+from .._api.declarations import aggregate
+from .._api.keys import key_text
+from .._kinds.counter import Counter, track
+from .._mongoengine.fields import check_name
+from .._mongoengine.locating import collections_of
 from .._storage import rows
-from .._storage.buffer import buffered
-from .._storage.targets import dig
+from .._storage.buffer.process import buffered
+from .._storage.documents import dig
 from .._time.moments import When
 from .._time.zones import ZoneLike
 from ..errors import DeclarationError, FlushError, InputError, UsageError
@@ -110,9 +110,10 @@ class Rollup:
 
     def has_room(self, dimension: str, keys: Collection[str], limit: int) -> bool:
         """Return whether some keys can be used without taking a dimension past `limit` keys."""
-        home = home_of(self._model)
-        new = len(keys) - rows.count(home, self.name, dimension, list(keys))
-        return not new or rows.count(home, self.name, dimension) + new <= limit
+        collections = collections_of(self._model)
+        query = rows.selector(collections, self.name, dimension)
+        new = len(keys) - collections.rows.count(query | {"key": {"$in": list(keys)}})
+        return not new or collections.rows.count(query) + new <= limit
 
     def _record(self, total: Counter, event: Event) -> None:
         keys = self.keys_of(event)

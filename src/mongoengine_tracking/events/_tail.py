@@ -9,12 +9,11 @@ from mongoengine import get_db
 from pymongo.collection import Collection
 from pymongo.errors import CollectionInvalid, OperationFailure
 
-from .._api.sums import writer
-from .._api.values import key_text
-from .._orm.fields import check_name
-from .._storage.encoding import check_storable
-from .._storage.failures import is_refusal
-from .._storage.layout import Doc
+from .._api.across import writer
+from .._api.keys import key_text
+from .._mongoengine.fields import check_name
+from .._storage.documents import Doc, check_storable
+from .._storage.failures import is_final
 from .._time.periods import whole_number
 from ..errors import RefusedError, UsageError
 
@@ -118,7 +117,7 @@ class ScopedTail:
             try:
                 self._collection.update_one(self._filter, {"$push": {"entries": push}}, upsert=True)
             except OperationFailure as error:
-                if not is_refusal(error):
+                if not is_final(error):
                     raise
                 raise RefusedError(
                     f"The server refused these entries; a scope holds at most 16 MB. {error}"

@@ -10,8 +10,8 @@ from typing import Any
 from pymongo.errors import PyMongoError
 from werkzeug import Request, Response, exceptions
 
-from .._api.values import LONGEST_KEY
-from .._storage.buffer import buffered
+from .._api.keys import LONGEST_KEY
+from .._storage.buffer.process import buffered
 from .._time.periods import whole_number
 from .._time.zones import UTC
 from ..errors import DeclarationError, FlushError, InputError, TrackingError

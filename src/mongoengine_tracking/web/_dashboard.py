@@ -7,7 +7,7 @@ from typing import Any
 from werkzeug import Request, Response
 
 from ..errors import DeclarationError
-from ._pages import Ask, respond, text
+from ._pages import PageRequest, respond, text
 from ._panels import Panel, panels_of
 
 _HEADERS = {
@@ -43,8 +43,8 @@ class Dashboard:
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)
-        ask = Ask(request.method, request.root_path, request.path, request.args)
-        return self._answer(self.authorize(request), ask)(environ, start_response)
+        page_request = PageRequest(request.method, request.root_path, request.path, request.args)
+        return self._answer(self.authorize(request), page_request)(environ, start_response)
 
     def flask_blueprint(self, name: str = "dashboard") -> Any:
         """Return a blueprint to register under a `url_prefix`."""
@@ -52,8 +52,8 @@ class Dashboard:
 
         def view(path: str = "") -> Response:
             root = (request.root_path + request.path).removesuffix(f"/{path}")
-            ask = Ask(request.method, root, f"/{path}", request.args)
-            return self._answer(self.authorize(request), ask)
+            page_request = PageRequest(request.method, root, f"/{path}", request.args)
+            return self._answer(self.authorize(request), page_request)
 
         blueprint = Blueprint(name, __name__)
         for rule in ("/", "/<path:path>"):
@@ -70,18 +70,20 @@ class Dashboard:
             if isinstance(verdict, HttpResponseBase):
                 return verdict
             root = request.path.removesuffix(f"/{path}")
-            answer = self._answer(verdict, Ask(request.method, root, f"/{path}", request.GET))
+            answer = self._answer(
+                verdict, PageRequest(request.method, root, f"/{path}", request.GET)
+            )
             return HttpResponse(
                 answer.data, status=answer.status_code, headers=dict(answer.headers)
             )
 
         return [re_path("^(?P<path>.*)$", view)]
 
-    def _answer(self, verdict: object, ask: Ask) -> Response:
+    def _answer(self, verdict: object, page_request: PageRequest) -> Response:
         if isinstance(verdict, Response):
             return verdict
         if verdict is True:
-            response = respond(ask, self.panels, self.title)
+            response = respond(page_request, self.panels, self.title)
         else:
             response = text("Forbidden: the dashboard's authorize() did not return True.", 403)
         response.headers.update(_HEADERS)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
-from .._storage.buffer import flush
+from .._storage.buffer.process import flush
 from ..errors import TrackingError
 from ..events import LiveCounter
 

@@ -39,7 +39,7 @@ _templates = Environment(
 _templates.filters["number"] = _number
 
 
-class Ask(NamedTuple):
+class PageRequest(NamedTuple):
     """A request, from whichever framework."""
 
     method: str
@@ -48,7 +48,7 @@ class Ask(NamedTuple):
     args: Mapping[str, str]
 
 
-def respond(request: Ask, panels: list[Panel], title: str) -> Response:
+def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
     if request.method not in ("GET", "HEAD"):
         return Response("The dashboard only reads.", 405, {"Allow": "GET, HEAD"})
     if request.path in _ASSETS:

@@ -8,9 +8,10 @@ from typing import Any
 
 from mongoengine import Document
 
-from .._api.sums import Across
-from .._api.trackers import Counter
-from .._orm.schema import schema_of
+from .._api.across import Across
+from .._kinds.counter import Counter
+from .._kinds.gauge import Gauge
+from .._mongoengine.schema import schema_of
 from .._time.zones import to_instant
 from ..errors import DeclarationError
 from ..events import LiveCounter, Rollup, Tail
@@ -37,7 +38,11 @@ def panels_of(source: Any) -> Iterator[Panel]:
         yield Panel("counter", source.name, 10, partial(_rollup, source))
     elif isinstance(source, type) and issubclass(source, Document) and schema_of(source).trackers:
         for name, field in schema_of(source).trackers.items():
-            kind, read = ("gauge", _gauge) if field.layout.gauge else ("counter", _model_counter)
+            kind, read = (
+                ("gauge", _gauge)
+                if issubclass(field.tracker, Gauge)
+                else ("counter", _model_counter)
+            )
             yield Panel(kind, f"{source.__name__} {name}", 60, partial(read, source, name))
     else:
         raise DeclarationError(

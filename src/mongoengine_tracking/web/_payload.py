@@ -7,7 +7,7 @@ from typing import Any
 
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, UnprocessableEntity
 
-from .._storage.layout import INT64
+from .._storage.documents import INT64
 
 Event = dict[str, Any]
 

@@ -1,0 +1,93 @@
+"""What a key is: of an aggregate, and of anything else that is kept apart by name."""
+
+import re
+from collections.abc import Mapping, Set
+from enum import Enum
+from typing import Any
+
+from bson import DBRef
+from mongoengine import Document
+from mongoengine.base import BaseDocument
+
+from .._mongoengine.fields import AggregateField
+from .._storage.documents import check_storable
+from .._storage.refs import Row
+from ..errors import InputError, UsageError
+
+LONGEST_KEY = 8192
+_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
+
+
+def key_text(name: str, key: object) -> str:
+    """Return the text that stands for one thing, and for no other."""
+    if type(key) is str:
+        text = key
+    elif key is None:
+        raise InputError(f"None is not a key of {name}. It only skips the aggregate in a write.")
+    elif isinstance(key, list | Set):
+        raise UsageError(f"{name} takes one key here, not a {type(key).__name__}. A tuple is one.")
+    else:
+        text = str(_identity(name, key))
+    if len(text) > LONGEST_KEY:
+        raise InputError(
+            f"A key of {name} has {len(text):,} characters, and the most is {LONGEST_KEY:,}. "
+            f"Shorten it: {text[:60]!r}..."
+        )
+    if not text.isascii():
+        check_storable({"key": text}, f"the {name} key {text!r:.100}")
+    return text
+
+
+def key_texts(name: str, keys: object) -> list[str]:
+    """Return the different keys in a list or a set; of anything else, the one. `None` is none."""
+    several = keys if isinstance(keys, list | Set) else [keys]
+    return list({key_text(name, key): None for key in several if key is not None})
+
+
+def rows_for(
+    aggregates: Mapping[str, AggregateField], arguments: tuple[Any, ...], keys: dict[str, object]
+) -> tuple[Row, ...]:
+    """Return the rows that a tracker's call selects, by key functions and by direct keys."""
+    if unknown := keys.keys() - aggregates.keys():
+        raise UsageError(
+            f"There is no aggregate {unknown.pop()!r}. The model declares {list(aggregates)}."
+        )
+    if arguments:
+        functions = {name: each.key_of for name, each in aggregates.items() if each.key_of}
+        if len(arguments) > 1 or not functions:
+            raise UsageError(
+                "A tracker takes one argument for the model's aggregate(function) declarations, "
+                "or keys by name, as in visits(browsers='firefox')."
+            )
+        for name in functions.keys() - keys.keys():
+            try:
+                keys[name] = functions[name](arguments[0])
+            except Exception as error:
+                raise InputError(
+                    f"The key function of {name} raised {error!r}, so nothing was written. "
+                    "Have it return None to skip an argument."
+                ) from error
+    return tuple((name, text) for name, key in keys.items() for text in key_texts(name, key))
+
+
+def _identity(name: str, key: Any, show: Any = str) -> Any:
+    """Return what a thing is. Inside a container, its text will be its `repr`."""
+    if isinstance(key, Document | DBRef):
+        id_ = key.pk if isinstance(key, Document) else key.id
+        if id_ is None:
+            raise InputError(f"An unsaved {type(key).__name__} is no key of {name}. Save it first.")
+        return _identity(name, id_, show)
+    if isinstance(key, Enum):
+        return _identity(name, key.value, show)
+    if isinstance(key, Mapping):
+        return {_identity(name, k, repr): _identity(name, v, repr) for k, v in key.items()}
+    if isinstance(key, tuple | list):
+        items = [_identity(name, item, repr) for item in key]
+        return getattr(key, "_make", type(key))(items)  # A named tuple has the former.
+    unnamed = isinstance(key, BaseDocument) and str(key) == f"{type(key).__name__} object"
+    if unnamed or (not isinstance(key, str | bytes) and _ADDRESS.search(show(key))):
+        raise UsageError(
+            f"{show(key):.100} is no key of {name}: that text does not say which "
+            f"{type(key).__name__} it is. Pass its id, or give its class a __{show.__name__}__."
+        )
+    return key

@@ -1,0 +1,108 @@
+"""A tracker on its class: `Page.visits`, for documents that are not loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from .._mongoengine.locating import collections_of, ref_by_key, ref_by_pk
+from .._mongoengine.schema import Model, is_embedded
+from .._results.timeline import Number
+from .._storage.buffer.process import current_block
+from .._storage.history.archiving import archive, with_old_days
+from .._storage.refs import DocumentRef
+from .._storage.trackoid.migration import migrate_all
+from .._time.zones import ZoneLike, zone_of
+from ..errors import UsageError
+from .across import Across, DayT, SeriesT, writer
+from .tracker import Tracker
+from .unloaded import Unloaded
+
+if TYPE_CHECKING:
+    from .declarations import Declared
+
+TrackerT = TypeVar("TrackerT", bound=Tracker[Any, Any])
+Progress = Callable[[int], object]
+
+
+class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
+    """A tracker over all of a model's documents."""
+
+    def __init__(self, field: Declared[TrackerT, DayT, SeriesT], model: Model) -> None:
+        self._field = field
+        self._model = model
+
+    def __repr__(self) -> str:
+        return f"<{self._model.__name__}.{self._field.name}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"A tracker on its class has no {name!r}. Use it on a document, or through "
+                "of(pk), upsert(key=...) or across(queryset)."
+            )
+
+    def of(self, pk: Any, /, **shard_key: Any) -> TrackerT:
+        """Return the tracker of a document by its primary key, without loading it."""
+        return self._unloaded(ref_by_pk(self._root("of"), pk, shard_key))
+
+    def upsert(self, *, defaults: Mapping[str, Any] | None = None, **key: Any) -> TrackerT:
+        """Return the tracker of a document by a unique key. Its first write creates the document.
+
+        `defaults` gives the other fields of a new one.
+        """
+        ref, blank = ref_by_key(self._root("upsert"), key, dict(defaults or {}))
+        if self._field.buffer_seconds is None and current_block.get() is None:
+            _ = ref.options  # Finds the unique index. A buffered write leaves that to its flush.
+        return self._unloaded(ref, blank)
+
+    def across(self, queryset: Any) -> Across[DayT, SeriesT]:
+        """Return this tracker merged, by the server, over the documents of a queryset."""
+        return Across(self._field, self._root("across"), queryset)
+
+    def top(self, n: int = 10, **options: Any) -> list[tuple[Any, Number]]:
+        """Short for `across(Model.objects).top(...)`."""
+        return self.across(self._root("top").objects).top(n, **options)
+
+    @writer
+    def archive(self, progress: Progress | None = None) -> int:
+        """Move all days past `keep_days` to the history. Return how many documents and rows moved.
+
+        `progress` is called with that number so far. It is safe to interrupt or to run twice.
+        """
+        fmt = self._field.fmt
+        if fmt.keep_days is None:
+            raise UsageError(f"{self!r} keeps all of its days. Declare it with keep_days= first.")
+        holders = collections_of(self._root("archive")).holders(with_old_days(fmt))
+        return _count((archive(ref, fmt) for ref in holders), progress)
+
+    @writer
+    def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:
+        """Convert what Trackoid before 0.3 stored, whose days were those of `zone`.
+
+        Return how many documents and rows changed. It is safe to interrupt or to run twice.
+        """
+        collections = collections_of(self._root("migrate"))
+        return _count(migrate_all(collections, self._field.fmt.name, zone_of(zone)), progress)
+
+    def _unloaded(self, ref: DocumentRef, blank: Any = None) -> TrackerT:
+        owner = Unloaded(self._model, self._field, ref, blank)
+        return self._field.tracker(self._field, owner, Unloaded.store)
+
+    def _root(self, call: str) -> Model:
+        if is_embedded(self._model):
+            raise UsageError(
+                f"{self._model.__name__} is embedded, so it has no {call}(). "
+                "Load the root document, and use the child's tracker."
+            )
+        return self._model
+
+
+def _count(changes: Iterable[bool], progress: Progress | None) -> int:
+    count = 0
+    for changed in changes:
+        count += changed
+        if progress is not None:
+            progress(count)
+    return count

@@ -1,0 +1,106 @@
+"""The gauge: an amount sums up some readings, and a day is its last one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from .._api.across import writer
+from .._api.declarations import Declared, TimezoneOption
+from .._api.kind import Kind, number
+from .._api.tracker import Tracker
+from .._results.summaries import SummaryDay, SummarySeries
+from .._results.timeline import Amount, Number, Timeline
+from .._storage.amounts import MAX, MIN, SUM, Fields
+from .._storage.codec import Codec, Holder
+from .._storage.pipelines.expressions import Expression, each
+from .._storage.trackoid.codec import TrackoidCodec
+from .._time.moments import When
+
+
+class Summary(Fields):
+    operators = {"last": MAX, "min": MIN, "max": MAX, "sum": SUM, "count": SUM}
+
+    @classmethod
+    def of(cls, value: Expression, microseconds: Expression, order: int = 0) -> Summary:
+        # `$max` compares `last` field by field, so the order of these three matters.
+        last = {"at": microseconds, "order": order, "value": value}
+        total = float(value) if isinstance(value, int) else value  # It may not overflow.
+        return cls(last=last, min=value, max=value, sum=total, count=1)
+
+
+class _SetOnACounter(TrackoidCodec):
+    """Trackoid has no gauges, so its users `set` a counter. Each such slot is one reading."""
+
+    def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
+        starts, values = super().decode(holder, day, True)
+        return Timeline(
+            starts, [Summary.of(v, s * 10**6) for s, v in zip(starts, values, strict=True)]
+        )
+
+    def slots_on_server(self, source: str, days: range, cut: Collection[int]) -> Expression:
+        reading = Summary.of("$$slot.total", {"$multiply": ["$$slot.minute", 60 * 10**6]})
+        slots = each("$$slots", "slot", {"minute": "$$slot.minute", **reading})
+        return each(super().slots_on_server(source, days, days), "slots", slots)
+
+
+class Reading(SummaryDay):
+    """The last reading that a gauge took in a day, or in another bucket."""
+
+    @classmethod
+    def _figure(cls, summary: Amount) -> Number:
+        value: Number = summary["last"]["value"]
+        return value
+
+
+if not TYPE_CHECKING:
+
+    class IntReading(Reading, int): ...
+
+    class FloatReading(Reading, float): ...
+
+    Reading._by_type = {int: IntReading, float: FloatReading}
+
+
+class ReadingSeries(SummarySeries[Reading | None]):
+    _day = Reading
+
+
+class Gauge(Tracker[Reading | None, ReadingSeries]):
+    """Keeps readings: each slot's latest, least, greatest and mean."""
+
+    __slots__ = ()
+
+    _kind = Kind(
+        lambda name: [Codec(f"{name}_readings", Summary), _SetOnACounter(name)],
+        ReadingSeries,
+        {
+            "mean": {"$cond": ["$count", {"$divide": ["$sum", "$count"]}, None]},
+            "max": "$max",
+            "min": "$min",
+            "last": "$last.value",
+        },
+    )
+
+    @writer
+    def set(self, value: float, at: When | None = None) -> None:
+        """Add a reading. Each one counts, even several in an hour or out of order."""
+        global _order
+        value, (instant, start) = number(value), self._slot(at)
+        _order = max(_order + 1, time.time_ns())  # Of two for one instant, the later written wins.
+        self._write(start, Summary.of(value, round(instant * 1e6), _order))
+
+
+_order = 0
+
+
+def gauge(
+    name: str | None = None,
+    *,
+    timezone: TimezoneOption = None,
+    buffer_seconds: float | None = None,
+    keep_days: int | None = 31,
+) -> Declared[Gauge, Reading | None, ReadingSeries]:
+    """Declare a gauge, which keeps readings instead of counts. The options are `track()`'s."""
+    return Declared(Gauge, name, timezone, buffer_seconds, keep_days)

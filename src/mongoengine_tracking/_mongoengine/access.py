@@ -1,0 +1,114 @@
+"""Getting and setting a tracker on an instance."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from .._storage.cache import Cache
+from .._storage.child_store import ChildStore
+from .._storage.refs import DocumentRef
+from .._storage.store import TrackerStore
+from ..errors import DeclarationError, NotSavedError, UsageError
+from . import children
+from .fields import TrackerField
+from .locating import collections_of, load_without_trackers, stored_id
+from .state import ChildState, State, state_of
+
+# While an instance refreshes: that instance, and the fresh document that each tracker came from.
+_handed_over: ContextVar[tuple[Any, dict[TrackerField | None, Any]] | None] = ContextVar(
+    "handed_over", default=None
+)
+
+
+def store_of(document: Any, field: TrackerField) -> TrackerStore:
+    state = document._tracking
+    if type(state) is ChildState:
+        return _child_store(document, state, field)
+    if state.stored and state.pk is document._data.get(state.id_field):
+        store: TrackerStore | None = state.stores.get(field)
+        if store is not None:
+            return store
+    return state_of(document).store(document, field)
+
+
+def with_all_fields(document: Any) -> Any:
+    """Return a document for a zone function, which must not take an unloaded field for empty."""
+    if type(child := document._tracking) is ChildState:
+        if child.root is not None and any("." in path for path in state_of(child.root).narrowed):
+            raise UsageError(
+                f"This {type(document).__name__} may lack the field that gives its time zone. "
+                "Load it whole, or name the zone with in_zone()."
+            )
+        return document
+    state = state_of(document)
+    if state.narrowed and state.whole is None:
+        ref = state.locator(document)()
+        state.whole = load_without_trackers(type(document), ref)
+        if state.whole is None:
+            raise ref.missing()
+    return state.whole if state.narrowed else document
+
+
+def assign(document: Any, field: TrackerField, source: Any) -> None:
+    """Handle `document.visits = ...`. `source` is the document of the tracker that was given."""
+    if not document._initialised:
+        document._data[field.name] = None
+    elif source is not None and (refresh := _handed_over.get()) and refresh[0] is document:
+        refresh[1][field] = source
+    elif source is not document:
+        raise not_assignable(document, field.name)
+
+
+def not_assignable(document: Any, name: str) -> UsageError:
+    return UsageError(
+        f"{type(document).__name__}.{name} is a tracker, and cannot be assigned. "
+        f"Use its methods, such as {name}.inc(), {name}.set(5) or {name}.clear()."
+    )
+
+
+@contextmanager
+def refreshing(document: Any, with_children: bool) -> Iterator[None]:
+    """Keep writes out while `reload` or `modify` assigns a fresh copy, then take its counts."""
+    state = state_of(document)
+    sources: dict[TrackerField | None, Any] = {}
+    with ExitStack() as stack:
+        for store in list(state.stores.values()):
+            stack.enter_context(store.lock)
+        collections = collections_of(type(document), document._get_collection())
+        collections.documents.flush(collections.document(stored_id(document)))
+        stack.callback(_handed_over.reset, _handed_over.set((document, sources)))
+        yield
+        state.whole = None
+        if with_children and (fresh := children.take_over(document)) is not None:
+            sources[None] = fresh
+        if sources and state.source and state.source.using:  # The copy is from another database.
+            document._tracking = State(document, {}, state.pk, stored=True)
+        for field, source in sources.items():
+            state_of(document).adopt(state_of(source), field)
+
+
+def _child_store(child: Any, state: ChildState, field: TrackerField) -> TrackerStore:
+    name = type(child).__name__
+    if state.root is None and state.loaded:
+        children.bind_late(child)
+    if state.root is None:
+
+        def unattached() -> DocumentRef:
+            raise NotSavedError(
+                f"This {name} is not part of a stored document that can hold its counts. Give "
+                "the root document's class the Tracking mixin, declare the field that holds it "
+                "with EmbeddedDocumentField, and save() the root with this child."
+            )
+
+        return TrackerStore(field.fmt, unattached, None if state.loaded else Cache(field.fmt, {}))
+    if state.position.key is None:
+        raise DeclarationError(
+            f"This {name}, or a child that holds it, has no stored id to keep its counts under. "
+            "Declare id = ObjectIdField(default=ObjectId). For children that were stored without "
+            "one, run root.update(set__field=root.field) once, then root.reload()."
+        )
+    store = state_of(state.root).store(state.root, field, state.position.key)
+    assert isinstance(store, ChildStore)
+    store.attach(state.position, state.inside)
+    return store

@@ -1,0 +1,60 @@
+"""What a document takes along into another collection, a pickle or a copy."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mongoengine import connection
+
+from .._storage.collections import ModelCollections
+from .._storage.documents import batches
+from .._storage.format import WRITERS
+from .locating import collections_of, stored_id
+from .schema import schema_of
+from .state import Source, state_of
+
+
+@contextmanager
+def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]:
+    """Around an insert: each document brings what its original holds now, and inherits nothing."""
+    ids = [stored_id(document) for document in documents if document.pk is not None]
+    for some in batches(ids, 1000):
+        into.forget_orphans(some)
+    copied = []
+    for document in documents:
+        state, id_ = state_of(document), stored_id(document)
+        if state.source is None or not state.stored:
+            continue
+        ours = schema_of(type(document)).stored_fields
+        source, raw = collections_of(type(document), state.source.collection), {}
+        # Into its own collection, an insert succeeds only if the original has been deleted.
+        if source.documents.collection != into.documents.collection:
+            raw = source.document(id_).find(dict.fromkeys(ours - {WRITERS}, 1)) or {}
+            copied.append((source, id_))
+        state.raw, state.requested, state.stores = raw, ours, {}
+    try:
+        yield
+    except Exception:
+        for state in map(state_of, documents):
+            if state.source and state.stored:  # The original may well be there.
+                state.raw, state.requested, state.stores = {}, frozenset(), {}
+        raise
+    for source, id_ in copied:
+        into.copy_from(source, id_)
+
+
+def portable(document: Any) -> tuple[str, str] | None:
+    """Return the alias and the collection of an instance that is not in its class's own.
+
+    MongoEngine's copies forget both, and their trackers would count in the wrong database.
+    """
+    source = state_of(document).source
+    collection = vars(document).get("_collection", source and source.using and source.collection)
+    for alias, database in connection._dbs.items():
+        if database is getattr(collection, "database", None):
+            return alias, collection.name
+    return None
+
+
+def restored(elsewhere: tuple[str, str] | None) -> Source | None:
+    return elsewhere and Source(connection.get_db(elsewhere[0])[elsewhere[1]], using=True)

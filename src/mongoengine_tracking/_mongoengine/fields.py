@@ -1,0 +1,110 @@
+"""Trackers and aggregates as MongoEngine sees them."""
+
+import re
+from collections.abc import Callable
+from itertools import count
+from typing import Any, NamedTuple, NoReturn
+
+from mongoengine import Document, EmbeddedDocument
+from mongoengine.base import BaseField
+
+from .._storage.format import TrackerFormat
+from ..errors import DeclarationError, UsageError
+
+SCHEMA = "_tracking_schema"
+
+_numbers = count()
+
+
+class Loaded(NamedTuple):
+    """Tells a stored hash from a value that the tracker's own name was given."""
+
+    stored: Any
+
+
+class Declaration(BaseField):
+    """A field, because MongoEngine tells each field its class, whatever that class's bases."""
+
+    _name = ""
+
+    def __init__(self) -> None:
+        # MongoEngine would use the attribute's name meanwhile, which an old field may have taken.
+        super().__init__(db_field=f"undeclared_{next(_numbers)}")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if self._name not in ("", name):
+            raise DeclarationError(f"{self._name} and {name} are one object. Declare each alone.")
+        self._name = name
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if not issubclass(owner, Document | EmbeddedDocument):
+            raise not_a_document(owner)
+
+    def _set_owner_document(self, owner: type) -> None:
+        # Checked here because Python 3.11 wraps errors from `__set_name__` in RuntimeError.
+        if not hasattr(owner, SCHEMA):
+            raise DeclarationError(
+                f"{owner.__name__}.{self.name} needs the Tracking mixin: "
+                f"write class {owner.__name__}(Tracking, ...)."
+            )
+        super()._set_owner_document(owner)
+
+    def __deepcopy__(self, memo: object) -> "Declaration":
+        return self
+
+
+class AggregateField(Declaration):
+    """Stores nothing in the document, so the schema takes it out of the model's fields."""
+
+    def __init__(self, key_of: Callable[[Any], object] | None) -> None:
+        super().__init__()
+        self.key_of = key_of
+
+
+class TrackerField(Declaration):
+    """Its value lives outside the document's own data, so no `save()` can see it as changed."""
+
+    fmt: TrackerFormat
+
+    def __init__(self, format_for: Callable[[str], TrackerFormat]) -> None:
+        super().__init__()
+        self._format_for = format_for
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self.fmt = self._format_for(name)
+        self.db_field = self.fmt.main
+
+    def to_python(self, value: Any) -> Loaded:
+        return Loaded(value)
+
+    def prepare_query_value(self, op: str | None, value: Any) -> NoReturn:
+        raise self.not_a_value()
+
+    def not_a_value(self) -> UsageError:
+        return UsageError(
+            f"{self.name} is a tracker, which a query cannot filter, sort, sum or update. "
+            f"Write with Model.{self.name}.of(pk), and sum or rank with "
+            f"Model.{self.name}.across(queryset)."
+        )
+
+
+def check_name(name: object, what: str) -> str:
+    """Refuse a name that would not stay one key of a path, or one part of a collection's name."""
+    if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,100}", name):
+        raise DeclarationError(
+            f"The name of {what} must be 1 to 100 letters, digits, _ or -, not {name!r}."
+        )
+    return name
+
+
+def not_a_document(owner: type) -> DeclarationError:
+    return DeclarationError(
+        f"{owner.__name__} is not a MongoEngine document. Derive it from Document or "
+        "EmbeddedDocument; to share trackers, make it a base with meta = {'abstract': True}."
+    )

@@ -1,0 +1,221 @@
+"""The overrides that keep MongoEngine's loading, saving and copying from touching counts."""
+
+from typing import TYPE_CHECKING, Any
+
+from mongoengine import Document, EmbeddedDocument
+from mongoengine.base import BaseDocument
+from mongoengine.context_managers import set_write_concern
+
+from .._storage.documents import Doc
+from .._storage.format import CHILDREN, WRITERS
+from . import children, queryset
+from .access import not_assignable, refreshing
+from .copying import arriving, portable, restored
+from .fields import Loaded, not_a_document
+from .locating import KNOWN, check_meta, collections_of
+from .schema import Model, is_embedded, schema_of
+from .state import ChildState, Source, State, loading_now, state_of
+
+if TYPE_CHECKING:
+    _Base = Document
+else:
+    _Base = object
+
+# Until some embedded class tracks, no root needs to look for children.
+_children_exist = False
+
+
+def install(model: Model) -> None:
+    """Put the overrides ahead of MongoEngine's own methods, in whatever order the bases came."""
+    global _children_exist
+    if not issubclass(model, Document | EmbeddedDocument):
+        raise not_a_document(model)
+    hooks = ChildHooks if is_embedded(model) else RootHooks
+    if not issubclass(model, hooks):
+        bases = model.__bases__
+        first = next(i for i, base in enumerate(bases) if issubclass(base, BaseDocument))
+        model.__bases__ = (*bases[:first], hooks, *bases[first:])
+    if hooks is ChildHooks:
+        _children_exist = True
+    else:
+        check_meta(model)
+        queryset.install(model)
+
+
+class RootHooks(_Base):  # type: ignore[misc,valid-type]
+    __slots__ = ()
+
+    def __init__(self, *args: Any, **values: Any) -> None:
+        loading = _is_loading(values)
+        raw, _ = _take_tracked(self, values, loading)
+        raw.pop(WRITERS, None)
+        pk = values.get(self._meta.get("id_field"))
+        stored = pk is not None and not values.get("_created", True)
+        state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
+        if loading and (now := loading_now.get()):
+            query, state.source = now
+            raw |= query.windows
+            state.requested = (
+                schema_of(type(self)).stored_fields if query.fields is None else query.fields
+            )
+            state.narrowed = query.narrowed
+        super().__init__(*args, **values)
+        if loading and _children_exist:
+            children.bind(self)
+
+    def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
+        stored = super().to_mongo(use_db_field, fields)
+        if not fields:
+            stored.update(state_of(self).export(self))
+        return stored
+
+    def __getstate__(self) -> Doc:
+        pickled: Doc = super().__getstate__()
+        state = state_of(self)
+        pickled["_data"].update(state.export(self, windows=True))
+        return {**pickled, "_narrowed": state.narrowed, "_elsewhere": portable(self)}
+
+    def __setstate__(self, pickled: Doc) -> None:
+        raw = _only_tracked(self, pickled["_data"])
+        super().__setstate__(pickled)
+        pk = self._data.get(self._meta["id_field"])
+        stored = pk is not None and not self._created
+        state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
+        state.narrowed = pickled.get("_narrowed", frozenset())
+        state.source = restored(pickled.get("_elsewhere"))
+        children.take_over(self)
+
+    def reload(self, *fields: Any, **kwargs: Any) -> Any:
+        with refreshing(self, _children_exist):
+            super().reload(*fields, **kwargs)
+        if not any(isinstance(field, str) for field in fields):
+            state_of(self).narrowed = frozenset()
+        return self
+
+    def modify(self, *args: Any, **kwargs: Any) -> Any:
+        with refreshing(self, _children_exist):
+            return super().modify(*args, **kwargs)
+
+    @classmethod
+    def drop_collection(cls) -> None:
+        if not cls._meta.get("abstract"):
+            collections_of(cls).forget(None)
+        super().drop_collection()
+        getattr(cls, KNOWN, {}).clear()
+
+    @classmethod
+    def _disconnect(cls) -> None:
+        super()._disconnect()
+        getattr(cls, KNOWN, {}).clear()
+
+    def _save_create(self, doc: Doc, force_insert: bool, write_concern: Doc) -> Any:
+        """Insert a document with the counts that it carries, or replace one and keep its own."""
+        has_children = _children_exist and children.bind(self, doc)
+        if "_id" in doc and not force_insert and _replace(self, doc, write_concern):
+            _restart(self, doc["_id"], {})
+            return doc["_id"]
+
+        schema = schema_of(type(self))
+        with arriving([self], collections_of(type(self), self._get_collection())):
+            doc = {k: v for k, v in doc.items() if k not in schema.stored_fields}
+            doc |= state_of(self).export(self)
+            # An empty hash tells any later load that there is nothing to fetch.
+            for tracker in schema.trackers.values():
+                doc.setdefault(tracker.fmt.main, {})
+                doc.pop(tracker.fmt.window, None)
+            if has_children:
+                doc.setdefault(CHILDREN, {})
+            new_id = super()._save_create(doc=doc, force_insert=True, write_concern=write_concern)
+        _restart(self, new_id, _only_tracked(self, doc)).requested = schema.stored_fields
+        return new_id
+
+    def _save_update(self, doc: Doc, *args: Any, **kwargs: Any) -> Any:
+        object_id, created = super()._save_update(doc, *args, **kwargs)
+        if created:  # It had been deleted, and its counts with it.
+            collections_of(type(self), self._get_collection()).forget([object_id])
+            _restart(self, object_id, {})
+        if _children_exist:
+            children.bind(self, self._get_changed_fields())
+        return object_id, created
+
+    def _get_update_doc(self) -> Doc:
+        # An instance that was given its `pk` by hand sends all of its fields.
+        ours = schema_of(type(self)).stored_fields
+        update = {
+            operator: {path: value for path, value in fields.items() if path not in ours}
+            for operator, fields in super()._get_update_doc().items()
+        }
+        return {operator: fields for operator, fields in update.items() if fields}
+
+
+class ChildHooks(_Base):  # type: ignore[misc,valid-type]
+    __slots__ = ()
+
+    def __init__(self, *args: Any, **values: Any) -> None:
+        loading = _is_loading(values)
+        raw, leftovers = _take_tracked(self, values, loading)
+        state = self.__dict__["_tracking"] = ChildState(raw | leftovers, loaded=loading)
+        super().__init__(*args, **values)
+        if loading and (field := children.id_field(self)) and values.get(field.name) is None:
+            state.invented_id = self._data.get(field.name)
+
+    def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
+        stored = super().to_mongo(use_db_field, fields)
+        stored.update(self._tracking.inside)  # MongoEngine rewrites whole lists.
+        return stored
+
+    def __getstate__(self) -> Doc:
+        state = self._tracking
+        return {
+            **super().__getstate__(),
+            "_tracking": (dict(state.inside), state.loaded or state.root is not None),
+        }
+
+    def __setstate__(self, pickled: Doc) -> None:
+        inside, loaded = pickled.get("_tracking", ({}, True))
+        self.__dict__["_tracking"] = ChildState(inside, loaded=loaded)
+        super().__setstate__(pickled)
+
+
+def _is_loading(values: Doc) -> bool:
+    return not values.get("__auto_convert", True)
+
+
+def _take_tracked(document: Any, values: Doc, loading: bool) -> tuple[Doc, Doc]:
+    """Take our keys out of a constructor's values, and any old field of a tracker's name."""
+    schema = schema_of(type(document))
+    raw = {key: values.pop(key) for key in values.keys() & schema.stored_fields}
+    leftovers = {}
+    for name, tracker in schema.trackers.items():
+        value, values[name] = values.get(name), None
+        if isinstance(value, Loaded):
+            raw[tracker.fmt.main] = value.stored
+        elif value is not None and not loading:
+            raise not_assignable(document, name)
+        elif value is not None:
+            leftovers[name] = value
+    return raw, leftovers
+
+
+def _only_tracked(document: Any, stored: Doc) -> Doc:
+    return {key: stored[key] for key in schema_of(type(document)).stored_fields if key in stored}
+
+
+def _restart(document: Any, stored_id: Any, raw: Doc) -> State:
+    pk = document._fields[document._meta["id_field"]].to_python(stored_id)
+    state = document._tracking = State(document, raw, pk, stored=True)
+    state.source = Source(document._get_collection())
+    return state
+
+
+def _replace(document: Any, doc: Doc, write_concern: Doc) -> bool:
+    """Replace a stored document's fields, and keep all that trackers have put in it."""
+    schema = schema_of(type(document))
+    # A tracker's own name may hold the value of an old field.
+    kept = (schema.stored_fields | schema.trackers.keys()) - set(document._db_field_map.values())
+    fields = {key: value for key, value in doc.items() if key not in kept}
+    merged = {"$mergeObjects": [{"$literal": fields}, {key: f"${key}" for key in sorted(kept)}]}
+    query = document._integrate_shard_key(doc, {"_id": doc["_id"]})
+    with set_write_concern(document._get_collection(), write_concern) as collection:
+        found = collection.find_one_and_update(query, [{"$replaceWith": merged}], {"_id": 1})
+    return found is not None

@@ -1,0 +1,230 @@
+"""From a document, a primary key or a unique key to the stored document that it means."""
+
+import re
+import weakref
+from functools import lru_cache, partial
+from typing import Any
+
+from mongoengine import Document, FieldDoesNotExist, ValidationError
+from mongoengine.errors import LookUpError
+from pymongo import IndexModel
+
+from .._storage.collections import ModelCollections
+from .._storage.documents import Doc, check_storable
+from .._storage.gateway import Gateway
+from .._storage.refs import DocumentRef
+from ..errors import DeclarationError, InputError, NotSavedError, TrackingError, UsageError
+from .schema import Model, family, schema_of
+
+# The attribute of a collection's topmost model that holds its `ModelCollections`, by name.
+KNOWN = "_tracking_collections"
+
+
+def concrete_bases(model: Model) -> list[Model]:
+    """Return a model and its ancestors that share its collection, the topmost last."""
+    return [m for m in model.__mro__ if issubclass(m, Document) and not m._meta.get("abstract")]
+
+
+def root_of(model: Model) -> Model:
+    return concrete_bases(model)[-1]
+
+
+def collections_of(model: Model, collection: Any = None) -> ModelCollections:
+    """Return the collections of a model: in its own database, or beside `collection`. No I/O."""
+    if model._meta.get("abstract"):
+        raise UsageError(f"{model.__name__} is abstract, and has no documents. Use a subclass.")
+    if collection is None:
+        collection = _opened(model)
+    if collection is None:
+        database, name = model._get_db(), model._get_collection_name()
+    else:
+        database, name = collection.database, collection.name
+    known: dict[Any, ModelCollections] = getattr(model, KNOWN)
+    found = known.get((database, name))
+    if found is None or found.client is not database.client:  # A closed client equals a new one.
+        root = root_of(model)
+        rows = root._meta.get("aggregates", {})
+        snake = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", root.__name__)
+        # Rows name only an id, so those of a switched collection need a collection of their own.
+        own_name = rows.get("collection") if name == root._meta["collection"] else None
+        found = known[database, name] = ModelCollections(
+            database[name] if collection is None else collection,
+            rows=own_name or f"{name}_aggregates",
+            owner_field=rows.get("owner_field", f"{snake.lower()}_id"),
+            has_rows=lambda: any(schema_of(member).aggregates for member in family(root)),
+            build_indexes=partial(_build_unique_indexes, root),
+        )
+    return found
+
+
+def _opened(model_or_document: Any) -> Any:
+    """Return MongoEngine's collection, or `None` where it would wait for the server to open it."""
+    get = model_or_document._get_collection
+    return model_or_document._collection if getattr(get, "__func__", None) is _PLAIN_GET else get()
+
+
+_PLAIN_GET = Document._get_collection.__func__
+
+
+def _build_unique_indexes(root: Model, gateway: Gateway) -> None:
+    """As `ensure_indexes` would, but in the collection that a buffered write was meant for."""
+    for model in family(root):
+        for spec in (
+            model._meta["index_specs"] if model._meta.get("auto_create_index", True) else ()
+        ):
+            options = {**(model._meta.get("index_opts") or {}), **spec}
+            options.pop("cls", None)
+            if options.get("unique"):
+                gateway.create_index(IndexModel(options.pop("fields"), **options))
+
+
+def stored_id(document: Any) -> Any:
+    return (
+        None
+        if document.pk is None
+        else document._fields[document._meta["id_field"]].to_mongo(document.pk)
+    )
+
+
+def check_meta(model: Model) -> None:
+    options = model._meta.get("aggregates", {})
+    if not isinstance(options, dict) or options.keys() - {"collection", "owner_field"}:
+        raise DeclarationError(
+            f"{model.__name__}.meta['aggregates'] must be a dict of collection and owner_field."
+        )
+    if options and any(options != base._meta.get("aggregates") for base in concrete_bases(model)):
+        raise DeclarationError(
+            f"Set meta['aggregates'] on the topmost class of {model.__name__}'s collection."
+        )
+
+
+class Locator:
+    """Finds a document's ref, following `switch_db`. It does not keep the document alive."""
+
+    __slots__ = ("_collection", "_document", "_ref", "_stored", "_using")
+
+    _ref: DocumentRef
+
+    def __init__(self, document: Any, stored: bool, using: Any) -> None:
+        self._document = weakref.ref(document)
+        self._using = using  # MongoEngine itself forgets the database of `using(alias)`.
+        self._stored = stored
+        self._collection = None
+
+    def ref(self) -> DocumentRef:
+        document: Any = self._document()
+        if not self._stored:
+            raise NotSavedError(
+                f"This {type(document).__name__} is not stored yet. Call save() first."
+            )
+        if self._using is None or "_get_collection" in vars(document):  # The latter: switched.
+            collection = _opened(document)
+        else:
+            collection = self._using
+        if collection is not self._collection or collection is None:
+            model = type(document)
+            key = document._object_key if model._meta.get("shard_key") else {}
+            key.pop("pk", None)
+            key["pk"] = document._data[model._meta["id_field"]]
+            self._ref = _ref(model, collections_of(model, collection), _stored_key(model, key))
+            self._collection = collection
+        return self._ref
+
+
+def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
+    allowed = [name.replace(".", "__") for name in model._meta.get("shard_key", ())]
+    if shard_key.keys() - allowed:
+        raise UsageError(
+            f"of() takes a primary key and the shard key {allowed}, not {list(shard_key)}. "
+            "For another unique key, use upsert()."
+        )
+    key = {name: _valid(model, name, value) for name, value in {**shard_key, "pk": pk}.items()}
+    collections, stored_key = collections_of(model), _stored_key(model, key)
+    check_storable(stored_key, "this key", collections.documents.collection.codec_options)
+    return _ref(model, collections, stored_key, _of_class(model))
+
+
+def ref_by_key(model: Model, key: Doc, defaults: Doc) -> tuple[DocumentRef, Any]:
+    """Return the ref of an upsert, and the document that its first write would create."""
+    collections = collections_of(model)
+    id_field = model._meta["id_field"]
+    key = {id_field if name == "pk" else name: _valid(model, name, v) for name, v in key.items()}
+    try:
+        document = model(**{**defaults, **key})
+        document.validate()
+    except (FieldDoesNotExist, ValidationError) as error:
+        raise InputError(
+            f"upsert() could not create a valid {model.__name__}: {error}. "
+            "Give the other fields in defaults={...}."
+        ) from error
+    on_insert = {
+        k: v for k, v in document.to_mongo().items() if k not in schema_of(model).stored_fields
+    }
+    fields = sorted((model._fields[name].db_field for name in key), key=lambda f: (f == "_id", f))
+    stored_key = {name: on_insert.pop(name, None) for name in fields}
+    if any(value is None or isinstance(value, list) for value in stored_key.values()):
+        raise InputError(f"upsert() needs one value for each of {list(key)}, not None or a list.")
+    check_storable(
+        stored_key | on_insert, "this document", collections.documents.collection.codec_options
+    )
+    return _ref(model, collections, stored_key, _of_class(model), on_insert), document
+
+
+def load_without_trackers(model: Model, ref: DocumentRef) -> Any:
+    document = ref.find(dict.fromkeys(schema_of(model).stored_fields, 0))
+    return document and model._from_son(document)
+
+
+def _ref(
+    model: Model,
+    collections: ModelCollections,
+    key: Doc,
+    conditions: Doc | None = None,
+    on_insert: Doc | None = None,
+) -> DocumentRef:
+    return DocumentRef(
+        collections,
+        collections.documents,
+        key,
+        model.__name__,
+        conditions=conditions,
+        on_insert=on_insert,
+        missing=_does_not_exist(model),
+    )
+
+
+def _stored_key(model: Model, key: Doc) -> Doc:
+    """Return a key by stored names and values. A shard key that was not loaded is left out."""
+    stored = {}
+    for name, value in key.items():
+        fields = model._lookup_field(name.split("__"))
+        if value is not None:
+            stored[".".join(field.db_field for field in fields)] = fields[-1].to_mongo(value)
+    return stored
+
+
+def _valid(model: Model, name: str, value: Any) -> Any:
+    try:
+        field = model._lookup_field(name.split("__"))[-1]
+        if value is None:
+            field.error("it is None")
+        value = field.to_python(value)
+        field.validate(value)
+    except (LookUpError, ValidationError) as error:
+        raise InputError(
+            f"{value!r:.200} is not a valid {model.__name__}.{name}: {error}"
+        ) from error
+    return value
+
+
+def _of_class(model: Model) -> Doc | None:
+    """Keep a subclass's tracker off other classes' documents, which could not load its keys."""
+    is_subclass = len(concrete_bases(model)) > 1
+    return {"_cls": {"$in": list(model._subclasses)}} if is_subclass else None
+
+
+@lru_cache(maxsize=1024)
+def _does_not_exist(model: Model) -> type[TrackingError]:
+    return type(
+        "DoesNotExist", (TrackingError, model.DoesNotExist), {"__module__": model.__module__}
+    )

@@ -1,0 +1,249 @@
+"""Querysets that load a tracker's keys together, and delete what trackers keep elsewhere."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from mongoengine import Document
+from mongoengine.base.common import UPDATE_OPERATORS
+from mongoengine.queryset import QuerySet, QuerySetManager, QuerySetNoCache
+from mongoengine.queryset.base import BaseQuerySet
+
+from .._storage.documents import Doc, batches, frozen
+from .._storage.selection import Selection
+from .._time.periods import LONGEST_RANGE_DAYS, whole_number
+from .._time.spans import DAY
+from ..errors import UsageError
+from . import children
+from .copying import arriving
+from .locating import KNOWN, collections_of, concrete_bases, root_of, stored_id
+from .projection import WHOLE, Plan, Window, plan, trackers_in
+from .schema import Model, schema_of
+from .state import Source, loading_now
+
+T = TypeVar("T")
+
+
+class TrackedQueries(BaseQuerySet):
+    """Combined with each tracked model's own queryset class."""
+
+    _plain_class: type
+    _window: Window | None = None
+    _plan = WHOLE
+    _using = False
+
+    def with_tracking(self, *names: str, days: int) -> Any:
+        """Load only the last `days` days of some trackers, or of all if none is named.
+
+        Other days, and the other trackers, are fetched if they are read.
+        """
+        whole_number(days, "days", most=LONGEST_RANGE_DAYS)
+        # In any zone, the last n local days lie between n UTC days ago and tomorrow.
+        today = int(time.time() // DAY)
+        queryset = self.clone()
+        queryset._window = names, range(today - max(days, 1), today + 2)
+        queryset._project()
+        return queryset
+
+    def fields(self, *args: Any, **fields: Any) -> Any:
+        queryset = super().fields(*args, **fields)
+        if fields:
+            queryset._project()
+        return queryset
+
+    def all_fields(self) -> Any:
+        queryset = super().all_fields()
+        queryset._window = None
+        queryset._project()
+        return queryset
+
+    def no_cache(self) -> Any:
+        super().no_cache()  # Refuses a queryset that has cached results.
+        return self._clone_into(_tracked(QuerySetNoCache)(self._document, self._collection))
+
+    def cache(self) -> Any:
+        return self._clone_into(_tracked(QuerySet)(self._document, self._collection))
+
+    def delete(self, *args: Any, **kwargs: Any) -> Any:
+        # MongoEngine deletes a slice one document at a time, which comes back here.
+        if self._skip or self._limit:
+            return super().delete(*args, **kwargs)
+        collections = collections_of(self._document, self._collection)
+        ids = [found["_id"] for found in collections.documents.find(self._query, {"_id": 1})]
+        result = super().delete(*args, **kwargs)
+        for some in batches(ids, 1000):
+            spared = collections.existing(some)  # A class of the user's may delete softly.
+            collections.forget([id_ for id_ in some if frozen(id_) not in spared])
+        return result
+
+    def using(self, alias: str) -> Any:
+        queryset = super().using(alias)
+        queryset._using = True
+        return queryset
+
+    def as_pymongo(self) -> Any:
+        queryset = super().as_pymongo()
+        if self._window is not None:
+            queryset._project()
+        return queryset
+
+    def insert(self, doc_or_docs: Any, *args: Any, **kwargs: Any) -> Any:
+        given = [doc_or_docs] if isinstance(doc_or_docs, Document) else doc_or_docs
+        tracked = [d for d in given if schema_of(type(d)).stored_fields]
+        with arriving(tracked, collections_of(self._document, self._collection)):
+            result = super().insert(doc_or_docs, *args, **kwargs)
+        for document in tracked:
+            children.bind(document, document._reverse_db_field_map)
+        return result
+
+    def update(self, *args: Any, **update: Any) -> Any:
+        self._refuse_trackers(update)
+        return super().update(*args, **update)
+
+    def modify(self, *args: Any, **update: Any) -> Any:
+        self._refuse_trackers(update)
+        if update.get("remove") and self._plan.fields.get("_id") == 0:
+            return self.all_fields().modify(*args, **update)
+        result = self._load(super().modify, *args, **update)
+        if update.get("remove") and result is not None:
+            collections_of(self._document, self._collection).forget([stored_id(result)])
+        return result
+
+    def sum(self, field: str) -> Any:
+        self._refuse_trackers([field])
+        return super().sum(field)
+
+    def average(self, field: str) -> Any:
+        self._refuse_trackers([field])
+        return super().average(field)
+
+    def _get_order_by(self, keys: Sequence[str]) -> Any:
+        self._refuse_trackers([key.lstrip("+-") for key in keys if key])
+        return super()._get_order_by(keys)
+
+    def _refuse_trackers(self, keys: Iterable[str]) -> None:
+        """MongoEngine would sort by a tracker's hash, sum it as 0, or unset half of it."""
+        for key in keys:
+            first, *rest = key.split("__")
+            name = rest[0] if rest and first in UPDATE_OPERATORS else first
+            for tracker in trackers_in(self._document):
+                if tracker.name == name:
+                    raise tracker.not_a_value()
+
+    def in_bulk(self, object_ids: Any) -> Any:
+        return self._load(super().in_bulk, object_ids)
+
+    def __next__(self) -> Any:
+        return self._load(super().__next__)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._load(super().__getitem__, key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (self._plain_class,), self.__getstate__()
+
+    def _load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Tell the documents that a call builds what was asked for, since no key says so."""
+        token = loading_now.set((self._plan.loading, Source(self._collection, self._using)))
+        try:
+            return load(*args, **kwargs)
+        finally:
+            loading_now.reset(token)
+
+    def _project(self) -> None:
+        self._plan = plan(self._document, self._loaded_fields.as_dict(), self._window)
+        self._cursor_obj = None  # One that exists has the old projection.
+        if self._max_time_ms:  # The one option that MongoEngine keeps only on the cursor.
+            self._cursor.max_time_ms(self._max_time_ms)
+
+    def _clone_into(self, other: Any) -> Any:
+        other = super()._clone_into(other)
+        other._plan, other._window, other._using = self._plan, self._window, self._using
+        return other
+
+    @property
+    def _cursor_args(self) -> Doc:
+        arguments: Doc = super()._cursor_args
+        fields, loading = self._plan
+        # MongoEngine's own may have gained a text score.
+        if score := arguments.get("projection", {}).get("_text_score"):
+            fields = fields | {"_text_score": score}
+        if self._as_pymongo:  # These may be loaded again, by `from_json`, with no query.
+            fields = fields | {key: {"$literal": days} for key, days in loading.windows.items()}
+        arguments["projection"] = fields
+        return arguments
+
+
+def install(model: Model) -> None:
+    """Give a model these queries, and its ancestors too, since theirs can return it."""
+    for root in concrete_bases(model)[-1:]:
+        setattr(root, KNOWN, getattr(root, KNOWN, {}))
+    for member in concrete_bases(model):
+        plain = member._meta.get("queryset_class")
+        undeclared = plain is member._meta.get("undeclared_queryset_class")
+        if undeclared:  # Setting one overrides every manager's default, so keep theirs in it.
+            values = (inspect.getattr_static(member, name, None) for name in dir(member))
+            own = {v.default: None for v in values if isinstance(v, QuerySetManager)}
+            bases = [c for c in own if not any(o is not c and issubclass(o, c) for o in own)]
+            plain = type("QuerySet", tuple(bases), {}) if bases[1:] else [*bases, QuerySet][0]
+        member._meta["queryset_class"] = _tracked(plain)
+        if undeclared:  # Subclasses inherit it, and may have other managers.
+            member._meta["undeclared_queryset_class"] = _tracked(plain)
+
+
+def selected(model: Model, queryset: Any) -> Selection:
+    """Return the documents of a queryset, as stages for the server to sum over."""
+    root = root_of(model)
+    if not isinstance(queryset, BaseQuerySet) or not issubclass(queryset._document, root):
+        raise UsageError(
+            f"across() takes a queryset of {model.__name__}, like {model.__name__}.objects."
+        )
+    if queryset._where_clause:
+        raise UsageError("MongoDB cannot sum over where(). Filter with __raw__={'$expr': ...}.")
+
+    nothing = queryset._none or queryset._empty
+    stages: list[Doc] = [{"$match": {"_id": {"$in": []}} if nothing else queryset._query}]
+    if queryset._skip or queryset._limit:
+        order = queryset._ordering
+        if order is None:
+            order = queryset._get_order_by(queryset._document._meta["ordering"])
+        page = {"$sort": dict(order), "$skip": queryset._skip, "$limit": queryset._limit}
+        stages += [{stage: value} for stage, value in page.items() if value]
+    collections = collections_of(model, queryset._collection)
+    gateway = collections.documents.with_options(
+        read_preference=queryset._read_preference or queryset._collection.read_preference,
+        read_concern=queryset._read_concern,
+    )
+    hint = None if queryset._hint == -1 else queryset._hint
+    options = {
+        "collation": getattr(queryset._collation, "document", queryset._collation),
+        "maxTimeMS": queryset._max_time_ms,
+        "hint": dict(hint) if isinstance(hint, list | tuple) else hint,
+    }
+    return Selection(collections, gateway, stages, {k: v for k, v in options.items() if v})
+
+
+def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, T]]) -> list[tuple[Any, T]]:
+    """Replace each stored id with its document, with the queryset's fields. One query."""
+    plain = type(queryset)(queryset._document, queryset._collection)
+    plain._using, plain._read_preference = queryset._using, queryset._read_preference
+    fields, loading = queryset._plan
+    plain._plan = Plan({k: v for k, v in fields.items() if k != "_id" or v}, loading)
+    winners = plain(__raw__={"_id": {"$in": [pk for pk, _ in ranking]}}).batch_size(
+        len(ranking) + 1
+    )
+    found = {frozen(stored_id(document)): document for document in winners} if ranking else {}
+    return [(found[frozen(pk)], value) for pk, value in ranking if frozen(pk) in found]
+
+
+@cache
+def _tracked(plain: type) -> type:
+    if issubclass(plain, TrackedQueries):
+        return plain
+    return type(plain.__name__, (TrackedQueries, plain), {"_plain_class": plain})
+
+
+def _blank(plain: type) -> object:
+    return object.__new__(_tracked(plain))

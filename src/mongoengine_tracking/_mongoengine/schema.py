@@ -1,0 +1,120 @@
+"""What a model has declared, and the checks on it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from mongoengine import Document, EmbeddedDocument
+
+from .._storage.format import CHILDREN, WRITERS
+from ..errors import DeclarationError
+from .fields import SCHEMA, AggregateField, Declaration, TrackerField, check_name
+
+Model = Any
+
+
+@dataclass(frozen=True)
+class Schema:
+    trackers: dict[str, TrackerField] = field(default_factory=dict)
+    aggregates: dict[str, AggregateField] = field(default_factory=dict)
+    # Every field of a stored document that is ours and not MongoEngine's.
+    stored_fields: frozenset[str] = frozenset()
+
+
+_UNTRACKED = Schema()
+
+
+def schema_of(model: Model) -> Schema:
+    return getattr(model, SCHEMA, _UNTRACKED)
+
+
+def family(model: Model) -> Iterator[Model]:
+    """Yield a model and its subclasses: the classes that its queries can return."""
+    yield model
+    for subclass in model.__subclasses__():
+        yield from family(subclass)
+
+
+def is_embedded(model: Model) -> bool:
+    return issubclass(model, EmbeddedDocument)
+
+
+def declare(model: Model) -> Schema:
+    """Read a model's declarations, check them, and fit its field tables to them."""
+    aggregates = {
+        name: value
+        for base in reversed(model.__mro__)
+        for name, value in vars(base).items()
+        if isinstance(value, AggregateField)
+    }
+    fields = {n: f for n, f in model._fields.items() if not isinstance(f, AggregateField)}
+    order = [name for name in model._fields_ordered if name in fields]
+    trackers = {name: fields[name] for name in order if isinstance(fields[name], TrackerField)}
+    _check(model, fields, trackers, aggregates)
+
+    # While loading, MongoEngine renames a stored key that equals a field's name, and would
+    # take an old `visits` for `visits_data`. So trackers get no mapping, and come last.
+    others = {name: f for name, f in fields.items() if name not in trackers}
+    model._fields = others | trackers
+    model._fields_ordered = tuple(order)
+    model._db_field_map = {name: f.db_field for name, f in others.items()}
+    model._reverse_db_field_map = {f.db_field: name for name, f in model._fields.items()}
+
+    ours = {name for tracker in trackers.values() for name in tracker.fmt.fields}
+    schema = Schema(trackers, aggregates, frozenset({*ours, CHILDREN, WRITERS}))
+    setattr(model, SCHEMA, schema)
+    return schema
+
+
+def add_late(model: Model, name: str, declared: Declaration) -> list[Model]:
+    """Declare something on an existing model. Return the classes that now have it."""
+    members = list(family(model))
+    declared.name = name
+    declared.__set_name__(model, name)
+    for member in members:
+        if hasattr(member, name):
+            raise DeclarationError(f"{member.__name__} already has {name!r}. Choose another name.")
+        schema, new = schema_of(member), {name: declared}
+        if isinstance(declared, TrackerField):
+            _check(member, member._fields | new, schema.trackers | new, {})
+        else:
+            _check(member, member._fields, {}, new)
+
+    setattr(model, name, declared)
+    declared.owner_document = model
+    for member in members:
+        if isinstance(declared, TrackerField):
+            member._fields = member._fields | {name: declared}
+            member._fields_ordered += (name,)
+    return members
+
+
+def _check(
+    model: Model, fields: dict[str, Any], trackers: dict[str, Any], aggregates: dict[str, Any]
+) -> None:
+    for name in (*trackers, *aggregates):
+        check_name(name, "a tracker or an aggregate")
+        if hasattr(Document, name) or name in ("id", "objects", "meta") or name.startswith("_"):
+            raise DeclarationError(
+                f"{model.__name__}.{name} would hide a name of MongoEngine's. Choose another."
+            )
+    if aggregates and is_embedded(model):
+        raise DeclarationError(
+            f"{model.__name__} is embedded, and cannot have aggregates. Declare them on the root."
+        )
+    for name in aggregates:
+        if (
+            any(name in getattr(base, "_fields", ()) for base in model.__mro__[1:])
+            or name in fields
+        ):
+            raise DeclarationError(f"{model.__name__} uses the name {name!r} twice. Rename one.")
+
+    owners = {f.db_field: name for name, f in fields.items() if not isinstance(f, TrackerField)}
+    for name, tracker in trackers.items():
+        check_name(tracker.fmt.name, "a tracker")
+        for key in tracker.fmt.fields:
+            if owners.setdefault(key, name) != name:
+                raise DeclarationError(
+                    f"{model.__name__}.{name} and {owners[key]} would both be stored as {key}. "
+                    "Rename one."
+                )

@@ -1,0 +1,159 @@
+"""The tracked data that an instance carries beside its fields."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from .._storage.cache import Cache
+from .._storage.child_store import ChildStore, Position
+from .._storage.documents import Doc
+from .._storage.format import CHILDREN, TrackerFormat
+from .._storage.pipelines.expressions import ALL_DAYS
+from .._storage.refs import DocumentRef
+from .._storage.store import TrackerStore
+from .fields import TrackerField
+from .locating import Locator
+from .schema import schema_of
+
+
+class Loading(NamedTuple):
+    """What the query under way is known to load, even where a document lacks the key."""
+
+    fields: frozenset[str] | None  # `None` for whole documents.
+    windows: Doc  # By each tracker's window key, the UTC days that are loaded.
+    # The stored paths that were named, if the query leaves out any ordinary field.
+    narrowed: frozenset[str] = frozenset()
+
+
+class Source(NamedTuple):
+    """Where an instance was read from, or last inserted."""
+
+    collection: Any
+    using: bool = False
+
+
+loading_now: ContextVar[tuple[Loading, Source] | None] = ContextVar("loading", default=None)
+
+
+class State:
+    """What is known of one stored document. An instance gets a new one if its `pk` changes."""
+
+    __slots__ = (
+        "_locate",
+        "document",
+        "id_field",
+        "narrowed",
+        "pk",
+        "raw",
+        "requested",
+        "source",
+        "stored",
+        "stores",
+        "whole",
+    )
+
+    def __init__(self, document: Any, raw: Doc, pk: Any, *, stored: bool) -> None:
+        self.document = weakref.ref(document)
+        self.id_field = document._meta.get("id_field")
+        self.pk = pk
+        self.stored = stored
+        self.source: Source | None = None
+        self.narrowed: frozenset[str] = frozenset()
+        self.whole: Any = None  # If it is narrowed, a copy with all fields, once one is needed.
+        self.raw = raw
+        # A key that is absent from `raw` is empty if it is among these, and otherwise unknown.
+        self.requested: frozenset[str] = frozenset()
+        self.stores: dict[Hashable, TrackerStore] = {}
+        self._locate: Callable[[], DocumentRef] | None = None
+
+    def store(self, document: Any, field: TrackerField, child: str | None = None) -> TrackerStore:
+        key = field if child is None else (field, child)
+        if store := self.stores.get(key):
+            return store
+        fmt = field.fmt if child is None else field.fmt.under(child)
+        make = TrackerStore if child is None else ChildStore
+        return self.stores.setdefault(key, make(fmt, self.locator(document), self._loaded(fmt)))
+
+    def locator(self, document: Any) -> Callable[[], DocumentRef]:
+        if self._locate is None:
+            using = self.source.collection if self.source and self.source.using else None
+            self._locate = Locator(document, self.stored, using).ref
+        return self._locate
+
+    def adopt(self, other: State, field: TrackerField | None) -> None:
+        """Take one tracker's data, or that of all children, from a fresher load of the document."""
+        keys = {CHILDREN} if field is None else set(field.fmt.fields)
+        raw = {key: value for key, value in self.raw.items() if key not in keys}
+        self.raw = raw | {k: other.raw[k] for k in keys if k in other.raw}
+        self.requested = (self.requested - keys) | (other.requested & keys)
+        for key, store in list(self.stores.items()):
+            if key is field or (field is None and store.fmt.child is not None):
+                with store.lock:
+                    store.cache = self._loaded(store.fmt)
+
+    def export(self, document: Any, *, windows: bool = False) -> Doc:
+        """Return the stored keys that are wholly known or, given `windows`, known in part too."""
+        stored: Doc = {}
+        if self.pk is None:
+            return stored
+        if not self.stored:  # An empty hash here could be written over a stored one.
+            return dict(self.raw)
+        for field in schema_of(type(document)).trackers.values():
+            store = self.store(document, field)
+            with store.lock:
+                cache = store.cache
+                if cache is not None and (windows or cache.days == ALL_DAYS):
+                    stored |= {field.fmt.main: {}, **cache.export()}
+        children = self._export_children()
+        if children or (children is not None and (windows or CHILDREN in self.raw)):
+            stored[CHILDREN] = children
+        return stored
+
+    def _export_children(self) -> Doc | None:
+        if CHILDREN not in self.raw and CHILDREN not in self.requested:
+            return None
+        children = dict(self.raw.get(CHILDREN, {}))
+        for store in list(self.stores.values()):
+            if (child := store.fmt.child) is not None:
+                with store.lock:
+                    if store.cache is None:
+                        return None
+                    entry = children.get(child, {}).items()
+                    others = {key: value for key, value in entry if key not in store.fmt.fields}
+                    children[child] = others | store.cache.export()
+        return {key: entry for key, entry in children.items() if entry}
+
+    def _loaded(self, fmt: TrackerFormat) -> Cache | None:
+        holder = fmt.holder(self.raw)
+        key = fmt.main if fmt.child is None else CHILDREN
+        if window := holder.pop(fmt.window, None):
+            return Cache(fmt, holder, range(*window))
+        if holder or key in self.raw or key in self.requested or not (self.stored or self.narrowed):
+            return Cache(fmt, holder)
+        return None
+
+
+class ChildState:
+    """Ties an embedded document to its root, strongly: a child is often all that a caller keeps."""
+
+    __slots__ = ("inside", "invented_id", "loaded", "position", "root")
+
+    def __init__(self, inside: Doc, *, loaded: bool) -> None:
+        self.inside = inside  # What Trackoid, or an old field of a tracker's name, left in it.
+        self.loaded = loaded
+        self.invented_id: Any = None
+        self.root: Any = None
+        self.position = Position()
+
+
+def state_of(document: Any) -> State:
+    state: State = document._tracking
+    pk = document._data.get(state.id_field)
+    stored = pk is not None and (not document._created or (state.stored and state.pk == pk))
+    if state.pk != pk or state.stored != stored:
+        state = document._tracking = State(document, {}, pk, stored=stored)
+    state.pk = pk
+    return state

@@ -1,0 +1,1 @@
+"""Merging writes in memory, and sending each exactly once."""

@@ -1,0 +1,154 @@
+"""Sending buffered writes so that each is applied exactly once.
+
+A lost request and a lost reply look alike, so a write that failed is simply sent again. What makes
+that safe is a *stamp*: each update also records its writer's sequence number on the document,
+and matches only while the number there is lower.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pymongo.errors import OperationFailure
+
+from ...errors import RefusedError, TrackingError
+from ..documents import Doc, dig
+from ..failures import explained
+from ..format import WRITERS
+from ..gateway import Change
+from ..refs import DocumentRef
+from ..write import Write
+
+# After this many flushes to a document, a writer prunes its stamps: those past the newest
+# ALWAYS_KEPT go when they are a week old, and those past MOST_KEPT go at once.
+PRUNE_AFTER = 100
+ALWAYS_KEPT = 32
+MOST_KEPT = 1000
+_WEEK_MICROSECONDS = 7 * 86_400 * 10**6
+
+_SEEN, _FLUSHES, _FLOOR = (f"{WRITERS}.{key}" for key in ("seen", "flushes", "floor"))
+
+
+class Block:
+    """One `with buffered():`. A task that began in it may outlive it, and then writes directly."""
+
+    __slots__ = ("buffers", "open", "refused")
+
+    def __init__(self) -> None:
+        self.open = True
+        self.buffers: set[Any] = set()
+        self.refused: list[BufferedWrite] = []
+
+
+class BufferedWrite(Write):
+    """A write that waits. It ends as `stored`, or with the `error` for which it was dropped."""
+
+    __slots__ = ("attempts", "blocks", "ended", "error", "sequence", "size", "stamp", "stored")
+
+    rows: dict[Any, BufferedWrite]  # type: ignore[assignment]
+
+    def __init__(self, ref: DocumentRef) -> None:
+        super().__init__(ref)
+        self.blocks: set[Block] = set()  # Those that wrote to it, and must hear of a refusal.
+        self.size = self.attempts = 0
+        self.stamp, self.sequence = "", 0  # Given when it is first sent.
+        self.ended = self.stored = False
+        self.error: Exception | None = None  # Until it has ended, why it failed the last time.
+
+    def end(self, error: Exception | None = None, *, stored: bool = False) -> None:
+        self.stored, self.error, self.ended = stored, error, True
+
+    def fail(self, error: Exception) -> None:
+        """Drop it if the error is one of ours, which are final, and otherwise keep it."""
+        self.error, self.ended = error, isinstance(error, TrackingError)
+
+
+def deliver(writes: Sequence[BufferedWrite]) -> None:
+    """Send writes of one shape. Those that have not ended afterwards can be sent again."""
+    gateway = writes[0].ref.gateway
+    writes[0].ref.collections.prepare(gateway)
+    for write in writes:
+        write.attempts, write.error = write.attempts + 1, None
+
+    for first_round in (True, False):
+        result = gateway.apply([_change(write, first_round) for write in writes])
+        for index, error in result.failures.items():
+            writes[index].fail(explained(writes[index].ref.label, error))
+        sent = [write for write in writes if write.error is None]
+        all_applied = result.applied == len(sent)
+        for write in sent:
+            write.owner_id = write.ref.owner_id if write.rows else None
+            if all_applied and (write.owner_id is not None or not write.rows):
+                write.end(stored=True)
+
+        unsure = [write for write in sent if not write.ended]
+        found = gateway.find_each([write.ref for write in unsure], {WRITERS: 1})
+        for write in unsure:
+            _judge(write, found.get(write.ref), all_applied, first_round)
+        if not (writes := [write for write in unsure if not write.ended and not write.error]):
+            return
+        if prunings := [change for write in writes for change in _pruning(write.ref, found)]:
+            gateway.apply(prunings)
+
+
+def _change(write: BufferedWrite, first_round: bool) -> Change:
+    stamp, lower = f"{_SEEN}.{write.stamp}", {"$not": {"$gte": write.sequence}}
+    conditions: Doc = {stamp: lower}
+    if write.attempts > 1:  # A stamp from the earlier attempt may have been pruned.
+        conditions[_FLOOR] = lower
+    if first_round:
+        conditions[_FLUSHES] = {"$not": {"$gte": PRUNE_AFTER}}
+    update = write.update()
+    update["$set"] = {stamp: write.sequence}
+    update.setdefault("$inc", {})[_FLUSHES] = 1
+    return Change(write.ref, update, conditions, upsert=first_round and write.ref.upserts)
+
+
+def _judge(write: BufferedWrite, document: Doc | None, applied: bool, first_round: bool) -> None:
+    """Tell from its document what became of a write, or leave it for the second round."""
+    if document is None:
+        if applied or not first_round or write.ref.on_insert is None:
+            write.end()
+            return
+        try:
+            write.ref.create()
+        except (OperationFailure, TrackingError) as error:
+            write.fail(error)
+    elif applied or _number(document, f"{_SEEN}.{write.stamp}") >= write.sequence:
+        write.owner_id = document["_id"]
+        write.end(stored=True)
+    elif write.attempts > 1 and _number(document, _FLOOR) >= write.sequence:
+        write.end(
+            RefusedError(
+                f"Cannot tell whether {write.ref.label} got an earlier copy of this write, because "
+                "other writers have since pruned its stamps. It was not sent again."
+            )
+        )
+    elif not first_round:
+        write.end(write.ref.missing("is of another class, without this tracker"))
+
+
+def _pruning(ref: DocumentRef, found: Mapping[DocumentRef, Doc]) -> list[Change]:
+    """Drop old stamps if that is due, and record the highest dropped as the floor."""
+    if _number(found.get(ref), _FLUSHES) < PRUNE_AFTER:
+        return []
+    seen, week_ago = dig(found[ref], _SEEN), time.time_ns() // 1000 - _WEEK_MICROSECONDS
+    stamps = [(_number(seen, name), name) for name in seen] if isinstance(seen, Mapping) else []
+    old = {
+        f"{_SEEN}.{name}": sequence
+        for rank, (sequence, name) in enumerate(sorted(stamps, reverse=True))
+        if sequence and (rank >= MOST_KEPT or (rank >= ALWAYS_KEPT and sequence < week_ago))
+    }
+    update: Doc = {"$set": {_FLUSHES: 0}}
+    if old:
+        update |= {"$unset": dict.fromkeys(old, 1), "$max": {_FLOOR: max(old.values())}}
+    # Matching the old stamps spares one that its writer has renewed since we read it.
+    return [Change(ref, update, old)]
+
+
+def _number(document: Any, path: str) -> float:
+    """Read the bookkeeping, in which someone may have changed anything by hand."""
+    value = dig(document, path)
+    return value if isinstance(value, int | float) else 0

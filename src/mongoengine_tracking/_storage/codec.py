@@ -1,0 +1,89 @@
+"""How amounts are spelled in a holder's hashes, which are keyed by UTC day."""
+
+from collections.abc import Collection, Mapping
+from math import isfinite
+from typing import Any
+
+from .._results.timeline import Amount, Number, Timeline
+from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
+from .amounts import Fields
+from .documents import Doc
+from .pipelines.expressions import Expression, day_entries, each, entries, minute_of, outside
+
+Holder = Mapping[str, Any]
+
+NOTHING: Holder = {}
+MINUTE_STARTS = {str(minute): minute * MINUTE for minute in range(MINUTES_A_DAY)}
+
+
+class Codec:
+    """One hash of `{day: {the slot's first minute: an amount's fields}}`.
+
+    It suits any kind. A counter has `TrackoidCodec` instead, to stay readable by the gem.
+    """
+
+    # Whether an amount is one number, which a list of chunks then holds for each chunk.
+    has_totals = False
+
+    def __init__(self, field: str, amount: type[Fields]) -> None:
+        self.hashes: tuple[str, ...] = (field,)
+        self.operators = amount.operators
+        self._amount = amount
+
+    def encode(self, day: str, minute: int, amount: Amount) -> Doc:
+        """Return a holder with one amount."""
+        return {self.hashes[0]: {day: {str(minute): dict(amount)}}}
+
+    def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
+        """Return one day's slots. Without `parts`, slots may be merged into whole hours."""
+        cells = holder.get(self.hashes[0], NOTHING).get(str(day), NOTHING)
+        slots = {day * DAY + MINUTE_STARTS[m]: self.amount(cell) for m, cell in cells.items()}
+        starts = sorted(slots)
+        return Timeline(starts, [slots[start] for start in starts])
+
+    def amount(self, fields: Holder) -> Amount:
+        """Return the amount of a stored cell, or of a slot that the server has merged."""
+        amount = self._amount({field: fields[field] for field in self.operators})
+        for value in amount.values():
+            finite(sum(value.values()) if isinstance(value, Mapping) else value)
+        return amount
+
+    def merge_cells(self, cell: Any, other: Any) -> Any:
+        return dict(self._amount(cell) + other)
+
+    def extend_update(self, update: Doc, path: str, cell: Any) -> None:
+        for field, value in cell.items():
+            update.setdefault(self.operators[field].update, {})[f"{path}.{field}"] = value
+
+    def total(self, holder: Holder) -> Number:
+        return 0
+
+    def check(self, holder: Holder) -> None:
+        """Refuse what would hide amounts from a reader that asks only for some days."""
+
+    def days_to_load(self, days: range) -> Collection[int]:
+        """Return the keys that a read of some days has to fetch."""
+        return days
+
+    def replaceable(self, source: str) -> Expression:
+        """Whether the holder whose fields begin with `source` may have a span removed."""
+        return True
+
+    def slots_on_server(self, source: str, days: range, cut: Collection[int]) -> Expression:
+        """For each of some days, an array of `{minute, ...fields}`.
+
+        Only on the `cut` days must the slots within an hour be told apart.
+        """
+        fields = {field: f"$$cell.v.{field}" for field in self.operators}
+        slots = each(entries("$$day.v"), "cell", {"minute": minute_of("$$cell.k"), **fields})
+        return each(day_entries(source + self.hashes[0], days), "day", slots)
+
+    def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
+        """One day's cells of one hash, as `[{k, v}]`, without the slots in some of its minutes."""
+        return outside(f"{source}{hash_}.{day}", minutes)
+
+
+def finite(number: Number) -> Number:
+    if not isfinite(number):
+        raise ValueError(number)
+    return number

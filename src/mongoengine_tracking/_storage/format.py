@@ -1,0 +1,117 @@
+"""The fields that one tracker is stored in, and how amounts are added to them.
+
+A *holder* is a mapping with those fields: a document, an aggregate row, a child's entry or a chunk
+of history. What a write adds has the same shape, so one piece of code serves a write, a flush, a
+migration and the return of archived days.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from .._results.timeline import Amount
+from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
+from .codec import NOTHING, Codec, Holder
+from .documents import Doc
+from .pipelines.expressions import ALL_DAYS, loaded_days
+
+CHILDREN = "_tracked_children"
+WRITERS = "_tracked_writers"
+
+
+class TrackerFormat:
+    """Writes go to the first of `codecs`, and reads merge all. `child` names a child's entry."""
+
+    def __init__(
+        self, name: str, codecs: Sequence[Codec], keep_days: int | None, child: str | None = None
+    ) -> None:
+        self.name = name
+        self.codecs = codecs
+        self.codec = codecs[0]
+        self.keep_days = keep_days
+        self.child = child
+
+        self.hashes = {hash_: codec for codec in codecs for hash_ in codec.hashes}
+        self.main = self.codec.hashes[0]
+        self.history = f"{name}_history"
+        self.adopted = f"{name}_adopted"
+        # The fields that say where else this tracker's amounts are.
+        self.marks = (self.history,) if child is None else (self.history, self.adopted)
+        # Never stored: an instance or a pickle that has only some days says in it which.
+        self.window = f"{name}_window"
+        self.fields = (*self.hashes, *self.marks, self.window)
+
+        self.prefix = "" if child is None else f"{CHILDREN}.{child}."
+        self.path = self.prefix + name
+        self.main_path = self.prefix + self.main
+        self.chunks_path = f"{self.prefix}{self.history}.chunks"
+        self.rev_path = f"{self.prefix}{self.history}.rev"
+
+    def under(self, child: str) -> TrackerFormat:
+        return TrackerFormat(self.name, self.codecs, self.keep_days, child)
+
+    def first_kept_day(self) -> int:
+        """Return the first UTC day to keep, so that `keep_days` local days stay in any zone."""
+        assert self.keep_days is not None
+        return int(time.time() // DAY) - self.keep_days
+
+    def holder(self, document: Holder) -> Doc:
+        """Pick this tracker's fields out of a stored document."""
+        if self.child is not None:
+            document = document.get(CHILDREN, NOTHING).get(self.child, NOTHING)
+        return {field: document[field] for field in self.fields if field in document}
+
+    def projection(self, days: range = ALL_DAYS) -> Doc:
+        """Project what the tracker stores for `loaded_days(days)`."""
+        return dict.fromkeys(_paths(self, loaded_days(days)), 1)
+
+    def encode(self, amounts: Mapping[int, Amount]) -> Doc:
+        """Return a holder with some amounts, given by the starts of their slots."""
+        holder: Doc = {}
+        for start, amount in amounts.items():
+            day, minute = divmod(start // MINUTE, MINUTES_A_DAY)
+            one = self.codec.encode(str(day), minute, amount)
+            if holder:
+                self.merge(holder, one)
+            else:
+                holder = one
+        return holder
+
+    def merge(self, holder: Doc, addition: Holder) -> None:
+        """Do to `holder` what `addition` does on the server. Days are replaced, never edited."""
+        for hash_, day, cells in self.days(addition):
+            days, merge = holder.setdefault(hash_, {}), self.hashes[hash_].merge_cells
+            merged = {**days.get(day, NOTHING)}
+            for cell, new in cells.items():
+                merged[cell] = merge(merged[cell], new) if cell in merged else new
+            days[day] = merged
+
+    def extend_update(self, update: Doc, addition: Holder) -> Doc:
+        """Extend an update so that it adds `addition` to what is stored, and return it."""
+        guards = update.setdefault("$pop", {})
+        for hash_, day, cells in self.days(addition):
+            # Through a corrupt array, `$inc` would pad it with nulls. Popping a key that is never
+            # there does nothing in a hash and fails in an array, and unlike a condition in the
+            # filter it keeps the server's fast path for `_id`.
+            path = f"{self.prefix}{hash_}.{day}"
+            guards[f"{self.prefix}{hash_}.guard"] = guards[f"{path}.guard"] = 1
+            for cell, new in cells.items():
+                self.hashes[hash_].extend_update(update, f"{path}.{cell}", new)
+        return update
+
+    def days(self, holder: Holder) -> Iterator[tuple[str, str, Holder]]:
+        """Yield the hash's field, the day's key and the day's cells, for each day in each hash."""
+        for hash_ in self.hashes:
+            if hash_ in holder:
+                for day, cells in holder[hash_].items():
+                    yield hash_, day, cells
+
+
+@lru_cache(maxsize=256)
+def _paths(fmt: TrackerFormat, days: range) -> tuple[str, ...]:
+    paths = [*fmt.marks]
+    for hash_, codec in fmt.hashes.items():
+        paths += [hash_] if days == ALL_DAYS else (f"{hash_}.{d}" for d in codec.days_to_load(days))
+    return tuple(fmt.prefix + path for path in paths)

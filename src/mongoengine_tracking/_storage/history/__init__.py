@@ -1,0 +1,1 @@
+"""Old days, moved out of their holders into chunks in a side collection."""

@@ -1,0 +1,1 @@
+"""What the server computes: sums over many holders, and the removal of a span."""

@@ -1,0 +1,82 @@
+"""Aggregation expressions over stored hashes."""
+
+from collections.abc import Collection
+from typing import Any
+
+from ..._time.spans import FOREVER, MINUTES_A_DAY
+from ..documents import Doc
+
+Expression = Any
+
+ALL_DAYS = FOREVER.utc_days
+# Naming the days of a range is several times cheaper for the server than filtering all days.
+_MOST_NAMED_DAYS = 400
+
+
+def loaded_days(days: range) -> range:
+    return days if len(days) <= _MOST_NAMED_DAYS else ALL_DAYS
+
+
+def entries(hash_: Expression) -> Doc:
+    """A hash as `[{k, v}]`. A missing one is empty."""
+    return {"$objectToArray": {"$ifNull": [hash_, {}]}}
+
+
+def number(key: Expression) -> Doc:
+    return {"$convert": {"input": key, "to": "int", "onError": None}}
+
+
+def within(value: Expression, numbers: range) -> Doc:
+    return {"$and": [{"$gte": [value, numbers.start]}, {"$lt": [value, numbers.stop]}]}
+
+
+def select(array: Expression, condition: Expression) -> Doc:
+    """The items of an array for which a condition on `$$this` holds."""
+    return {"$filter": {"input": array, "cond": condition}}
+
+
+def each(array: Expression, name: str, expression: Expression) -> Doc:
+    return {"$map": {"input": array, "as": name, "in": expression}}
+
+
+def let(name: str, value: Expression, expression: Expression) -> Doc:
+    return {"$let": {"vars": {name: value}, "in": expression}}
+
+
+def is_empty(array: Expression) -> Doc:
+    return {"$eq": [{"$size": array}, 0]}
+
+
+def is_hash(value: Expression) -> Doc:
+    return {"$eq": [{"$type": value}, "object"]}
+
+
+def inside(hash_: Expression, numbers: range) -> Doc:
+    """The entries of a hash whose keys, read as numbers, are in a range."""
+    return select(entries(hash_), within(number("$$this.k"), numbers))
+
+
+def outside(hash_: Expression, numbers: range) -> Doc:
+    return select(entries(hash_), {"$not": [within(number("$$this.k"), numbers)]})
+
+
+def day_entries(hash_: str, days: Collection[int]) -> Doc:
+    """The entries of some days, and of those between them if there are very many."""
+    if days == ALL_DAYS:
+        return entries(hash_)
+    if len(days) > _MOST_NAMED_DAYS:
+        return inside(hash_, days if isinstance(days, range) else range(min(days), max(days) + 1))
+    named = [{"k": str(day), "v": f"{hash_}.{day}"} for day in days]
+    present = select(named, {"$ne": [{"$type": "$$this.v"}, "missing"]})
+    return {"$cond": [is_hash(hash_), present, entries(hash_)]}  # The last refuses a scalar.
+
+
+def minute_of(minute_of_day: Expression) -> Doc:
+    """The minutes since 1970 of a minute in the day entry `$$day`."""
+    midnight = {"$multiply": [{"$toLong": "$$day.k"}, MINUTES_A_DAY]}
+    return {"$add": [midnight, {"$toInt": minute_of_day}]}
+
+
+def chunk_within(days: range) -> Doc:
+    """Whether the chunk that `$$this` lists lies wholly within some days."""
+    return {"$and": [within("$$this.first", days), within("$$this.last", days)]}

@@ -1,0 +1,66 @@
+"""All that is known of the layout before Trackoid 0.3, which had years where days are now."""
+
+from collections.abc import Collection, Mapping
+from datetime import date
+from math import isfinite
+
+from ..._results.timeline import Number
+from ..._time.slots import stored_start
+from ..._time.spans import to_date, to_day
+from ..._time.zones import Zone, day_start
+from ...errors import CorruptDataError
+from ..codec import Holder
+from ..documents import Doc
+from ..pipelines.expressions import ALL_DAYS, each, entries, inside, is_hash, loaded_days, select
+
+# As days, these would be in 1975.
+_YEARS = range(1970, 2071)
+_YEAR_KEYS = frozenset(map(str, _YEARS))
+
+
+def years_in(data: Holder) -> Doc:
+    """Return the entries of a `_data` hash that are years of months, not days of hours."""
+    return {
+        key: data[key]
+        for key in data.keys() & _YEAR_KEYS
+        if isinstance(data[key], Mapping)
+        and any(isinstance(v, Mapping) for v in data[key].values())
+    }
+
+
+def is_in(data: str) -> Doc:
+    """Whether a `_data` hash has such years, as an expression."""
+    months = select(entries("$$year.v"), is_hash("$$this.v"))
+    return {"$gt": [{"$sum": each(inside(data, _YEARS), "year", {"$size": months})}, 0]}
+
+
+def refuse(name: str, data: Holder) -> None:
+    if years_in(data):
+        raise CorruptDataError(
+            f"{name}_data is in the year, month and day layout of Trackoid before 0.3. "
+            f"Convert it with Model.{name}.migrate(zone)."
+        )
+
+
+def with_telltale_years(days: range) -> Collection[int]:
+    """Add the keys by which a read of only some days would still find this layout.
+
+    Those are the years in which it was current, and those that could hold the days.
+    """
+    if loaded_days(days) == ALL_DAYS:
+        return range(min(days.start, _YEARS.start), max(days.stop, _YEARS.stop))
+    years = range(to_date(days.start - 1).year, to_date(days.stop).year + 1)
+    return sorted({2010, 2011, *years, *days})
+
+
+def amounts(years: Holder, zone: Zone) -> dict[int, Number]:
+    """Return each day's value by the slot that it goes to."""
+    slots: dict[int, Number] = {}
+    for year, months in years.items():
+        for month, days in months.items():
+            for day, value in days.items():
+                if not isfinite(value):
+                    raise ValueError(value)
+                start = stored_start(day_start(zone, to_day(date(int(year), int(month), int(day)))))
+                slots[start] = slots.get(start, 0) + value
+    return slots
