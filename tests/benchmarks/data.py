@@ -3,12 +3,16 @@ import time
 from mongoengine import DictField, Document, StringField
 
 from mongoengine_tracking import Tracking, track
-from mongoengine_tracking._time.slots import MIDNIGHT_CUTS
 
 
 class Tracked(Tracking, Document):
     url = StringField()
     visits = track()
+
+
+class Whole(Tracking, Document):
+    url = StringField()
+    visits = track(keep_days=None)
 
 
 class Bounded(Tracking, Document):
@@ -35,7 +39,7 @@ def dense(days, *, parts=True):
     keys = [str(today() - n) for n in reversed(range(days))]
     document = {"url": "/", "visits_data": {key: {str(h): 9 for h in range(24)} for key in keys}}
     if parts:
-        cuts = {str(hour * 60 + minute): 3 for hour, minute in MIDNIGHT_CUTS}
+        cuts = {str(hour * 60 + minute): 3 for hour in range(24) for minute in (15, 30)}
         document["visits_parts"] = dict.fromkeys(keys, cuts)
     return document
 

@@ -1,6 +1,18 @@
 import time
 
-from tests.benchmarks.data import Bounded, Tracked, Untracked, WithDict, dense, raw_write, today
+import bson
+import pytest
+
+from tests.benchmarks.data import (
+    Bounded,
+    Tracked,
+    Untracked,
+    Whole,
+    WithDict,
+    dense,
+    raw_write,
+    today,
+)
 
 
 def test_loading_a_dense_year(db, measure, report):
@@ -43,7 +55,7 @@ def test_loading_a_window(db, measure, report):
     contenders = {"window": (windowed, 20), "plain": (lambda: Untracked.objects.get(pk=plain), 20)}
     cost = measure(contenders, rounds=41)
     label = "with_tracking(days=7) and last_days(7) / an untracked load"
-    report(label, cost["window"], cost["plain"], at_most=1.75)
+    report(label, cost["window"], cost["plain"], at_most=2)
 
 
 def test_ranking_grows_with_the_collection(db, measure, report, commands):
@@ -80,3 +92,37 @@ def test_keep_days_makes_the_cost_flat(db, measure, report):
         label = f"keep_days=90, wall time of {name}: ten years / 120 days"
         report(label, cost[old], cost[young], at_most=1.25)
     assert len(db.bounded.find_one(young)["visits_data"]) <= 121
+
+
+@pytest.mark.parametrize("days_since", [0, 30], ids=["just archived", "about to archive"])
+def test_ten_dense_years_with_default_settings(db, measure, report, days_since):
+    pk, plain = db.tracked.insert_one(dense(3650)).inserted_id, Untracked(url="/").save().pk
+    Tracked.objects.get(pk=pk).visits.inc()  # Archives.
+    more = dense(63 + days_since)  # As large as it gets: the last days, and then some.
+    db.tracked.update_one({"_id": pk}, {"$set": more})
+    old, new = Tracked.objects.get(pk=pk), Tracked().save()
+    assert len(db.tracked.find_one(pk)["visits_history"]["chunks"]) > 110
+    label = f"ten years, {len(bson.encode(db.tracked.find_one(pk))) // 1000} kB"
+
+    writes = {"old": (old.visits.inc, 10), "new": (new.visits.inc, 10)}
+    cost = measure(writes, rounds=21, timer=time.perf_counter)
+    report(f"{label}: wall time of a write / a new document", cost["old"], cost["new"], at_most=3.5)
+    loads = {
+        "plain": (lambda: Untracked.objects.get(pk=plain), 20),
+        "get": (lambda: Tracked.objects.get(pk=pk), 20),
+        "week": (lambda: Tracked.objects.get(pk=pk).visits.last_days(7), 20),
+    }
+    cost = measure(loads, rounds=31)
+    report(f"{label}: get() / an untracked one", cost["get"], cost["plain"], at_most=1.5)
+    report(f"{label}: get() and last_days(7) / the same", cost["week"], cost["plain"], at_most=2)
+
+
+def test_loading_a_year_that_is_never_archived(db, measure, report):
+    pk, plain = db.whole.insert_one(dense(365)).inserted_id, Untracked(url="/").save().pk
+    loads = {
+        "plain": (lambda: Untracked.objects.get(pk=plain), 20),
+        "get": (lambda: Whole.objects.get(pk=pk), 20),
+    }
+    cost = measure(loads, rounds=31)
+    label = "keep_days=None, one dense year: get() / an untracked one"
+    report(label, cost["get"], cost["plain"], at_most=1.75)

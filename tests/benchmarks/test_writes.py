@@ -17,11 +17,15 @@ class WithInt(Document):
 
 def test_a_direct_write(db, measure, report):
     page = Tracked().save()
-    cost = measure(
-        {"raw": (raw_write(db.raw), 40), "inc": (lambda: page.visits.inc(), 40)}, rounds=60
-    )
+    contenders = {
+        "raw": (raw_write(db.raw), 40),
+        "inc": (lambda: page.visits.inc(), 40),
+        "of": (lambda: Tracked.visits.of(page.pk).inc(), 40),
+    }
+    cost = measure(contenders, rounds=60)
     report("inc() / raw update_one", cost["inc"], cost["raw"], at_most=1.2)
-    assert page.reload().visits.sum == 61 * 40
+    report("of(pk).inc() / raw update_one", cost["of"], cost["raw"], at_most=1.3)
+    assert page.reload().visits.sum == 2 * 61 * 40
 
 
 def test_a_buffered_write_and_its_rivals(db, server, measure, report):
@@ -40,7 +44,6 @@ def test_a_buffered_write_and_its_rivals(db, server, measure, report):
             {"page": plain.pk, "at": datetime.now(timezone.utc)}
         ),
         "the limits package's MongoDB counter": lambda: limits.incr("visits", 3600),
-        "of(pk).inc()": lambda: Tracked.visits.of(pages[0].pk).inc(),
     }
     contenders = {name: (action, 50) for name, action in rivals.items()}
     contenders |= {"raw": (raw_write(db.raw), 100), "buffered": (buffered_events, 1)}
@@ -48,10 +51,10 @@ def test_a_buffered_write_and_its_rivals(db, server, measure, report):
     limits.storage.close()
 
     label = "buffered inc(), with its flush / raw update_one"
-    report(label, cost["buffered"] / EVENTS, cost["raw"], at_most=1 / 40)
+    report(label, cost["buffered"] / EVENTS, cost["raw"], at_most=1 / 60)
     for name in rivals:
         report(f"{name} / raw update_one", cost[name], cost["raw"])
-    assert Tracked.visits.across(Tracked.objects).sum == 12 * (EVENTS + 50)
+    assert Tracked.visits.across(Tracked.objects).sum == 12 * EVENTS
 
 
 def test_the_middleware(db, measure, report):

@@ -99,7 +99,7 @@ def test_hours_sort_as_numbers(page):
 def test_days_before_1970(page):
     page.visits.inc(utc("1969-12-31 23:30"))
     page.visits.set(4, "1969-12-22")
-    assert stored(page)["visits_data"] == {"-1": {"23": 1}, "-10": {"0": 4}}
+    assert stored(page)["visits_data"] == {"-1": {"23": 1}, "-10": {"10": 4}}
     assert fresh(page).visits.all_values == [4, *[0] * 8, 1]
 
 
@@ -113,7 +113,7 @@ def test_calendar_readers(page, clock):
     assert (len(page.visits.last_month), page.visits.last_month.sum) == (28, 2)
     assert (len(page.visits.this_year), page.visits.this_year.sum) == (64, 4)
     assert (len(page.visits.last_year), page.visits.last_year.sum) == (366, 1)
-    assert page.visits.last_hours(13) == [1, *[0] * 12]
+    assert page.visits.last_hours(13) == [*[0] * 10, 1, 0, 0]
     assert page.visits.last_hours().dates[-1] == utc("2025-03-05 12:00")
     configure(week_start="Sunday")
     assert page.visits.this_week == [1, 0, 0, 1]
@@ -125,7 +125,7 @@ def test_set_replaces_an_hour_or_a_whole_day(page):
     page.visits.set(1, NOW.replace(hour=9, minute=59))
     assert [visits.today for visits in both(page)] == [16, 16]
     page.visits.set(2, TODAY)
-    assert stored(page)["visits_data"] == {key(TODAY): {"0": 2}}
+    assert stored(page)["visits_data"] == {key(TODAY): {"10": 2}}
     assert page.visits.today == 2
 
 

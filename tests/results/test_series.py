@@ -119,6 +119,7 @@ def test_a_week_runs_across_new_year(page):
     assert weeks.items() == [(date(2024, 12, 30), 2)]
     assert weeks.by("month").items() == [(date(2024, 12, 1), 1), (date(2025, 1, 1), 1)]
     assert weeks.by("year").dates == [date(2024, 1, 1), date(2025, 1, 1)]
+    assert weeks.by("quarter").items() == [(date(2024, 10, 1), 1), (date(2025, 1, 1), 1)]
     assert weeks.by("day") == page.visits.all_values
 
 

@@ -3,6 +3,7 @@
 import logging
 
 import pytest
+from mongoengine import Document
 from pymongo.collection import Collection
 from pymongo.errors import AutoReconnect
 
@@ -10,13 +11,15 @@ from mongoengine_tracking import (
     CorruptDataError,
     PartialWriteError,
     RefusedError,
+    Tracking,
     UsageError,
     buffered,
+    track,
 )
 from mongoengine_tracking._storage.history import upkeep
 from mongoengine_tracking.events import Rollup
 from tests.support.helpers import TODAY, ago, collection, fresh, insert, key, race, store, stored
-from tests.support.models import Blog, Page, Room
+from tests.support.models import Blog, Greenhouse
 
 DAYS = 100
 
@@ -154,8 +157,11 @@ def test_corrupt_days_are_not_archived_and_do_not_fail_a_write(blog, caplog):
 
 
 def test_archive_needs_keep_days(db):
+    class Shared(Tracking, Document):
+        visits = track(keep_days=None)
+
     with pytest.raises(UsageError, match="keep_days"):
-        Page.visits.archive()
+        Shared.visits.archive()
 
 
 def test_years_are_archived_in_steps_and_empty_days_dropped(db):
@@ -205,14 +211,15 @@ def test_a_total_past_64_bits_is_archived(db):
     assert fresh(blog).visits.sum == 2**63
 
 
-def test_a_backfill_is_archived_as_it_goes(room):
+def test_a_backfill_is_archived_as_it_goes(db):
+    room = Greenhouse().save()
     for day in range(130, 30, -1):
         room.temperature.set(day, ago(day))
     assert len(stored(room)["temperature_readings"]) <= 31
     for temperature in (room.temperature, fresh(room).temperature):
         assert temperature.all_values == list(range(130, 30, -1))
-    Room.temperature.of(room.pk).set(0, ago(100, hours=1))
-    Room.temperature.archive()
+    Greenhouse.temperature.of(room.pk).set(0, ago(100, hours=1))
+    Greenhouse.temperature.archive()
     day = fresh(room).temperature.on(ago(100))
     assert (day, day.min, day.mean) == (100, 0, 50)
 

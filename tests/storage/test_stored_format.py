@@ -67,3 +67,18 @@ def test_rollups_tails_and_live_counters():
     assert (rollup.total.today, rollup.types.today) == (1, {"Push": 1})
     assert (tail.last(), tail.scoped("ann").last()) == ([{"n": 1}, {"n": 2}], [{"n": 3}])
     assert LiveCounter("requests").last_minutes(2) == [0, 6]
+
+
+def test_its_hours_take_new_writes():
+    page, room = Page.objects.get(), Room.objects.get()
+    for minute in (5, 20, 40):
+        page.visits(browsers="firefox").inc(f"2099-12-30 18:{minute:02}Z")
+    room.temperature.set(40, "2099-12-31 10:25Z")
+    for reader in (page.visits, page.reload().visits, page.visits.browsers("firefox")):
+        assert reader.on("2099-12-30").hourly[18] == 8.5
+        assert reader.in_zone("Asia/Kolkata").all_values == [5, 3.5]
+        assert reader.in_zone("Asia/Kathmandu").all_values == [4, 4.5]
+    assert (room.reload().temperature.yesterday.mean, room.temperature.yesterday.readings) == (
+        28,
+        4,
+    )

@@ -56,6 +56,10 @@ class Room(Tracking, Document):
     temperature = gauge()
 
 
+class Greenhouse(Tracking, Document):
+    temperature = gauge(keep_days=31)
+
+
 class Word(Tracking, EmbeddedDocument):
     id = IntField()
     clicks = track()

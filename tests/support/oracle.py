@@ -59,10 +59,10 @@ class Events:
     def set(self, amount, at, zone):
         self.erase(at, zone)
         day = local_date(at, zone) if isinstance(at, datetime) else at
-        start = datetime(day.year, day.month, day.day, tzinfo=timezone.utc) - timedelta(hours=15)
-        same = self._same(at, zone)
-        while not same(start):
-            start += timedelta(minutes=15)
+        ten = datetime(day.year, day.month, day.day, 10, tzinfo=timezone.utc)
+        quarters = [ten + timedelta(minutes=15 * n) for n in range(-120, 120)]
+        own = list(filter(self._same(at, zone), quarters))
+        start = own[0] if isinstance(at, datetime) else min(own, key=lambda q: abs(q - ten))
         self.add(amount, start)
 
     def by_day(self, zone):

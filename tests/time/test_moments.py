@@ -12,24 +12,12 @@ from dateutil import tz
 from mongoengine_tracking import InputError, TrackingError, UsageError, configure, use_timezone
 from mongoengine_tracking._time.moments import day_of, instant_of, span_of
 from mongoengine_tracking._time.parsing import parse
-from mongoengine_tracking._time.settings import zones
-from mongoengine_tracking._time.slots import MIDNIGHT_CUTS
+from mongoengine_tracking._time.settings import zone_in_force
 from mongoengine_tracking._time.spans import to_day
 from mongoengine_tracking._time.zones import UTC, zone_of
 from tests.support.helpers import utc
 
 MADRID = zone_of("Europe/Madrid")
-
-
-def test_the_cuts_are_every_midnight_inside_an_hour_since_2019():
-    found = set()
-    for name in pytz.all_timezones:
-        for day in range(0, 365 * 19, 30):
-            midnight = datetime(2019, 1, 1, tzinfo=ZoneInfo(name)) + timedelta(day)
-            at = midnight.astimezone(timezone.utc)
-            if at.minute:
-                found.add((at.hour, at.minute))
-    assert found == set(MIDNIGHT_CUTS)
 
 
 @pytest.mark.parametrize(
@@ -116,13 +104,13 @@ def test_unclear_text_is_refused_with_its_cause(text, cause):
     ids=str,
 )
 def test_every_kind_of_zone_is_understood(zone):
-    assert instant_of("2025-07-01", zone_of(zone)) == utc("2025-06-30 22:00").timestamp()
+    assert span_of("2025-07-01", zone_of(zone)).start == utc("2025-06-30 22:00").timestamp()
     assert pickle.loads(pickle.dumps(zone_of(zone))).offset(1_751_328_000) == 7200
 
 
 def test_pytz_zones_keep_daylight_saving_after_2037():
     zone = zone_of(pytz.timezone("Europe/Madrid"))
-    assert instant_of("2040-07-01", zone) == utc("2040-06-30 22:00").timestamp()
+    assert span_of("2040-07-01", zone).start == utc("2040-06-30 22:00").timestamp()
 
 
 @pytest.mark.parametrize("zone", ["Mars/Olympus", "", "../../etc/passwd", "Madrid\0", "é", 2])
@@ -199,17 +187,17 @@ def test_what_is_not_a_time_is_refused(at, error, cause):
 def test_a_bad_setting_changes_none(bad):
     with pytest.raises(InputError):
         configure(**{"timezone": "Europe/Madrid", **bad})
-    assert zones()[0].is_utc
+    assert zone_in_force().is_utc
 
 
 def test_a_block_sets_the_zone_for_its_own_task_only():
     async def zone_seen(name):
         with use_timezone(name):
             await asyncio.sleep(0)
-            return zones()[0].info.key
+            return zone_in_force().info.key
 
     async def both():
         return await asyncio.gather(zone_seen("Asia/Tokyo"), zone_seen("America/Lima"))
 
     assert asyncio.run(both()) == ["Asia/Tokyo", "America/Lima"]
-    assert zones()[0].is_utc
+    assert zone_in_force().is_utc

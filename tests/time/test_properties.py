@@ -12,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mongoengine_tracking import buffered, use_timezone
+from mongoengine_tracking._time.spans import to_day
+from mongoengine_tracking._time.zones import zone_of
 from tests.support.helpers import fresh, stored
 from tests.support.models import Page, Room
 from tests.support.oracle import AWKWARD, Events, amounts, instants, local_date, zone_names
@@ -49,45 +51,79 @@ def test_add_set_and_erase(db, data, awkward, other_zone):
         assert counter.sum == events.sum
         for name in (zone, other_zone):
             assert counter.in_zone(name).on(*around(day)) == events.totals(*around(day), name)
-        for value in counter.in_zone(zone).on(*around(day)):
-            assert value.hourly == events.hourly(value.date, zone)
+            for value in counter.in_zone(name).on(*around(day)):
+                assert value.hourly == events.hourly(value.date, name)
     assert all(stored(page)["visits_data"].values())
 
 
-def transitions(zone, years):
-    """Yield each local date on which a zone's offset at noon differs from the day before's."""
-    for year in years:
-        noons = [datetime(year, 1, 1, 12, tzinfo=zone) + timedelta(n) for n in range(366)]
-        yield from (b.date() for a, b in pairwise(noons) if a.utcoffset() != b.utcoffset())
+def clock_changes(zone, year):
+    noons = [datetime(year, 1, 1, 12, tzinfo=zone) + timedelta(n) for n in range(0, 378, 7)]
+    for before, after in pairwise(noons):
+        if before.utcoffset() != after.utcoffset():
+            days = [before + timedelta(n) for n in range(8)]
+            yield from (b.date() for a, b in pairwise(days) if a.utcoffset() != b.utcoffset())
 
 
-def test_day_totals_in_every_zone(page):
-    """One document written in UTC, with hits on both sides of every zone's awkward midnights."""
-    chance, checks, hits = random.Random(1), {}, set()
+def changes_off_the_cuts(name, day):
+    """Whether a clock hour of this day begins at another minute than :00, :15 or :30 UTC."""
+    zone, instant = zone_of(name), (to_day(day) - 1) * 86_400
+    while instant < (to_day(day) + 2) * 86_400:
+        if (instant := zone.clock_hour(instant).end) % 3600 not in (0, 900, 1800):
+            return True
+    return False
+
+
+# The manual names these, whose clocks changed at a minute past midnight, and the years.
+EXCEPTIONS = {
+    "America/St_Johns": range(1987, 2012),
+    "Canada/Newfoundland": range(1987, 2012),
+    "America/Goose_Bay": range(1987, 2012),
+    "America/Moncton": range(1993, 2007),
+    "Antarctica/Casey": range(2020, 2023),
+    "Asia/Gaza": range(2010, 2012),
+    "Asia/Hebron": range(2011, 2012),
+}
+
+
+def test_clock_hours_begin_on_the_cuts_in_every_zone_since_1980():
+    found = {}
     for name in pytz.all_timezones:
-        days = [
-            date(chance.randrange(2019, 2027), 1, 15),
-            *transitions(ZoneInfo(name), [2019, 2025]),
-        ]
-        checks[name] = days
-        for day in (day + timedelta(shift) for day in days for shift in (-1, 0, 1)):
-            midnight = datetime(day.year, day.month, day.day, tzinfo=ZoneInfo(name))
-            hits |= {midnight.astimezone(timezone.utc) + timedelta(seconds=s) for s in (-1, 0)}
-    by_utc_day = {}
-    with buffered():
-        for hit in sorted(hits):
-            by_utc_day.setdefault(hit.date(), []).append((hit, amount := chance.randrange(1, 99)))
-            page.visits.add(amount, hit)
+        for year in range(1980, 2031):
+            for day in (date(year, 1, 2), *clock_changes(ZoneInfo(name), year)):
+                if changes_off_the_cuts(name, day):
+                    found.setdefault(name, set()).add(year)
+    assert {n: y for n, y in found.items() if not y <= set(EXCEPTIONS.get(n, ()))} == {}
 
-    visits = fresh(page).visits
-    for name, days in checks.items():
-        for day in days:
-            events = Events()
-            events.events = [
-                e for n in range(-2, 3) for e in by_utc_day.get(day + timedelta(n), [])
-            ]
-            span = day - timedelta(1), day + timedelta(1)
-            assert visits.in_zone(name).on(*span) == events.totals(*span, name), (name, day)
+
+@pytest.mark.mongod("takes minutes over this much data")
+def test_hours_days_set_and_erase_in_every_zone(db):
+    """Each zone reads, and then changes, a day that was written in some other zone."""
+    chance = random.Random(1)
+    for name in pytz.all_timezones:
+        year = chance.choice([y for y in range(1980, 2031) if y not in EXCEPTIONS.get(name, ())])
+        day = chance.choice([*clock_changes(ZoneInfo(name), year)] or [date(year, 6, 1)])
+        noon = datetime(day.year, day.month, day.day, 12, tzinfo=ZoneInfo(name))
+        page, events = Page().save(), Events()
+        writer = page.visits.in_zone(chance.choice(pytz.all_timezones))
+        with buffered():
+            for quarter in range(-56, 56):
+                at = noon.astimezone(timezone.utc) + timedelta(minutes=15 * quarter)
+                at += timedelta(seconds=chance.choice([0, 450, 899]))
+                writer.add(amount := chance.randrange(1, 99), at)
+                events.add(amount, at)
+        visits, (replaced, _), (erased, _) = (
+            page.visits.in_zone(name),
+            *chance.sample(events.events, 2),
+        )
+        visits.set(1000, replaced)
+        events.set(1000, replaced, name)
+        visits.erase(erased)
+        events.erase(erased, name)
+
+        days = visits.on(day - timedelta(1), day + timedelta(1))
+        assert days == events.totals(day - timedelta(1), day + timedelta(1), name), (name, day)
+        assert days[1].hourly == events.hourly(day, name), (name, day)
+        assert sum(days.by("hour")) == days.sum
 
 
 @given(st.data(), st.sampled_from(AWKWARD))

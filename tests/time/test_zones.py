@@ -74,6 +74,36 @@ def test_the_stored_format_of_a_cut_hour(page):
     page.visits.add(2, utc("2026-12-31 18:40"))
     assert stored(page)["visits_data"] == {"20818": {"7": 3, "18": 5}}
     assert stored(page)["visits_parts"] == {"20818": {"1110": 2}}
+    page.visits.add(4, utc("2026-12-31 07:29"))
+    assert stored(page)["visits_parts"] == {"20818": {"1110": 2, "435": 4}}
+
+
+def test_an_application_on_utc_has_exact_hours_in_india(page, clock):
+    clock("2025-06-15 08:31")
+    page.visits.inc()
+    assert fresh(page).visits.in_zone(KOLKATA).today.hourly[13:15] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "writer", ["UTC", "Pacific/Honolulu", "Pacific/Auckland", "Asia/Kathmandu"]
+)
+def test_a_value_for_a_date_reads_as_that_date_elsewhere(page, room, writer):
+    page.visits.in_zone(writer).add(10, at=date(2026, 3, 4))
+    page.shares.in_zone(writer).set(10, "2026-03-04")
+    room.temperature.in_zone(writer).set(10, "4 March 2026")
+    for reader in ("Pacific/Honolulu", "America/New_York", "Asia/Tokyo", "Pacific/Auckland"):
+        for tracker in (page.visits, page.shares, room.temperature):
+            assert tracker.in_zone(reader).all_values.to_dict() == {"2026-03-04": 10}
+
+
+@pytest.mark.parametrize(
+    ("zone", "at"),
+    [("Pacific/Pago_Pago", "11:00"), ("Etc/GMT+12", "12:00"), ("Pacific/Kiritimati", "09:00")],
+)
+def test_near_the_date_line_it_stays_in_the_writers_day(page, zone, at):
+    page.visits.in_zone(zone).inc("2026-03-04")
+    assert page.visits.in_zone(zone).on("2026-03-04") == 1
+    assert page.visits.first_date == utc(f"2026-03-04 {at}")
 
 
 def test_a_repeated_hour_is_two_buckets(page):
@@ -171,7 +201,7 @@ def test_a_documents_own_zone_holds_when_it_is_not_loaded(db):
     Customer.calls.of(customer.pk).inc("2025-06-02")
     Customer.calls.upsert(name="new", defaults={"tz": "Asia/Tokyo"}).inc("2025-06-02")
     assert [c.calls.in_zone("UTC").first_date for c in Customer.objects] == [
-        utc("2025-06-01 15:00")
+        utc("2025-06-02 10:00")
     ] * 2
 
     everyone = Customer.calls.across(Customer.objects)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Generic, overload
+from typing import Any, Generic, Literal, overload
 
 from .._mongoengine.access import assign, store_of
 from .._mongoengine.fields import AggregateField, TrackerField
@@ -18,6 +18,7 @@ from .model_tracker import ModelTracker, TrackerT
 from .tracker import Tracker
 
 TimezoneOption = ZoneLike | Callable[[Any], ZoneLike | None] | None
+KeepDays = int | Literal["auto"] | None
 
 _LONGEST_BUFFER_SECONDS = 3600
 
@@ -31,10 +32,12 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
         name: str | None,
         timezone: TimezoneOption,
         buffer_seconds: float | None,
-        keep_days: int | None,
+        keep_days: KeepDays,
     ) -> None:
-        if keep_days is not None and (type(keep_days) is not int or keep_days < 1):
-            raise DeclarationError(f"keep_days must be None or at least 1, not {keep_days!r}.")
+        if keep_days not in (None, "auto") and (type(keep_days) is not int or keep_days < 1):
+            raise DeclarationError(
+                f"keep_days must be 'auto', None or at least 1, not {keep_days!r}."
+            )
         if buffer_seconds is not None and not (
             type(buffer_seconds) in (int, float) and 0 < buffer_seconds <= _LONGEST_BUFFER_SECONDS
         ):
@@ -45,7 +48,8 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
 
         def format_for(attribute: str) -> TrackerFormat:
             stored = attribute if name is None else name
-            return TrackerFormat(stored, self.kind.codecs(stored), keep_days)
+            days = self.kind.least_days if keep_days == "auto" else keep_days
+            return TrackerFormat(stored, self.kind.codecs(stored), days, keep_days == "auto")
 
         super().__init__(format_for)
         self.tracker = tracker

@@ -23,6 +23,8 @@ class Kind(NamedTuple):
     measures: Mapping[str, Expression]
     # The measure of a document that has nothing, which a ranking leaves out.
     nothing: Any = None
+    # The days that always stay in the document under `keep_days="auto"`.
+    least_days: int = 7
 
 
 class Options(Protocol):

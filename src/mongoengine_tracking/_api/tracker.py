@@ -15,8 +15,7 @@ from .._storage.selection import Selection
 from .._storage.store import TrackerStore
 from .._time.moments import When, instant_of, span_of
 from .._time.periods import day_range
-from .._time.settings import zones
-from .._time.slots import slot_at
+from .._time.slots import slot_at, slot_in
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, NotSavedError, UsageError
@@ -89,16 +88,18 @@ class Tracker(Whole[DayT, SeriesT]):
         """Remove all that this tracker stored: here, in aggregate rows and in its history."""
         self._replace_everywhere(FOREVER, {})
 
-    def _slot(self, at: When | None) -> tuple[float, int]:
-        """Return the instant of a write, and the start of the slot that holds it."""
-        zone, application = zones(self._chosen_zone or self._declared_zone())
-        instant = time.time() if at is None else instant_of(at, zone)
-        return instant, slot_at(instant, zone, application)
-
-    def _write(self, start: int, amount: Amount) -> None:
-        """Add an amount to a slot, under this tracker's keys: now, or through the buffer."""
+    def _write(self, amount: Amount, at: When | None) -> None:
+        """Add an amount under this tracker's keys: now, or through the buffer."""
         field = self._field
+        start = slot_at(time.time()) if at is None else self._slot(at)
         self._find(self._owner, field).add(start, amount, self._keys or (), field.buffer_seconds)
+
+    def _slot(self, at: When | None) -> int:
+        """Return the start of the slot that a write goes to. One for now needs no zone."""
+        if at is None:
+            return slot_at(time.time())
+        zone = self._zone()
+        return slot_in(instant_of(at, zone), zone)
 
     def _replace_everywhere(self, span: Span, amounts: dict[int, Amount]) -> None:
         if self._keys is not None:

@@ -6,14 +6,14 @@ import time
 from typing import Literal, overload
 
 from .._api.across import writer
-from .._api.declarations import Declared, TimezoneOption
+from .._api.declarations import Declared, KeepDays, TimezoneOption
 from .._api.kind import Kind, number
 from .._api.tracker import Tracker
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, Number
 from .._storage.trackoid.codec import TrackoidCodec
-from .._time.moments import When, span_of
+from .._time.moments import When, is_day, span_of
 from .._time.slots import stored_start
 from .._time.spans import Span, to_date
 
@@ -23,7 +23,9 @@ class Counter(Tracker[Day, Series[Day]]):
 
     __slots__ = ()
 
-    _kind = Kind(lambda name: [TrackoidCodec(name)], Series, {"sum": "$total"}, nothing=0)
+    _kind = Kind(
+        lambda name: [TrackoidCodec(name)], Series, {"sum": "$total"}, nothing=0, least_days=62
+    )
 
     @property
     def sum(self) -> Number:
@@ -71,12 +73,11 @@ class Counter(Tracker[Day, Series[Day]]):
         self._replace_everywhere(*self._replacing(None if value is None else number(value), at))
 
     def _add(self, n: Number, at: When | None, refresh: bool) -> Day | None:
-        instant, start = self._slot(at)
         if not refresh:
-            self._write(start, n)
+            self._write(n, at)
             return None
-        zone = self._zone()
-        day = zone.day_at(instant)
+        zone, start = self._zone(), self._slot(at)
+        day = zone.day_at(start)
         timeline = self._store().add_now(start, n, self._keys or (), read=zone.day_span(day))
         assert timeline is not None
         result: Day = self._shape_one((to_date(day), *zone.day_span(day)), zone)(timeline)
@@ -85,7 +86,8 @@ class Counter(Tracker[Day, Series[Day]]):
     def _replacing(self, value: Number | None, at: When | None) -> tuple[Span, dict[int, Amount]]:
         zone = self._zone()
         span = zone.clock_hour(time.time()) if at is None else span_of(at, zone)
-        return span, {} if value is None else {stored_start(span.start): value}
+        start = self._slot(at) if is_day(at) else stored_start(span.start)
+        return span, {} if value is None else {start: value}
 
 
 def track(
@@ -93,11 +95,12 @@ def track(
     *,
     timezone: TimezoneOption = None,
     buffer_seconds: float | None = None,
-    keep_days: int | None = None,
+    keep_days: KeepDays = "auto",
 ) -> Declared[Counter, Day, Series[Day]]:
     """Declare a counter, stored as `<name>_data`. The name defaults to the attribute's.
 
     `timezone` is a zone, or a function from the document to one. With `buffer_seconds`, counts
-    are merged and sent in the background. With `keep_days`, older days move to a side collection.
+    are merged and sent in the background. Days older than `keep_days` move to a side collection:
+    by default once the counter is large, and with `None` never.
     """
     return Declared(Counter, name, timezone, buffer_seconds, keep_days)

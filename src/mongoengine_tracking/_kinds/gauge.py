@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from .._api.across import writer
-from .._api.declarations import Declared, TimezoneOption
+from .._api.declarations import Declared, KeepDays, TimezoneOption
 from .._api.kind import Kind, number
 from .._api.tracker import Tracker
 from .._results.summaries import SummaryDay, SummarySeries
@@ -16,7 +16,7 @@ from .._storage.amounts import MAX, MIN, SUM, Fields
 from .._storage.codec import Codec, Holder
 from .._storage.pipelines.expressions import Expression, each
 from .._storage.trackoid.codec import TrackoidCodec
-from .._time.moments import When
+from .._time.moments import When, instant_of
 
 
 class Summary(Fields):
@@ -81,15 +81,16 @@ class Gauge(Tracker[Reading | None, ReadingSeries]):
             "min": "$min",
             "last": "$last.value",
         },
+        least_days=7,
     )
 
     @writer
     def set(self, value: float, at: When | None = None) -> None:
         """Add a reading. Each one counts, even several in an hour or out of order."""
         global _order
-        value, (instant, start) = number(value), self._slot(at)
+        value, instant = number(value), time.time() if at is None else instant_of(at, self._zone())
         _order = max(_order + 1, time.time_ns())  # Of two for one instant, the later written wins.
-        self._write(start, Summary.of(value, round(instant * 1e6), _order))
+        self._write(Summary.of(value, round(instant * 1e6), _order), at)
 
 
 _order = 0
@@ -100,7 +101,7 @@ def gauge(
     *,
     timezone: TimezoneOption = None,
     buffer_seconds: float | None = None,
-    keep_days: int | None = 31,
+    keep_days: KeepDays = "auto",
 ) -> Declared[Gauge, Reading | None, ReadingSeries]:
     """Declare a gauge, which keeps readings instead of counts. The options are `track()`'s."""
     return Declared(Gauge, name, timezone, buffer_seconds, keep_days)

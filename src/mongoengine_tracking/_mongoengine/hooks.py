@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from bson.raw_bson import RawBSONDocument
 from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseDocument
 from mongoengine.context_managers import set_write_concern
@@ -12,6 +13,7 @@ from . import children, queryset
 from .access import not_assignable, refreshing
 from .copying import arriving, portable, restored
 from .fields import Loaded, not_a_document
+from .lazy import own_fields_decoded
 from .locating import KNOWN, check_meta, collections_of
 from .schema import Model, is_embedded, schema_of
 from .state import ChildState, Source, State, loading_now, state_of
@@ -62,6 +64,12 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         super().__init__(*args, **values)
         if loading and _children_exist:
             children.bind(self)
+
+    @classmethod
+    def _from_son(cls, son: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(son) is RawBSONDocument and (now := loading_now.get()):
+            son = own_fields_decoded(cls, son, now[1].collection.codec_options)
+        return super()._from_son(son, *args, **kwargs)
 
     def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
         stored = super().to_mongo(use_db_field, fields)

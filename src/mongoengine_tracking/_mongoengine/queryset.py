@@ -2,8 +2,9 @@
 
 import inspect
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 from mongoengine import Document
@@ -13,15 +14,17 @@ from mongoengine.queryset.base import BaseQuerySet
 
 from .._storage.documents import Doc, batches, frozen
 from .._storage.selection import Selection
+from .._storage.store import fetch_history
 from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from ..errors import UsageError
 from . import children
 from .copying import arriving
+from .lazy import undecoded
 from .locating import KNOWN, collections_of, concrete_bases, root_of, stored_id
 from .projection import WHOLE, Plan, Window, plan, trackers_in
 from .schema import Model, schema_of
-from .state import Source, loading_now
+from .state import Source, loading_now, state_of
 
 T = TypeVar("T")
 
@@ -30,16 +33,18 @@ class TrackedQueries(BaseQuerySet):
     """Combined with each tracked model's own queryset class."""
 
     _plain_class: type
+    _collection_obj: Any
     _window: Window | None = None
     _plan = WHOLE
     _using = False
+    _lazy = True  # Whether its cursor may leave documents as bytes, for `_from_son` to decode.
 
     def with_tracking(self, *names: str, days: int) -> Any:
         """Load only the last `days` days of some trackers, or of all if none is named.
 
         Other days, and the other trackers, are fetched if they are read.
         """
-        whole_number(days, "days", most=LONGEST_RANGE_DAYS)
+        days = whole_number(days, "days", most=LONGEST_RANGE_DAYS)
         # In any zone, the last n local days lie between n UTC days ago and tomorrow.
         today = int(time.time() // DAY)
         queryset = self.clone()
@@ -85,9 +90,14 @@ class TrackedQueries(BaseQuerySet):
 
     def as_pymongo(self) -> Any:
         queryset = super().as_pymongo()
-        if self._window is not None:
-            queryset._project()
+        queryset._project()
         return queryset
+
+    def distinct(self, field: str) -> Any:
+        return super(TrackedQueries, self._decoding()).distinct(field)
+
+    def explain(self) -> Any:
+        return super(TrackedQueries, self._decoding()).explain()
 
     def insert(self, doc_or_docs: Any, *args: Any, **kwargs: Any) -> Any:
         given = [doc_or_docs] if isinstance(doc_or_docs, Document) else doc_or_docs
@@ -135,6 +145,15 @@ class TrackedQueries(BaseQuerySet):
     def in_bulk(self, object_ids: Any) -> Any:
         return self._load(super().in_bulk, object_ids)
 
+    def __iter__(self) -> Iterator[Any]:
+        found: Iterator[Any] = super().__iter__()
+        if self._window is None or self._as_pymongo or self._scalar:
+            return found
+        # Not `iter(found)`: a queryset without a cache is its own iterator.
+        return chain.from_iterable(
+            map(self._with_history, batches(iter(found.__next__, None), 100))
+        )
+
     def __next__(self) -> Any:
         return self._load(super().__next__)
 
@@ -152,6 +171,25 @@ class TrackedQueries(BaseQuerySet):
         finally:
             loading_now.reset(token)
 
+    def _with_history(self, documents: list[Any]) -> list[Any]:
+        """Fetch, in one query, the archived days that some documents have in the window."""
+        assert self._window is not None
+        names, days = self._window
+        stores = [
+            state_of(document).store(document, tracker)
+            for document in documents
+            for name, tracker in schema_of(type(document)).trackers.items()
+            if (not names or name in names) and tracker.fmt.history in state_of(document).raw
+        ]
+        fetch_history(stores, days)
+        return documents
+
+    def _decoding(self) -> Any:
+        queryset = self.clone()
+        queryset._lazy = False
+        queryset._project()
+        return queryset
+
     def _project(self) -> None:
         self._plan = plan(self._document, self._loaded_fields.as_dict(), self._window)
         self._cursor_obj = None  # One that exists has the old projection.
@@ -161,7 +199,19 @@ class TrackedQueries(BaseQuerySet):
     def _clone_into(self, other: Any) -> Any:
         other = super()._clone_into(other)
         other._plan, other._window, other._using = self._plan, self._window, self._using
+        other._lazy = self._lazy
         return other
+
+    @property
+    def _cursor(self) -> Any:
+        lazy = self._lazy and not self._as_pymongo and schema_of(self._document).stored_fields
+        if self._cursor_obj is not None or not lazy:
+            return super()._cursor
+        plain, self._collection_obj = self._collection_obj, undecoded(self._collection)
+        try:
+            return super()._cursor
+        finally:
+            self._collection_obj = plain
 
     @property
     def _cursor_args(self) -> Doc:

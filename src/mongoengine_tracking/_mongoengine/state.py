@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._storage.cache import Cache
 from .._storage.child_store import ChildStore, Position
-from .._storage.documents import Doc
+from .._storage.documents import Doc, decoded
 from .._storage.format import CHILDREN, TrackerFormat
 from .._storage.pipelines.expressions import ALL_DAYS
 from .._storage.refs import DocumentRef
@@ -100,7 +100,7 @@ class State:
         if self.pk is None:
             return stored
         if not self.stored:  # An empty hash here could be written over a stored one.
-            return dict(self.raw)
+            return dict(decoded(self.raw))
         for field in schema_of(type(document)).trackers.values():
             store = self.store(document, field)
             with store.lock:
@@ -110,7 +110,7 @@ class State:
         children = self._export_children()
         if children or (children is not None and (windows or CHILDREN in self.raw)):
             stored[CHILDREN] = children
-        return stored
+        return dict(decoded(stored))
 
     def _export_children(self) -> Doc | None:
         if CHILDREN not in self.raw and CHILDREN not in self.requested:

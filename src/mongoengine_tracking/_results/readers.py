@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from .._time import periods
 from .._time.moments import When, day_of, own_zone
-from .._time.settings import zones
+from .._time.settings import zone_in_force
 from .._time.spans import FOREVER, HOUR, Span, to_date
 from .._time.zones import Zone, ZoneLike, day_start, zone_of
 from .series import Bucket, Series
@@ -161,7 +161,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
         return result
 
     def _zone(self, fallback: Zone | None = None) -> Zone:
-        return zones(self._chosen_zone or self._declared_zone() or fallback)[0]
+        return self._chosen_zone or self._declared_zone() or fallback or zone_in_force()
 
     def _this(self, unit: periods.Unit) -> SeriesT:
         zone = self._zone()

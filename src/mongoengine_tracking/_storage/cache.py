@@ -3,20 +3,35 @@
 from contextlib import suppress
 from typing import Any
 
+import bson
+
 from .._results.timeline import Amount, Number, Timeline, merge
 from ..errors import CorruptDataError
 from .buffer.delivery import BufferedWrite
 from .decoding import Decoder, malformed
-from .documents import Doc
+from .documents import Doc, decoded
 from .format import TrackerFormat
+from .history.archiving import LARGE_BYTES
 from .history.chunks import listed
 from .pipelines.expressions import ALL_DAYS
+
+_WRITES_APART = 100  # How often it takes in its writes and measures itself, if nothing reads.
 
 
 class Cache:
     """A consistent snapshot: its days and its list of archived chunks come from one read."""
 
-    __slots__ = ("_buffered", "_live", "_shared", "_written", "chunks", "days", "fmt")
+    __slots__ = (
+        "_buffered",
+        "_live",
+        "_shared",
+        "_since_sized",
+        "_size",
+        "_written",
+        "chunks",
+        "days",
+        "fmt",
+    )
 
     def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
         self.fmt = fmt
@@ -29,6 +44,21 @@ class Cache:
         self._buffered: dict[BufferedWrite, dict[int, Amount]] = {}
         self._live = Decoder(fmt, holder)
         self._shared = True
+        self._size, self._since_sized = 0, _WRITES_APART
+
+    @property
+    def size(self) -> int:
+        """About how many bytes its days take."""
+        if self._since_sized >= _WRITES_APART:
+            holder = self._live.holder
+            self._size = len(bson.encode({h: holder.get(h) for h in self.fmt.hashes}))
+            self._since_sized = 0
+        return self._size
+
+    @property
+    def is_small(self) -> bool:
+        """Whether neither it nor any of its rows, which are never larger, has had to archive."""
+        return self.size <= LARGE_BYTES and self.fmt.history not in self._live.holder
 
     def covers(self, days: range) -> bool:
         return self.days.start <= days.start and days.stop <= self.days.stop
@@ -36,7 +66,8 @@ class Cache:
     def add(self, amounts: dict[int, Amount]) -> None:
         """Note a write that the server has accepted."""
         self._written.append(amounts)
-        if len(self._written) > 100:
+        self._since_sized += 1
+        if len(self._written) >= _WRITES_APART:
             with suppress(CorruptDataError):  # That is for a reader to report.
                 _ = self.live
 
@@ -75,7 +106,7 @@ class Cache:
 
     def absorb(self, holder: Doc, days: range) -> bool:
         """Take some days from a newer read. Refuse if counts have moved in or out meanwhile."""
-        if any(self.live.holder.get(mark) != holder.get(mark) for mark in self.fmt.marks):
+        if any(decoded(self.live.holder.get(mark)) != holder.get(mark) for mark in self.fmt.marks):
             return False
         with malformed(self.fmt, "it is not a hash of days"):
             own = self._own_holder()
@@ -84,7 +115,7 @@ class Cache:
                 kept |= {d: cells for d, cells in holder.get(hash_, {}).items() if int(d) in days}
                 if kept or hash_ == self.fmt.main:
                     own[hash_] = kept
-        self._live.decoded.clear()
+        self._live = Decoder(self.fmt, own)
         return True
 
     def listed(self, days: range = ALL_DAYS) -> list[Doc]:

@@ -7,7 +7,7 @@ from typing import Any
 from .._results.timeline import Amount, Number, Timeline
 from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
 from .amounts import Fields
-from .documents import Doc
+from .documents import Doc, decoded
 from .pipelines.expressions import Expression, day_entries, each, entries, minute_of, outside
 
 Holder = Mapping[str, Any]
@@ -36,7 +36,7 @@ class Codec:
 
     def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
         """Return one day's slots. Without `parts`, slots may be merged into whole hours."""
-        cells = holder.get(self.hashes[0], NOTHING).get(str(day), NOTHING)
+        cells = cells_of(holder, self.hashes[0], day)
         slots = {day * DAY + MINUTE_STARTS[m]: self.amount(cell) for m, cell in cells.items()}
         starts = sorted(slots)
         return Timeline(starts, [slots[start] for start in starts])
@@ -81,6 +81,11 @@ class Codec:
     def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
         """One day's cells of one hash, as `[{k, v}]`, without the slots in some of its minutes."""
         return outside(f"{source}{hash_}.{day}", minutes)
+
+
+def cells_of(holder: Holder, hash_: str, day: int) -> Holder:
+    cells: Holder = decoded(holder.get(hash_, NOTHING).get(str(day), NOTHING))
+    return cells
 
 
 def finite(number: Number) -> Number:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from bson.raw_bson import RawBSONDocument
+
 from .._results.timeline import Amount, Number, Timeline, merge
 from ..errors import CorruptDataError, TrackingError
 from .codec import NOTHING
@@ -15,27 +17,32 @@ _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 class Decoder:
     """One holder, decoded a day at a time as readers ask."""
 
-    __slots__ = ("_with_parts", "decoded", "fmt", "holder")
+    __slots__ = ("_checked", "_with_parts", "decoded", "fmt", "holder")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc) -> None:
         self.fmt = fmt
         self.holder = holder
         self.decoded: dict[int, Timeline] = {}
-        self._with_parts = True
+        self._with_parts, self._checked = True, False
 
     def check(self) -> None:
         """Refuse what would hide amounts from a reader that asks only for some days."""
+        if self._checked:
+            return
         for hash_ in self.fmt.hashes:
             if not isinstance(self.holder.get(hash_, NOTHING), Mapping):
                 raise corrupt(self.fmt, f"{hash_} is not a hash")
         for codec in self.fmt.codecs:
             codec.check(self.holder)
+        self._checked = True
 
     def filled_days(self) -> list[int]:
         """Return the UTC days that hold something, in order."""
         self.check()
         with malformed(self.fmt, "a key is not a day's number"):
-            return sorted({int(day) for _, day, cells in self.fmt.days(self.holder) if cells})
+            return sorted(
+                {int(day) for _, day, cells in self.fmt.days(self.holder) if _filled(cells)}
+            )
 
     def timeline(self, days: range, parts: bool = True) -> Timeline:
         """Return the slots of some UTC days. Without `parts`, a slot may be a whole hour."""
@@ -59,6 +66,10 @@ class Decoder:
         self.check()
         with malformed(self.fmt, "a value is not a finite number"):
             return self.fmt.codec.total(self.holder)
+
+
+def _filled(cells: object) -> bool:
+    return len(cells.raw) > 5 if type(cells) is RawBSONDocument else bool(cells)
 
 
 def corrupt(fmt: TrackerFormat, cause: str) -> CorruptDataError:

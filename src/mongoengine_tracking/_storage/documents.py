@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import bson
 from bson import ObjectId
 from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
+from bson.raw_bson import RawBSONDocument
 
 from ..errors import InputError
 
@@ -30,6 +31,15 @@ def equal_to(value: Any) -> Any:
 def storable(total: Any) -> Any:
     """A sum of amounts can outgrow what BSON holds as an integer."""
     return float(total) if isinstance(total, int) and not -INT64 <= total < INT64 else total
+
+
+def decoded(value: Any) -> Any:
+    """Return one of our values with nothing in it left as bytes by a load."""
+    if type(value) is RawBSONDocument:
+        return bson.decode(value.raw)
+    if type(value) is dict and not {RawBSONDocument, dict}.isdisjoint(map(type, value.values())):
+        return {key: decoded(item) for key, item in value.items()}
+    return value
 
 
 def dig(value: Any, path: str) -> Any:

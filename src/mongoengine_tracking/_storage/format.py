@@ -25,12 +25,18 @@ class TrackerFormat:
     """Writes go to the first of `codecs`, and reads merge all. `child` names a child's entry."""
 
     def __init__(
-        self, name: str, codecs: Sequence[Codec], keep_days: int | None, child: str | None = None
+        self,
+        name: str,
+        codecs: Sequence[Codec],
+        keep_days: int | None,
+        by_size: bool = False,
+        child: str | None = None,
     ) -> None:
         self.name = name
         self.codecs = codecs
         self.codec = codecs[0]
         self.keep_days = keep_days
+        self.by_size = by_size  # Whether older days move only once the holder is large.
         self.child = child
 
         self.hashes = {hash_: codec for codec in codecs for hash_ in codec.hashes}
@@ -50,7 +56,7 @@ class TrackerFormat:
         self.rev_path = f"{self.prefix}{self.history}.rev"
 
     def under(self, child: str) -> TrackerFormat:
-        return TrackerFormat(self.name, self.codecs, self.keep_days, child)
+        return TrackerFormat(self.name, self.codecs, self.keep_days, self.by_size, child)
 
     def first_kept_day(self) -> int:
         """Return the first UTC day to keep, so that `keep_days` local days stay in any zone."""

@@ -138,7 +138,9 @@ class TrackerStore:
             self._absorb(document, span.utc_days)
 
         owner_id = document["_id"]
-        archived = fmt.keep_days is not None or fmt.history in fmt.holder(document)
+        archived = (fmt.keep_days is not None and not fmt.by_size) or fmt.history in fmt.holder(
+            document
+        )
         with after_total(ref.label, "changing its aggregate rows and its history"):
             if keys:
                 rows.replace_some([each.ref for each in write.dependents(owner_id)], change)
@@ -170,11 +172,15 @@ class TrackerStore:
         return ref.missing()
 
     def _archive_if_due(self, write: Write) -> None:
-        if self.fmt.keep_days is not None:
-            with self.lock:
-                cache = self.cache
-                whole = cache.live if cache is not None and cache.covers(ALL_DAYS) else None
-                archive_if_due([write], whole, in_request=True)
+        fmt, cache = self.fmt, self.cache
+        if cache is not None and cache.days != ALL_DAYS:
+            cache = None
+        if fmt.keep_days is None or (fmt.by_size and cache is not None and cache.is_small):
+            return
+        with self.lock:
+            archive_if_due([write], cache, few=True)
+        if write.owner_id is not None:
+            archive_if_due(list(write.rows.values()), few=True)
 
     def _load(self, days: range) -> Cache:
         cache = self.cache
@@ -198,7 +204,7 @@ class TrackerStore:
     def _timeline(self, cache: Cache, days: range, parts: bool = True) -> Timeline:
         for _ in range(chunks.ATTEMPTS):
             if wanted := [e for e in cache.listed(days) if e["id"] not in cache.chunks]:
-                found = chunks.fetch(self.locate().collections, self.owner_id(), wanted)
+                found = chunks.fetch(self.locate().collections, [self.owner_id()], wanted)
                 if found is None:  # They were replaced after the list was read.
                     cache = self._fetch(days)
                     continue
@@ -217,6 +223,17 @@ class TrackerStore:
         elif cache is not None:
             with suppress(CorruptDataError):
                 self.cache = cache if cache.absorb(holder, days) else None
+
+
+def fetch_history(stores: Sequence[TrackerStore], days: range) -> None:
+    """Give the caches of some documents of one collection their chunks of some days."""
+    wanted = [(s, s.cache, entry) for s in stores if s.cache for entry in s.cache.listed(days)]
+    if wanted := [each for each in wanted if each[2]["id"] not in each[1].chunks]:
+        owners = [store.locate().match["_id"] for store, _, _ in wanted]
+        found = chunks.fetch(stores[0].locate().collections, owners, [e for _, _, e in wanted])
+        by_id = {chunk["_id"]: chunk for chunk in found or ()}
+        for store, cache, entry in wanted if found else ():
+            cache.chunks[entry["id"]] = Decoder(store.fmt, by_id[entry["id"]])
 
 
 _locked_stores: WeakSet[TrackerStore] = WeakSet()

@@ -4,7 +4,8 @@ from datetime import date, datetime, timezone
 
 from ..errors import InputError, UsageError
 from .parsing import parse
-from .settings import machine_zone, settings, zones
+from .settings import application_zone, machine_zone, settings
+from .slots import instant_for_day
 from .spans import Span, to_day
 from .zones import Zone, to_instant, zone_of
 
@@ -15,10 +16,11 @@ _YEARS = range(1000, 9001)
 
 
 def instant_of(at: When, zone: Zone) -> float:
-    """Return the instant that a value written `at` goes to. For a day, that is its first."""
+    """Return the instant that a value written `at` goes to. A day has one of its own."""
     value = _read(at)
     if not isinstance(value, datetime):
-        return _existing_day(value, zone).start
+        _existing_day(value, zone)
+        return instant_for_day(to_day(value), zone)
     if value.tzinfo is not None:
         return to_instant(value)
     instants = zone.instants_at(value)
@@ -36,6 +38,10 @@ def span_of(at: When, zone: Zone) -> Span:
     if isinstance(value, datetime):
         return zone.clock_hour(instant_of(at, zone))
     return _existing_day(value, zone)
+
+
+def is_day(at: When | None) -> bool:
+    return at is not None and not isinstance(_read(at), datetime)
 
 
 def day_of(at: When, zone: Zone) -> int:
@@ -90,7 +96,7 @@ def _read(at: When) -> date | datetime:
 def _settle_naive(at: datetime) -> datetime:
     if settings.naive == "local":
         return at
-    if settings.naive == "utc" or (machine_zone().is_utc and zones()[1].is_utc):
+    if settings.naive == "utc" or (machine_zone().is_utc and application_zone().is_utc):
         return at.replace(tzinfo=timezone.utc)
     raise InputError(
         f"{at} has no time zone, and could be UTC or local time here. "

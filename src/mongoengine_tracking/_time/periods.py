@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date
+from numbers import Integral
 from typing import Literal
 
 from ..errors import InputError, UsageError
@@ -11,24 +12,28 @@ from .settings import settings
 from .spans import FOREVER, Span, to_date, to_day
 from .zones import Zone, day_start
 
-Unit = Literal["hour", "day", "week", "month", "year"]
+Unit = Literal["hour", "day", "week", "month", "quarter", "year"]
 
 LONGEST_RANGE_DAYS = 73_050
 _MOST_HOURS = 100_000
 
 
 def period_days(day: int, unit: Unit) -> range:
-    """Return the days of the day, week, month or year that holds a day."""
+    """Return the days of the day, week, month, quarter or year that holds a day."""
     if unit == "day":
         return range(day, day + 1)
     value = to_date(day)
     if unit == "week":
         first = day - (value.weekday() - settings.week_start) % 7
         return range(first, first + 7)
-    if unit == "month":
-        start = value.replace(day=1)
-        return range(to_day(start), to_day((start + timedelta(days=31)).replace(day=1)))
-    return range(to_day(date(value.year, 1, 1)), to_day(date(value.year + 1, 1, 1)))
+    length = {"month": 1, "quarter": 3, "year": 12}[unit]
+    month = (value.year * 12 + value.month - 1) // length * length
+    return range(_first_day(month), _first_day(month + length))
+
+
+def _first_day(month: int) -> int:
+    """Return the first day of a month that is counted from the year 0."""
+    return to_day(date(month // 12, month % 12 + 1, 1))
 
 
 def periods(span: Span, unit: Unit, zone: Zone) -> Iterator[tuple[int, Span]]:
@@ -90,8 +95,8 @@ def chosen_span(days: int | None, first: When | None, last: When | None, zone: Z
 
 def whole_number(value: int, what: str, least: int = 0, most: int = 2**31 - 1) -> int:
     """Check a count of days, hours or entries."""
-    if isinstance(value, bool) or not isinstance(value, int):
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise UsageError(f"{what} must be a whole number, not {value!r}.")
     if not least <= value <= most:
         raise InputError(f"{what} must be from {least} to {most:,}, not {value}.")
-    return value
+    return int(value)

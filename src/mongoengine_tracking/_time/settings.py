@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Literal
+from typing import Any, Literal
 
 from dateutil import tz
 
@@ -62,20 +62,32 @@ def use_timezone(zone: ZoneLike) -> Iterator[None]:
         _block_zone.reset(token)
 
 
-def zones(named: Zone | None = None) -> tuple[Zone, Zone]:
-    """Return the zone in force and the application's. `named` is a tracker's own, if it has one."""
-    in_force = named or _block_zone.get()
-    application = settings.zone
-    django = sys.modules.get("django.utils.timezone")
-    if django is not None and django.settings.configured:
-        if in_force is None:
-            # Of Django's public calls, only `override` tells an activated zone from the default.
-            with (probe := django.override(None)):
-                in_force = probe.old_timezone and zone_of(probe.old_timezone)
-        if application is None and (default := django.settings.TIME_ZONE):
-            application = zone_of(default)
-    application = application or machine_zone()
-    return in_force or application, application
+def zone_in_force() -> Zone:
+    """Return the zone for a tracker that has none of its own."""
+    if zone := _block_zone.get():
+        return zone
+    if django := _django():
+        # Of Django's public calls, only `override` tells an activated zone from the default.
+        with (probe := django.override(None)):
+            if probe.old_timezone:
+                return zone_of(probe.old_timezone)
+    return application_zone()
+
+
+def application_zone() -> Zone:
+    if settings.zone:
+        return settings.zone
+    django = _django()
+    return (
+        zone_of(django.settings.TIME_ZONE)
+        if django and django.settings.TIME_ZONE
+        else machine_zone()
+    )
+
+
+def _django() -> Any:
+    module = sys.modules.get("django.utils.timezone")
+    return module if module is not None and module.settings.configured else None
 
 
 def machine_zone() -> Zone:

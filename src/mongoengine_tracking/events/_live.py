@@ -15,7 +15,7 @@ from .._results.series import Series
 from .._results.timeline import Timeline
 from .._storage.collections import ModelCollections
 from .._time.periods import whole_number
-from .._time.settings import zones
+from .._time.settings import zone_in_force
 from .._time.spans import MINUTE
 from .._time.zones import UTC
 from ..errors import FlushError
@@ -67,7 +67,7 @@ class LiveCounter:
             [start for pk, start in starts.items() if pk in found],
             [found[pk].count.sum for pk in starts if pk in found],
         )
-        zone = zones()[0]
+        zone = zone_in_force()
         buckets = [(zone.moment(start), start, start + MINUTE) for start in starts.values()]
         return Series._shaper(buckets, zone)(timeline)
 

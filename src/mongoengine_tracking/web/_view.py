@@ -7,7 +7,7 @@ from datetime import date
 
 from .._time.moments import day_of
 from .._time.periods import Unit, day_range
-from .._time.settings import zones
+from .._time.settings import zone_in_force
 from .._time.spans import to_date
 from .._time.zones import Zone, zone_of
 from ..errors import InputError
@@ -32,7 +32,7 @@ class View:
 
 def read_view(query: Mapping[str, str]) -> View:
     """Read `days` or `first` and `last`, `by`, and `zone`. What is blank takes its default."""
-    zone = zone_of(query["zone"]) if query.get("zone") else zones()[0]
+    zone = zone_of(query["zone"]) if query.get("zone") else zone_in_force()
     today = zone.day_at(time.time())
     preset = None
     if query.get("first") or query.get("last"):

@@ -15,6 +15,8 @@ from . import chunks
 # A holder has at most one chunk for each aligned block of this many UTC days.
 BLOCK_DAYS = 32
 _BLOCKS_A_STEP = 12
+# Past this size, a `$inc` costs the server about three times what it does on a new document.
+LARGE_BYTES = 64_000
 
 
 def archive(ref: DocumentRef, fmt: TrackerFormat) -> bool:
@@ -37,10 +39,14 @@ def archive(ref: DocumentRef, fmt: TrackerFormat) -> bool:
 
 
 def with_old_days(fmt: TrackerFormat, least: int = 1) -> Doc:
-    """Match holders that have at least `least` days past `keep_days`."""
+    """Match holders with at least `least` days past `keep_days` that are large, if they must be."""
     older = range(ALL_DAYS.start, fmt.first_kept_day())
     sizes = [{"$size": inside(f"${fmt.prefix}{hash_}", older)} for hash_ in fmt.hashes]
-    return {"$expr": {"$gte": [{"$max": sizes}, least]}}
+    old: Doc = {"$gte": [{"$max": sizes}, least]}
+    if fmt.by_size:
+        size = {"$sum": [{"$bsonSize": f"${fmt.prefix}{hash_}"} for hash_ in fmt.hashes]}
+        old = {"$cond": [{"$gt": [size, LARGE_BYTES]}, old, False]}
+    return {"$expr": old}
 
 
 def _move(ref: DocumentRef, fmt: TrackerFormat, document: Doc, blocks: list[list[int]]) -> bool:
@@ -54,7 +60,7 @@ def _move(ref: DocumentRef, fmt: TrackerFormat, document: Doc, blocks: list[list
     entries = chunks.listed(fmt, holder)
     replaced = chunks.fetch(
         collections,
-        owner_id,
+        [owner_id],
         [entry for entry in entries if entry["first"] // BLOCK_DAYS in numbers],
     )
     if replaced is None:
@@ -80,6 +86,10 @@ def _move(ref: DocumentRef, fmt: TrackerFormat, document: Doc, blocks: list[list
             entries.append({"id": chunk_id, **extent, "total": storable(decoder.total())})
 
     collections.prepare(collections.history)
+    if (
+        fmt.by_size and rev is None
+    ):  # `set` and `erase` look for chunks only if the document says so.
+        collections.document(owner_id).update({"$inc": {fmt.rev_path: 0}}, {})
     if new:
         collections.history.insert_many(new)
     listing = {"rev": (rev or 0) + 1, "chunks": sorted(entries, key=lambda entry: entry["first"])}
@@ -89,7 +99,7 @@ def _move(ref: DocumentRef, fmt: TrackerFormat, document: Doc, blocks: list[list
     }
     # Read before the update, so that none of these can be of a later row with the same key.
     existing = list(collections.history.find(owner, {"rev": 1}))
-    if ref.update(update, {fmt.rev_path: rev, **unchanged}) is None:
+    if ref.update(update, {fmt.rev_path: rev or {"$in": [None, 0]}, **unchanged}) is None:
         chunks.delete(collections, owner_id, [chunk["_id"] for chunk in new])
         return False
     chunks.delete(collections, owner_id, chunks.dead(existing, listing))

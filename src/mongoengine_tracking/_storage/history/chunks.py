@@ -37,10 +37,12 @@ def listed(fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> list[Doc]
         return [c for c in chunks if c["first"] < days.stop and c["last"] >= days.start]
 
 
-def fetch(collections: ModelCollections, owner_id: Any, entries: Sequence[Doc]) -> list[Doc] | None:
+def fetch(
+    collections: ModelCollections, owner_ids: list[Any], entries: Sequence[Doc]
+) -> list[Doc] | None:
     """Return the chunks of some list entries, or `None` if any has been replaced since."""
     ids = [entry["id"] for entry in entries]
-    query = {"_id": {"$in": ids}, "tracked_id": {"$eq": owner_id}}
+    query = {"_id": {"$in": ids}, "tracked_id": {"$in": owner_ids}}
     chunks = list(collections.history.find(query, batch_size=len(ids) + 1)) if ids else []
     return chunks if len(chunks) == len(ids) else None
 
@@ -82,7 +84,7 @@ def restore(ref: DocumentRef, fmt: TrackerFormat, document: Doc, span: Span) -> 
         for entry in listed(fmt, fmt.holder(document), span.utc_days)
         if entry["first"] not in whole or entry["last"] not in whole
     ]
-    chunks = fetch(ref.collections, owner_id_of(ref, document), entries)
+    chunks = fetch(ref.collections, [owner_id_of(ref, document)], entries)
     if not chunks:
         return
     conditions = {fmt.rev_path: dig(document, fmt.rev_path)}

@@ -165,7 +165,7 @@ def _run(
         {"$project": pieces},
     ]
 
-    likely = fmt.keep_days is not None and days.start < fmt.first_kept_day()
+    likely = fmt.keep_days is not None and not fmt.by_size and days.start < fmt.first_kept_day()
     for attempt in range(chunks.ATTEMPTS):
         with_chunks = attempt > 0 or (likely and summed != FOREVER.utc_days)
         pipeline = [*selection.stages, *(deep if with_chunks else shallow), *stages(with_chunks)]

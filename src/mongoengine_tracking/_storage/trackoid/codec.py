@@ -7,8 +7,8 @@ from typing import Any
 from ..._results.timeline import Amount, Number, Timeline
 from ..._time.spans import DAY, HOUR
 from ..amounts import SUM
-from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
-from ..documents import Doc, storable
+from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, cells_of, finite
+from ..documents import Doc, decoded, storable
 from ..pipelines.expressions import (
     Expression,
     day_entries,
@@ -48,9 +48,7 @@ class TrackoidCodec(Codec):
         return holder
 
     def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
-        key = str(day)
-        hours = holder.get(self.data, NOTHING).get(key, NOTHING)
-        cuts = parts and holder.get(self.parts, NOTHING).get(key, NOTHING)
+        hours, cuts = cells_of(holder, self.data, day), parts and cells_of(holder, self.parts, day)
         totals = list(hours.values())
         finite(sum(totals))
         starts, in_order = _hour_starts(day, *hours)
@@ -68,7 +66,7 @@ class TrackoidCodec(Codec):
         update.setdefault("$inc", {})[path] = storable(cell)
 
     def total(self, holder: Holder) -> Number:
-        days = holder.get(self.data, NOTHING).values()
+        days = decoded(holder.get(self.data, NOTHING)).values()
         return finite(sum(sum(hours.values()) for hours in days))
 
     def check(self, holder: Holder) -> None:

@@ -5,9 +5,9 @@ from datetime import date
 from math import isfinite
 
 from ..._results.timeline import Number
-from ..._time.slots import stored_start
+from ..._time.slots import instant_for_day, stored_start
 from ..._time.spans import to_date, to_day
-from ..._time.zones import Zone, day_start
+from ..._time.zones import Zone
 from ...errors import CorruptDataError
 from ..codec import Holder
 from ..documents import Doc
@@ -22,7 +22,7 @@ def years_in(data: Holder) -> Doc:
     """Return the entries of a `_data` hash that are years of months, not days of hours."""
     return {
         key: data[key]
-        for key in data.keys() & _YEAR_KEYS
+        for key in _YEAR_KEYS.intersection(data)
         if isinstance(data[key], Mapping)
         and any(isinstance(v, Mapping) for v in data[key].values())
     }
@@ -61,6 +61,8 @@ def amounts(years: Holder, zone: Zone) -> dict[int, Number]:
             for day, value in days.items():
                 if not isfinite(value):
                     raise ValueError(value)
-                start = stored_start(day_start(zone, to_day(date(int(year), int(month), int(day)))))
+                start = stored_start(
+                    instant_for_day(to_day(date(int(year), int(month), int(day))), zone)
+                )
                 slots[start] = slots.get(start, 0) + value
     return slots

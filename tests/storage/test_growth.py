@@ -1,0 +1,168 @@
+"""With default settings a tracker stays whole until it is large, and then stops growing."""
+
+import pickle
+from datetime import timedelta
+
+import bson
+import pytest
+from mongoengine import (
+    DateTimeField,
+    DictField,
+    Document,
+    ListField,
+    ReferenceField,
+    UUIDField,
+)
+
+from mongoengine_tracking import Tracking, buffered, track
+from mongoengine_tracking.events import Rollup
+from tests.support.helpers import NOW, ago, collection, fresh, insert, key, stored
+from tests.support.models import Blog, Book, Page, Room
+
+SLOTS = [timedelta(hours=hour, minutes=minute) for hour in range(24) for minute in (0, 15, 30)]
+
+
+def dense(days):
+    keys = [key(ago(n)) for n in range(days)]
+    parts = {str(hour * 60 + minute): 1 for hour in range(24) for minute in (15, 30)}
+    return {
+        "visits_data": {day: {str(hour): 3 for hour in range(24)} for day in keys},
+        "visits_parts": dict.fromkeys(keys, parts),
+    }
+
+
+def size(holder):
+    return len(bson.encode(holder))
+
+
+def test_a_few_hits_a_week_stay_whole_for_years(page, commands):
+    with buffered():
+        for day in range(0, 5 * 365, 2):
+            page.visits.inc(ago(day, minutes=20))
+    assert Page.visits.archive() == 0
+    with commands() as sent:
+        loaded = fresh(page)
+        loaded.visits.inc()
+        assert loaded.visits.in_zone("Asia/Kolkata").all_values.sum == 914
+    assert sent == ["find", "update"]
+
+
+def test_a_loaded_document_that_is_large_archives_at_its_next_write(db):
+    page = insert(Page, **dense(120))
+    page.visits.inc()
+    assert stored(page)["visits_data"].keys() == {key(ago(n)) for n in range(63)}
+    assert page.visits.sum == fresh(page).visits.all_values.sum == 120 * 72 + 1
+    page.visits.erase(ago(80).date())
+    assert fresh(page).visits.all_values.sum == 119 * 72 + 1
+
+
+def test_a_gauge_keeps_its_last_week_whatever_its_size(room):
+    with buffered():
+        for day in range(12):
+            for slot in SLOTS:
+                room.temperature.set(day, ago(day).replace(hour=0) + slot)
+    assert stored(room)["temperature_readings"].keys() == {key(ago(n)) for n in range(8)}
+    assert Room.temperature.across(Room.objects).all_values.readings == 12 * 72
+
+
+def test_a_child_archives_by_its_own_size(book):
+    cover = {name.replace("visits", "clicks"): days for name, days in dense(120).items()}
+    collection(Book).update_one({}, {"$set": {"_tracked_children.cover": cover}})
+    book.visits.inc(ago(100))
+    book.reload().cover.clicks.inc()
+    assert len(stored(book)["_tracked_children"]["cover"]["clicks_data"]) == 63
+    assert (len(stored(book)["visits_data"]), fresh(book).cover.clicks.sum) == (1, 120 * 72 + 1)
+
+
+def test_unloaded_writes_look_seldom_and_still_find_what_is_large(db, commands):
+    small, large = Page().save(), insert(Page, **dense(120))
+    Page.visits.of(small.pk)(browsers="a").inc()
+    with commands() as sent:
+        for _ in range(600):
+            Page.visits.of(small.pk).inc()
+    assert 600 < len(sent) <= 612
+    for _ in range(1000):
+        Page.visits.of(large.pk).inc()
+        if collection(Page, "_history").find_one():
+            break
+    assert len(stored(large)["visits_data"]) == 63
+
+
+def test_an_erase_reaches_a_row_that_was_archived_before_its_document(page):
+    row = {"page_id": page.pk, "ns": "browsers", "key": "a", **dense(120)}
+    collection(Page, "_aggregates").insert_one(row)
+    assert Page.visits.archive() == 1
+    page.visits.erase(ago(80).date())
+    assert page.visits.browsers("a").on(ago(81), ago(79)) == [72, 0, 72]
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+@pytest.mark.parametrize("keep_days", ["auto", 90])
+def test_a_nightly_job_keeps_a_rollup_and_all_its_rows_bounded(db, clock, keep_days):
+    """The first 150 nights are stored as they would be."""
+    rollup, keys = Rollup("r", time="at", dimensions={"k": "k"}, keep_days=keep_days), range(20)
+    days = {name.replace("visits", "total"): value for name, value in dense(150).items()}
+    db.rollups.insert_one({"_id": "r", **days})
+    rows = ({"rollup_id": "r", "ns": "k", "key": str(n), **days} for n in keys)
+    db.rollups_aggregates.insert_many(rows)
+    for night in range(1, 6):
+        clock(ago(-night))
+        midnight = ago(-night).replace(hour=0)
+        rollup.record_many({"k": n, "at": midnight + slot} for n in keys for slot in SLOTS)
+    assert max(map(size, [*db.rollups.find(), *db.rollups_aggregates.find()])) < 64_000
+    assert set(rollup.k.sum.values()) == {155 * 72}
+
+
+@pytest.mark.parametrize("queryset", [lambda q: q, lambda q: q.no_cache()], ids=["cache", "none"])
+def test_a_window_fetches_the_archived_days_of_a_batch_at_once(db, commands, queryset):
+    for n in range(1, 9):
+        insert(Blog, visits_data={key(ago(day)): {"1": n} for day in range(100)})
+    Blog.visits.archive()
+    with commands() as sent:
+        blogs = queryset(Blog.objects.with_tracking(days=60))
+        totals = [blog.visits.last_days(60).sum for blog in blogs]
+    assert (totals, sent) == ([60 * n for n in range(1, 9)], ["find", "find"])
+
+
+def own_fields():
+    return {
+        "when": DateTimeField(),
+        "uuid": UUIDField(),
+        "extra": DictField(),
+        "links": ListField(ReferenceField(Page, dbref=True)),
+        "meta": {"collection": "mixed", "strict": False},
+    }
+
+
+Tracked = type("Tracked", (Tracking, Document), {**own_fields(), "visits": track()})
+Plain = type("NeverTracked", (Document,), own_fields())
+
+
+def test_the_users_own_fields_load_as_without_trackers(page):
+    extra = {"a": [{"b": [[{"c": NOW}]], "d": bson.Int64(5), "e": b"x"}], "f": {}}
+    Tracked(when=NOW, uuid="1" * 32, extra=extra, links=[page]).save().visits.inc()
+
+    def seen(model):
+        sliced, done = model.objects.max_time_ms(60_000)[:5], model.objects.all()
+        raw = [
+            [{name: each[name] for name in ("when", "uuid", "extra", "links")} for each in found]
+            for found in (
+                [document._data for document in done],
+                [sliced[0]._data, model.objects.no_dereference().get().to_mongo()],
+                sliced.as_pymongo(),
+                done.as_pymongo(),
+                done.aggregate([]),
+            )
+        ]
+        return repr([raw, done.distinct("extra"), list(sliced.scalar("extra")), done[0].links])
+
+    assert seen(Tracked) == seen(Plain)
+    assert type(Tracked.objects.as_pymongo()[0]["visits_data"]) is dict
+
+
+def test_what_was_left_undecoded_is_exported_plain(db):
+    page = insert(Page, **dense(3))
+    page.visits.inc()
+    exported = page.to_mongo()["visits_data"]
+    assert {type(exported), *map(type, exported.values())} == {dict}
+    assert pickle.loads(pickle.dumps(fresh(page))).visits.sum == 3 * 72 + 1
