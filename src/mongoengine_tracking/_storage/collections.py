@@ -15,7 +15,7 @@ from ..errors import DeclarationError
 from .buffer.process import buffer_of
 from .documents import Doc, batches, frozen
 from .failures import explained
-from .gateway import Change, Gateway, detached
+from .gateway import Change, Gateway, detached, in_transaction
 from .refs import DocumentRef, Row
 
 SIMPLE = {"locale": "simple"}
@@ -113,7 +113,8 @@ class ModelCollections:
         """Create the indexes that writes to one of the collections rely on."""
         if gateway is self.rows:
             self.check_owner_field()
-        if gateway not in self._indexed:
+        # A transaction could not commit to a collection that was created after it began.
+        if gateway not in self._indexed and (not in_transaction() or gateway.indexes()):
             for index in self.indexes[gateway]:
                 gateway.create_index(index)
             self._indexed.add(gateway)
