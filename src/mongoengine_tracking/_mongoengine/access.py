@@ -7,6 +7,7 @@ from typing import Any
 
 from .._storage.cache import Cache
 from .._storage.child_store import ChildStore
+from .._storage.gateway import in_transaction
 from .._storage.refs import DocumentRef
 from .._storage.store import TrackerStore
 from ..errors import DeclarationError, NotSavedError, UsageError
@@ -85,7 +86,9 @@ def refreshing(document: Any, with_children: bool) -> Iterator[None]:
         if sources and state.source and state.source.using:  # The copy is from another database.
             document._tracking = State(document, {}, state.pk, stored=True)
         for field, source in sources.items():
-            state_of(document).adopt(state_of(source), field)
+            # What a transaction shows may be rolled back, so it is left to be fetched.
+            fresher = State(source, {}, None, stored=True) if in_transaction() else state_of(source)
+            state_of(document).adopt(fresher, field)
 
 
 def _child_store(child: Any, state: ChildState, field: TrackerField) -> TrackerStore:
