@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Set
 from enum import Enum
+from operator import is_
 from typing import Any
 
 from bson import DBRef
@@ -15,7 +16,8 @@ from .._storage.refs import Row
 from ..errors import InputError, UsageError
 
 LONGEST_KEY = 8192
-_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
+# The default texts of Python's objects and of MongoEngine's, also inside another object's.
+_DEFAULT_TEXT = re.compile(r"<.* at 0x[0-9a-fA-F]+>|<(\w+): \1 object>")
 
 
 def key_text(name: str, key: object) -> str:
@@ -81,11 +83,15 @@ def _identity(name: str, key: Any, show: Any = str) -> Any:
         return _identity(name, key.value, show)
     if isinstance(key, Mapping):
         return {_identity(name, k, repr): _identity(name, v, repr) for k, v in key.items()}
+    if isinstance(key, Set):  # Its own order differs from one process to the next.
+        return sorted((_identity(name, item, repr) for item in key), key=repr)
     if isinstance(key, tuple | list):
         items = [_identity(name, item, repr) for item in key]
-        return getattr(key, "_make", type(key))(items)  # A named tuple has the former.
+        if all(map(is_, items, key)):
+            return key
+        return items if isinstance(key, list) else getattr(key, "_make", tuple)(items)
     unnamed = isinstance(key, BaseDocument) and str(key) == f"{type(key).__name__} object"
-    if unnamed or (not isinstance(key, str | bytes) and _ADDRESS.search(show(key))):
+    if unnamed or (not isinstance(key, str | bytes) and _DEFAULT_TEXT.search(show(key))):
         raise UsageError(
             f"{show(key):.100} is no key of {name}: that text does not say which "
             f"{type(key).__name__} it is. Pass its id, or give its class a __{show.__name__}__."
