@@ -7,7 +7,7 @@ from typing import Any
 from mongoengine import connection
 
 from .._storage.collections import ModelCollections
-from .._storage.documents import batches
+from .._storage.documents import batches, frozen
 from .._storage.format import WRITERS
 from .locating import collections_of, stored_id
 from .schema import schema_of
@@ -33,14 +33,17 @@ def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]
             copied.append((source, id_))
         state.raw, state.requested, state.stores = raw, ours, {}
     try:
+        # First, so that no copy is ever without them, even if the insert stops halfway.
+        taken = into.existing([id_ for _, id_ in copied])
+        for source, id_ in copied:
+            if frozen(id_) not in taken:
+                into.copy_from(source, id_)
         yield
     except Exception:
         for state in map(state_of, documents):
             if state.source and state.stored:  # The original may well be there.
                 state.raw, state.requested, state.stores = {}, frozenset(), {}
         raise
-    for source, id_ in copied:
-        into.copy_from(source, id_)
 
 
 def portable(document: Any) -> tuple[str, str] | None:

@@ -1,0 +1,177 @@
+"""Counts follow their document into copies and other collections, and reach no other document."""
+
+import copy
+import pickle
+
+import pytest
+from bson.json_util import RELAXED_JSON_OPTIONS
+from mongoengine import Document, NotUniqueError, StringField, get_db
+from mongoengine.context_managers import switch_collection
+from mongoengine.errors import BulkWriteError
+
+from mongoengine_tracking import DeclarationError, Tracking, aggregate, buffered, track
+from tests.support.helpers import ago, collection, fresh, store
+from tests.support.models import Blog, Page, Site
+
+COPIES = {
+    "copy": copy.copy,
+    "deepcopy": copy.deepcopy,
+    "pickle": lambda document: pickle.loads(pickle.dumps(document)),
+}
+
+
+class Article(Tracking, Document):
+    meta = {"aggregates": {"collection": "article_rows"}}
+    title = StringField()
+    visits = track()
+    browsers = aggregate()
+
+
+def archived_blog():
+    blog = Blog().save()
+    blog.visits(browsers="a").add(5, ago(100))
+    blog.visits(browsers="a").add(2)
+    Blog.visits.archive()
+    return fresh(blog)
+
+
+def readings(blog):
+    return blog.visits.on(ago(100)), blog.visits.sum, blog.visits.browsers.on(ago(100))
+
+
+@pytest.mark.parametrize("duplicate", COPIES.values(), ids=COPIES)
+@pytest.mark.parametrize("reached_by", ["using", "switch_db"])
+def test_a_copy_counts_in_the_database_of_its_original(db, duplicate, reached_by):
+    pk = Site().save().pk
+    get_db("other").site.insert_one({"_id": pk})
+    site = Site.objects.using("other").get()
+    if reached_by == "switch_db":
+        site.switch_db("other")
+    duplicate(duplicate(site)).visits.inc()
+    assert (Site.objects.using("other").get().visits.sum, Site.objects.get().visits.sum) == (1, 0)
+
+
+def test_dropping_a_switched_collection_leaves_the_others_rows(db):
+    article = Article().save()
+    article.visits(browsers="a").inc()
+    with switch_collection(Article, "old_articles"):
+        Article.drop_collection()
+    assert fresh(article).visits.browsers.sum == {"a": 1}
+
+
+def test_a_document_moved_to_another_collection_keeps_its_rows(db):
+    article = Article().save()
+    article.visits(browsers="a").inc()
+    fresh(article).switch_collection("old_articles").save(force_insert=True)
+    article.delete()
+    with switch_collection(Article, "old_articles"):
+        moved = Article.objects.get()
+        assert (moved.visits.sum, moved.visits.browsers.sum) == (1, {"a": 1})
+
+
+def test_an_insert_into_another_database_brings_rows_and_archived_days(db):
+    blog = archived_blog()
+    fresh(blog).switch_db("other", keep_created=False).save()
+    assert readings(Blog.objects.using("other").get()) == (5, 7, {"a": 5})
+
+
+def unsaved(blog):
+    """MongoEngine's `insert` takes only documents that it does not think are stored."""
+    blog._created = True
+    return blog
+
+
+def test_a_bulk_insert_into_another_database_reads_the_same(db):
+    Blog.objects.using("other").insert([unsaved(archived_blog()) for _ in range(2)])
+    assert [readings(blog) for blog in Blog.objects.using("other")] == [(5, 7, {"a": 5})] * 2
+
+
+def test_a_bulk_insert_that_stops_halfway_leaves_whole_copies_and_spares_the_rest(db):
+    first, second = archived_blog(), archived_blog()
+    get_db("other").blog.insert_one({"_id": second.pk})
+    with pytest.raises((BulkWriteError, NotUniqueError)):
+        Blog.objects.using("other").insert([unsaved(first), unsaved(second)])
+    there = Blog.objects.using("other")
+    assert readings(there.get(pk=first.pk)) == (5, 7, {"a": 5})
+    assert readings(there.get(pk=second.pk)) == (0, 0, {})
+
+
+def buffered_upsert(pk):
+    with buffered():
+        Site.visits.upsert(pk=pk).add(0)
+
+
+@pytest.mark.parametrize(
+    "create",
+    [
+        lambda pk: Site(id=pk).save(),
+        lambda pk: Site.objects.create(id=pk),
+        lambda pk: Site.objects.insert([Site(id=pk)]),
+        lambda pk: Site.visits.upsert(pk=pk).add(0),
+        buffered_upsert,
+    ],
+    ids=["save", "create", "insert", "upsert", "buffered upsert"],
+)
+def test_a_new_document_inherits_no_rows_from_an_expired_one_with_its_id(db, create):
+    site = Site().save()
+    site.visits(browsers="a").add(9)
+    collection(Site).delete_one({"_id": site.pk})  # As a TTL index does.
+    create(site.pk)
+    assert (fresh(site).visits.sum, fresh(site).visits.browsers.sum) == (0, {})
+
+
+def test_after_a_class_is_renamed_reading_its_rows_says_what_to_declare(db):
+    def model(name, **meta):
+        members = {"visits": track(), "browsers": aggregate()}
+        return type(
+            name, (Tracking, Document), {"meta": {"collection": "posts", **meta}, **members}
+        )
+
+    model("Post")().save().visits(browsers="a").inc()
+    renamed = model("Story")
+    story = renamed.objects.get()
+    for read in (
+        lambda: story.visits.browsers.sum,
+        story.browsers.keys,
+        lambda: renamed.visits.across(renamed.objects).browsers.sum,
+    ):
+        with pytest.raises(DeclarationError, match="'owner_field': 'post_id'"):
+            read()
+    declared = model("Tale", aggregates={"owner_field": "post_id"})
+    assert declared.objects.get().visits.browsers.sum == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        lambda: Page.objects.to_json(json_options=RELAXED_JSON_OPTIONS),
+        lambda: Page.objects.get().to_json(json_options=RELAXED_JSON_OPTIONS),
+        lambda: Page.objects.exclude("title").to_json(json_options=RELAXED_JSON_OPTIONS),
+        lambda: Page.objects.with_tracking(days=7).to_json(json_options=RELAXED_JSON_OPTIONS),
+        lambda: str(list(Page.objects.as_pymongo())),
+    ],
+    ids=["queryset", "document", "exclude", "window", "as_pymongo"],
+)
+def test_no_json_shows_the_stamps_of_buffered_writers(page, shown):
+    store(page, url="/", _tracked_writers={"seen": {f"w{n}": n for n in range(1300)}})
+    assert "url" in shown()
+    assert "_tracked_writers" not in shown()
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        fresh,
+        lambda page: page.reload(),
+        lambda page: Page.objects[0],
+        lambda page: Page.objects.in_bulk([page.pk]),
+        lambda page: Page.objects.modify(title="x"),
+    ],
+    ids=["get", "reload", "index", "in_bulk", "modify"],
+)
+def test_no_load_fetches_the_stamps(page, monkeypatch, load):
+    store(page, _tracked_writers={"seen": {"w1": 1}})
+    fetched, build = [], Page._from_son
+    monkeypatch.setattr(Page, "_from_son", lambda son, **o: fetched.append(son) or build(son, **o))
+    load(page)
+    assert ["_tracked_writers" in son for son in fetched] == [False]
