@@ -250,6 +250,23 @@ EXITS = {
         else:
             os.waitpid(child, 0)
     """,
+    "a fork that ends in os._exit, as RQ's does": """
+        page.slow.add(5)
+        if (child := os.fork()) == 0:
+            page.slow.add(2)
+            os._exit(0)
+        os.waitpid(child, 0)
+    """,
+    "SIGTERM during the flush of os._exit, as under Celery": """
+        import signal
+        from pymongo.collection import Collection
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        def terminated(send):
+            return lambda *a, **k: signal.raise_signal(signal.SIGTERM) or send(*a, **k)
+        Collection.update_one = terminated(Collection.update_one)
+        page.slow.add(7)
+        os._exit(0)
+    """,
     "fork in a block": """
         import multiprocessing
         with buffered():
@@ -292,3 +309,22 @@ EXITS = {
 def test_each_write_lands_once_at_exit(page, uri, script):
     finish(start_script(uri, "page = Page.objects.get()\n" + textwrap.dedent(script)))
     assert fresh(page).slow.sum + fresh(page).visits.sum == 7
+
+
+@needs_fork
+def test_a_forked_childs_set_replaces_what_its_parent_had_buffered(page, uri):
+    script = """
+        page = Page.objects.get()
+        page.slow.add(5)
+        wait, sent = os.pipe()
+        if child := os.fork():
+            flush()
+            os.write(sent, b".")
+            os.waitpid(child, 0)
+        else:
+            os.read(wait, 1)
+            print(page.slow.sum)
+            page.slow.set(1)
+            print(page.slow.sum)
+    """
+    assert finish(start_script(uri, script)).split() == ["5", "1"]

@@ -1,9 +1,9 @@
 """Sending a write now: the document's update, and then one command for all of its rows."""
 
-from pymongo.errors import WriteConcernError
+from pymongo.errors import AutoReconnect, ServerSelectionTimeoutError, WriteConcernError
 
 from .documents import Doc
-from .failures import after_total, explained, partial_write
+from .failures import after_total, explained, is_transient, partial_write
 from .gateway import Change
 from .write import Write
 
@@ -18,7 +18,10 @@ def send(write: Write, conditions: Doc, returning: Doc | None = None) -> Doc | N
         returning = {"_id": 1}
     try:
         return ref.update(write.update(), conditions, returning, create=True, commutes=commutes)
-    except WriteConcernError as error:
+    except (AutoReconnect, WriteConcernError) as error:
+        unsent = isinstance(error, ServerSelectionTimeoutError)
+        if unsent or error.has_error_label("NoWritesPerformed") or is_transient(error):
+            raise
         what = f"The total of {ref.label} may have been changed, and its aggregate rows were not"
         raise partial_write(what, error) from error
 

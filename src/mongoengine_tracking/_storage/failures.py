@@ -7,7 +7,7 @@ is *final* only if it is listed here, and anything else may succeed when it is s
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pymongo.errors import OperationFailure, PyMongoError
+from pymongo.errors import AutoReconnect, OperationFailure, PyMongoError, WriteConcernError
 
 from ..errors import CorruptDataError, PartialWriteError, RefusedError, TrackingError
 
@@ -22,20 +22,30 @@ _REFUSED = {
     *(2, 9, 15, 40, 72, 241),  # BadValue, FailedToParse, Overflow, and others of a bad command
     *(52, 53, 54, 55, 56, 57, 66),  # a field that may not be stored or changed
     *(61, 31025),  # ShardKeyNotFound, and a change of the shard key
-    *(121, 171, 16755, DUPLICATE_KEY),  # a validator or an index does not allow the document
-    *(73, 166, 10003),  # an invalid name, a view, or a capped collection
-    *(67, 85, 86),  # CannotCreateIndex, and another index in its way
+    *(121, 171, 201, 16755, DUPLICATE_KEY),  # a validator or an index does not allow the document
+    *(73, 166, 116, 10003),  # an invalid name, a view, or a capped collection
+    *(67, 197, 85, 86),  # an index that cannot be, and another index in its way
 }
 _FINAL = _TOO_LARGE | _WRONG_SHAPE | _REFUSED
+# Those of the retryable-writes specification. The server labels only writes that drivers retry.
+_RETRYABLE = {6, 7, 89, 91, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
 
 
 def is_final(error: OperationFailure) -> bool:
     """Whether the server applied nothing, and would refuse the same command again."""
-    return error.code in _FINAL and not has_retry_label(error)
+    applied = isinstance(error, WriteConcernError)
+    return error.code in _FINAL and not applied and not has_retry_label(error)
+
+
+def is_retryable(error: PyMongoError) -> bool:
+    """Whether a second attempt is worth making at once, as after a failover."""
+    passing = isinstance(error, AutoReconnect) or getattr(error, "code", None) in _RETRYABLE
+    return passing and not error.timeout
 
 
 def has_retry_label(error: PyMongoError) -> bool:
-    return is_transient(error) or error.has_error_label("RetryableWriteError")
+    labels = "RetryableWriteError", "RetryableError"
+    return is_transient(error) or any(map(error.has_error_label, labels))
 
 
 def is_transient(error: Exception) -> bool:

@@ -10,16 +10,16 @@ from pymongo import IndexModel, ReturnDocument, UpdateOne
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.errors import (
-    AutoReconnect,
     BulkWriteError,
     OperationFailure,
+    PyMongoError,
     WriteConcernError,
     WriteError,
 )
 
-from ..errors import RefusedError
+from ..errors import FlushError, RefusedError
 from .documents import Doc, batches, dig, frozen
-from .failures import DUPLICATE_KEY, is_final, message
+from .failures import DUPLICATE_KEY, is_final, is_retryable, is_transient, message
 
 if TYPE_CHECKING:
     from .refs import DocumentRef
@@ -74,8 +74,12 @@ class Gateway:
 
     def flush(self, ref: DocumentRef | None = None) -> None:
         """Flush as every command here does. Call it only ahead of one that MongoEngine sends."""
-        if not _detached.get():
-            self._flush(ref)
+        try:
+            if not _detached.get():
+                self._flush(ref)
+        except FlushError:
+            if not in_transaction():  # It may be what they wait for, and it reads a snapshot.
+                raise
 
     def with_options(self, **options: Any) -> Gateway:
         return Gateway(self.collection.with_options(**options), self._flush)
@@ -133,8 +137,8 @@ class Gateway:
 
         A change that `commutes` only adds, so it need not come after the buffered writes.
         """
-        if not commutes:
-            self.flush(changes[0].ref)
+        if not commutes and not _detached.get():
+            self._flush(changes[0].ref)
         result = self._send(changes, returning)
         if not result.failures or in_transaction():
             return result
@@ -186,8 +190,8 @@ class Gateway:
         self.flush()
         try:
             return send()
-        except AutoReconnect as error:
-            if error.timeout or in_transaction():
+        except PyMongoError as error:
+            if not is_retryable(error) or in_transaction():
                 raise
             return send()
 
@@ -202,9 +206,9 @@ class Gateway:
             document = self.collection.find_one_and_update(
                 query, update, returning, None, upsert, ReturnDocument.AFTER, **options
             )
-        except WriteConcernError:
-            raise
         except OperationFailure as error:
+            if isinstance(error, WriteConcernError) or is_transient(error):
+                raise  # Neither is about the document.
             return Result(0, {0: error})
         return Result(document is not None, {}, document)
 

@@ -14,15 +14,16 @@ from pymongo.errors import PyMongoError
 from ..._results.timeline import Amount
 from ...errors import FlushError
 from ..format import TrackerFormat
-from ..gateway import detached
+from ..gateway import detached, in_transaction
 from ..refs import DocumentRef, Row
-from ..write import Write
 from .delivery import Block, BufferedWrite
-from .outbox import Outbox, log
+from .outbox import Failures, Outbox, log
 
 # The most slots that wait for one collection. A long aggregate key counts as several.
 CAPACITY = 20_000
 RETRY_SECONDS = 1.0
+# How long to wait for the server where a longer wait would do harm.
+BRIEFLY = 1.0
 # An update spells out a path for each field of each slot. This keeps it far below 16 MB.
 _LONGEST_PATHS = 100_000
 
@@ -36,10 +37,9 @@ class CollectionBuffer:
     def __init__(self, name: str, on_first_write: Callable[[], None] = lambda: None) -> None:
         self.name = name
         self._on_first_write = on_first_write
-        self.reset()
+        self._reset()
 
-    def reset(self) -> None:
-        """Start empty, as a forked child does."""
+    def _reset(self) -> None:
         self.outbox = Outbox()
         self._open: dict[Hashable, BufferedWrite] = {}
         self._closed: deque[BufferedWrite] = deque()  # On their way from there to the outbox.
@@ -48,9 +48,15 @@ class CollectionBuffer:
         # flushes in the middle of a write cannot deadlock. Only the latter is held during I/O.
         self._merging = threading.RLock()
         self._sending = threading.RLock()
-        self._outages: tuple[int, Exception | None] = 0, None
+        self._outage: tuple[PyMongoError, float | None] | None = None  # And that try's patience.
         self._timer: threading.Thread | None = None
         self._timer_seconds = math.inf
+
+    def leave_to_parent(self) -> None:
+        """In a forked child. Its instances go on showing the counts that the parent will store."""
+        for write in self.unsent():
+            write.end(stored=True)
+        self._reset()
 
     @property
     def size(self) -> int:
@@ -61,7 +67,7 @@ class CollectionBuffer:
         return self.size >= CAPACITY
 
     def unsent(self) -> list[BufferedWrite]:
-        return [*self.outbox, *self._closed.copy(), *list(self._open.values())]
+        return [*list(self._open.values()), *self._closed.copy(), *self.outbox]
 
     def add(
         self,
@@ -90,46 +96,55 @@ class CollectionBuffer:
             self._flush_within(seconds)
         return write
 
-    def flush(self, patience: float | None = None) -> list[BufferedWrite]:
-        """Try to send everything, and return the writes that were dropped with an error.
+    def flush(self, patience: float | None = None) -> Failures:
+        """Try to send everything, and return the writes that failed: dropped, or else kept.
 
         An outage raises `FlushError`. `patience` limits each wait for the server, in seconds.
         """
-        failed: set[Write] = set()
+        if patience is None and in_transaction():
+            patience = BRIEFLY  # A write to a document that it has changed waits for its end.
+        failed: Failures = {}
         try:
-            ended = self._send(patience, failed)  # During an outage, open writes go on merging.
+            self._send(patience, failed)  # During an outage, open writes go on merging.
             with self._merging:
                 # So does the next write of a document whose last one keeps failing.
                 for identity in [key for key in self._open if key not in self.outbox.queues]:
                     self._closed.append(self._open.pop(identity))
-            ended += self._send(patience, failed)
+            self._send(patience, failed)
         finally:
-            if self.outbox.queues and threading.main_thread().is_alive() and not exiting.is_set():
-                self._flush_within(RETRY_SECONDS)
-        return [write for write in ended if write.error]
+            if self.outbox.queues:
+                self.retry_soon()
+        return failed
 
     def flush_before(self, ref: DocumentRef | None) -> None:
         """Flush ahead of a command. A write that stays holds up only those about its document."""
         if not self.size:
             return
         try:
-            self.flush()
-            for write in self.outbox if ref else ():
-                ids = write.ref.owner_id, ref and ref.owner_id
-                if write.error and (None in ids or ids[0] == ids[1]):
-                    raise self.kept(write.error)
+            failed = self.flush()
+            stuck = [write for write in failed if not write.ended]
+            if ref and stuck and _is_among(ref, [write.ref for write in stuck]):
+                self.raise_if_kept(failed)
         except FlushError as error:
             raise FlushError(
                 f"This call did nothing, as it must follow a flush. {error}"
             ) from error
 
-    def kept(self, cause: object) -> FlushError:
-        error = FlushError(
-            f"Could not send the writes buffered for {self.name}. They are kept and will be "
-            f"sent again, so do not repeat them. The cause: {cause}"
+    def raise_if_kept(self, failed: Failures) -> None:
+        for write, error in failed.items():
+            if not write.ended:
+                raise self._kept(error) from error
+
+    def retry_soon(self) -> None:
+        if threading.main_thread().is_alive():  # Or the timers would hold up the exit for good.
+            self._start_timer(RETRY_SECONDS)
+
+    def _kept(self, cause: object) -> FlushError:
+        advice = " This transaction may hold their documents: flush() outside it."
+        return FlushError(
+            f"Could not send the writes buffered for {self.name}. They are kept and will be sent "
+            f"again, so do not repeat them.{advice if in_transaction() else ''} The cause: {cause}"
         )
-        error.__cause__ = cause if isinstance(cause, Exception) else None
-        return error
 
     def _open_write(self, ref: DocumentRef) -> BufferedWrite:
         self._on_first_write()
@@ -138,8 +153,7 @@ class CollectionBuffer:
     def _grow(self, write: BufferedWrite, fmt: TrackerFormat, new: int) -> None:
         write.size += new
         self._added += new
-        slots = sum(len(tally.amounts) for tally in write.tallies.values())
-        if slots * (len(fmt.main_path) + 20) > _LONGEST_PATHS:
+        if write.slots * (len(fmt.main_path) + 20) > _LONGEST_PATHS:
             self._closed.append(self._open.pop(write.ref.identity))
 
     def _take_turn(self, patience: float | None) -> bool:
@@ -150,44 +164,49 @@ class CollectionBuffer:
                 return True
         return False
 
-    def _send(self, patience: float | None, failed: set[Write]) -> list[BufferedWrite]:
-        outages = self._outages[0]
+    def _send(self, patience: float | None, failed: Failures) -> None:
+        earlier = self._outage
         if not self._take_turn(patience):
-            raise self.kept("another flush is still waiting for the server")
+            raise self._kept("another flush is still waiting for the server")
         try:
             while self._closed:
                 self.outbox.put(self._closed.popleft())
-            if self._outages[0] != outages:  # Those who waited for that attempt share its failure.
-                raise self.kept(self._outages[1])
-            return detached(lambda: list(self.outbox.send(patience, failed)))
+            # Those who waited for an attempt share its failure, unless they would wait longer.
+            outage = self._outage
+            if outage and outage is not earlier and (outage[1] is None or patience is not None):
+                raise self._kept(outage[0]) from outage[0]
+            detached(lambda: self.outbox.send(patience, failed))
         except PyMongoError as error:
-            self._outages = outages + 1, error
-            raise self.kept(error) from error
+            self._outage = error, patience
+            raise self._kept(error) from error
         finally:
             self._sending.release()
 
     def _make_room(self) -> None:
         try:
-            self.flush()
-            cause = next((write.error for write in self.outbox), None)
+            self.raise_if_kept(self.flush())
         except FlushError as error:
-            cause = error.__cause__ or error  # type: ignore[assignment]
-        if cause and self.is_full:
-            raise FlushError(
-                f"This write was not counted: the buffer for {self.name} is full, at {CAPACITY:,} "
-                f"amounts, and cannot be sent. Earlier ones are kept. The cause: {cause}"
-            ) from cause
+            if self.is_full:
+                cause = error.__cause__ or error
+                raise FlushError(
+                    f"This write was not counted: the buffer for {self.name} is full, at "
+                    f"{CAPACITY:,} amounts, and cannot be sent. Earlier ones are kept. "
+                    f"The cause: {cause}"
+                ) from cause
 
     def _flush_within(self, seconds: float) -> None:
+        if not self._start_timer(seconds):
+            self._flush_and_log(BRIEFLY)
+
+    def _start_timer(self, seconds: float) -> bool:
         """See that a flush begins within some seconds, or when the main thread ends."""
-        if not exiting.is_set():
-            with suppress(RuntimeError), self._merging:  # Raised if it is too late for a thread.
-                if seconds < self._timer_seconds:
-                    timer = threading.Thread(target=self._wait, args=(seconds,), daemon=False)
-                    timer.start()
-                    self._timer, self._timer_seconds = timer, seconds
-                return
-        self._flush_and_log(patience=RETRY_SECONDS)
+        with suppress(RuntimeError), self._merging:  # Raised if it is too late for a thread.
+            if seconds < self._timer_seconds and not exiting.is_set():
+                timer = threading.Thread(target=self._wait, args=(seconds,), daemon=False)
+                timer.start()
+                self._timer, self._timer_seconds = timer, seconds
+            return not exiting.is_set()
+        return False
 
     def _wait(self, seconds: float) -> None:
         """Python waits for this thread before it exits, so the flush itself runs in a daemon."""
@@ -210,14 +229,20 @@ class CollectionBuffer:
             if self._timer is timer:
                 self._timer, self._timer_seconds = None, math.inf
         if self.outbox.queues:
-            seconds = min(seconds, RETRY_SECONDS)
-        if self.size and (threading.main_thread().is_alive() or not self.outbox.queues):
+            self.retry_soon()
+        elif self.size:
             self._flush_within(seconds)
 
     def _flush_and_log(self, patience: float | None = None) -> None:
         try:
-            self.flush(patience)
-            for write in self.outbox:
-                raise self.kept(write.error)
+            self.raise_if_kept(self.flush(patience))
         except FlushError as error:
             log.warning("%s", error)
+
+
+def _is_among(ref: DocumentRef, others: list[DocumentRef]) -> bool:
+    """Whether one of `others` is that document or a row of it. Each may name it by another key."""
+    owners = [o.collections.document(o.owner_id).filter if o.row else o.filter for o in others]
+    if ref.filter in owners or any(ref.identity == other.identity for other in others):
+        return True
+    return detached(lambda: ref.find({"_id": 1}, {"$or": owners})) is not None

@@ -57,6 +57,10 @@ class BufferedWrite(Write):
         self.ended = self.stored = False
         self.error: Exception | None = None  # Until it has ended, why it failed the last time.
 
+    @property
+    def slots(self) -> int:
+        return sum(len(tally.amounts) for tally in self.tallies.values())
+
     def end(self, error: Exception | None = None, *, stored: bool = False) -> None:
         self.stored, self.error, self.ended = stored, error, True
 

@@ -7,10 +7,18 @@ from collections.abc import Hashable, Iterator
 from contextlib import nullcontext
 
 import pymongo
-from pymongo.errors import AutoReconnect, ConnectionFailure, InvalidOperation, PyMongoError
+from bson.errors import BSONError
+from pymongo.errors import (
+    AutoReconnect,
+    ConnectionFailure,
+    InvalidOperation,
+    OperationFailure,
+    PyMongoError,
+)
 
 from ..._time.zones import UTC
-from ...errors import RefusedError, TrackingError
+from ...errors import RefusedError
+from ..failures import explained
 from ..history.upkeep import archive_if_due
 from ..write import Write
 from .delivery import BufferedWrite, deliver
@@ -19,6 +27,9 @@ from .delivery import BufferedWrite, deliver
 _BATCH_SLOTS = 5000
 
 log = logging.getLogger("mongoengine_tracking")
+
+# What one flush met. A write's own `error` may be cleared meanwhile, by the next flush.
+Failures = dict[BufferedWrite, Exception]
 
 
 class Outbox:
@@ -47,8 +58,8 @@ class Outbox:
         else:
             queue.append(write)
 
-    def send(self, patience: float | None, failed: set[Write]) -> Iterator[BufferedWrite]:
-        """Try each write that is not in `failed`, and yield those that end. An outage raises."""
+    def send(self, patience: float | None, failed: Failures) -> None:
+        """Try each write that is not in `failed`, and add those that fail. An outage raises."""
         while batch := self._next_batch(failed):
             try:
                 with nullcontext() if patience is None else pymongo.timeout(patience):
@@ -56,11 +67,10 @@ class Outbox:
                 self.batches_sent += 1
             finally:
                 ended = [write for write in batch if write.ended and self._remove(write)]
-            failed.update(write for write in batch if not write.ended)
+            failed.update((write, write.error) for write in batch if write.error)
             archive_if_due([write for write in ended if write.stored])
-            yield from ended
 
-    def _next_batch(self, failed: set[Write]) -> list[BufferedWrite]:
+    def _next_batch(self, failed: Failures) -> list[BufferedWrite]:
         batch: list[BufferedWrite] = []
         slots = 0
         for write, *_ in list(self.queues.values()):
@@ -72,60 +82,66 @@ class Outbox:
                 # Two refs can be one document, so each stamps under a name of its own.
                 write.stamp = f"w{hash((self._salt, write.ref.identity)) % 2**56:x}"
             batch.append(write)
-            if (
-                slots := slots + sum(len(t.amounts) for t in write.tallies.values())
-            ) > _BATCH_SLOTS:
+            slots += write.slots
+            if slots > _BATCH_SLOTS:
                 break
         return batch
 
     def _remove(self, write: BufferedWrite) -> bool:
+        """The write leaves last, so that neither Ctrl-C nor another thread finds this half done."""
         queue = self.queues.get(write.ref.identity, [])
         if write not in queue:  # A signal handler has flushed meanwhile.
             return False
-        queue.remove(write)
-        if not queue:
-            del self.queues[write.ref.identity]
-        self.gone += write.size
         if write.stored:
             for row in write.dependents(write.owner_id):
-                row.size = sum(len(tally.amounts) for tally in row.tallies.values())
+                row.size = row.slots
                 self.gone -= row.size
-                self.put(row)
+                self.put(write.rows.pop(row.ref.row))
         elif write.error is None:
             log.warning("Dropped %s: %s was not found.", describe(write), write.ref.label)
         else:
             log.error("Dropped %s: %s", describe(write), write.error)
             for block in write.blocks:
                 block.refused.append(write)
+        if len(queue) > 1:
+            queue.remove(write)
+        else:
+            del self.queues[write.ref.identity]
+        self.gone += write.size
         return True
 
 
 def _deliver_or_blame(batch: list[BufferedWrite], retry: bool = True) -> None:
     """Deliver a batch. Raise only if the server is away, so that no write holds up another."""
+    if not (batch := [write for write in batch if not write.ended]):
+        return
     try:
         deliver(batch)
-        return
-    except InvalidOperation as error:
-        cause: Exception = RefusedError(f"Call flush() before disconnect(). {error}")
-    except PyMongoError as error:
-        if isinstance(error, AutoReconnect) and not error.timeout and retry:
-            # One broken connection says little about the next.
-            _deliver_or_blame([write for write in batch if not write.ended], retry=False)
-            return
-        if isinstance(error, ConnectionFailure) or error.timeout:
-            raise
-        cause = error
-    except TrackingError as error:  # An index that some of them need cannot be had.
-        cause = error
     except Exception as error:
-        cause = RefusedError(f"{batch[0].ref.label} cannot be sent: {error!r}")
-    left = [write for write in batch if not write.ended]
-    if len(left) > 1 and isinstance(cause, TrackingError):
-        _deliver_or_blame(left[::2])
-        _deliver_or_blame(left[1::2])
-    else:
-        for write in left:
-            write.fail(cause)
+        if isinstance(error, AutoReconnect) and not error.timeout and retry:
+            _deliver_or_blame(batch, retry=False)  # One broken connection says little of the next.
+        elif isinstance(error, ConnectionFailure) or (
+            isinstance(error, PyMongoError) and error.timeout
+        ):
+            raise
+        elif isinstance(cause := _cause(batch[0].ref.label, error), PyMongoError) or not batch[1:]:
+            for write in batch:
+                if not write.ended:
+                    write.fail(cause)
+        else:  # Any one of them may be the cause.
+            _deliver_or_blame(batch[::2])
+            _deliver_or_blame(batch[1::2])
+
+
+def _cause(label: str, error: Exception) -> Exception:
+    """Return one of our errors, which drops a write, only for what is known to be final."""
+    if isinstance(error, OperationFailure):
+        return explained(label, error)
+    if isinstance(error, InvalidOperation):
+        return RefusedError(f"Call flush() before disconnect(). {error}")
+    if isinstance(error, BSONError | OverflowError | UnicodeError):
+        return RefusedError(f"The write to {label} cannot be encoded: {error!r}")
+    return error
 
 
 def describe(write: Write) -> str:

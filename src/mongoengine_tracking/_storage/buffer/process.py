@@ -2,8 +2,9 @@
 
 import atexit
 import os
+import signal
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -13,7 +14,7 @@ from pymongo.collection import Collection
 
 from ...errors import FlushError, RefusedError
 from ..documents import Doc
-from .collection import CollectionBuffer, exiting
+from .collection import BRIEFLY, CollectionBuffer, exiting
 from .delivery import Block, BufferedWrite
 from .outbox import describe, log
 
@@ -40,13 +41,19 @@ def opened(block: Block, patience: float | None = None) -> Iterator[None]:
     outer = current_block.get()
     _open_blocks.add(block)
     current_block.set(block)
+    unheard: tuple[type[Exception], ...] = ()
     try:
         yield
+    except BaseException as error:
+        if not isinstance(error, Exception):  # Ctrl-C or an exit: neither delay nor replace it.
+            patience, unheard = BRIEFLY, (FlushError, RefusedError)
+        raise
     finally:
         current_block.set(outer)
         _open_blocks.discard(block)
         block.open = False
-        _flush(list(block.buffers), block, patience)
+        with suppress(*unheard):
+            _flush(list(block.buffers), block, patience)
 
 
 def flush() -> None:
@@ -64,21 +71,22 @@ def buffer_of(collection: Collection[Doc]) -> CollectionBuffer:
     )
 
 
-def _flush(
-    buffers: Iterable[CollectionBuffer], block: Block | None, patience: float | None
-) -> None:
+def _flush(buffers: list[CollectionBuffer], block: Block | None, patience: float | None) -> None:
     """Flush, and raise what concerns the writes of `block` or, without one, any."""
     failures: list[FlushError] = []
     refused: list[BufferedWrite] = []
     for buffer in buffers:
         try:
-            refused += buffer.flush(patience) if buffer.size else ()
-            cause = next((write.error for write in buffer.outbox if write.error), None)
-            failure = buffer.kept(cause) if cause else None
+            failed = buffer.flush(patience) if buffer.size else {}
+            refused += [write for write in failed if write.ended and write.error]
+            buffer.raise_if_kept(failed)
         except FlushError as error:
-            failure = error
-        if failure and any(block is None or block in write.blocks for write in buffer.unsent()):
-            failures.append(failure)
+            if block is None or any(block in write.blocks for write in buffer.unsent()):
+                failures.append(error)
+        except BaseException:  # A block's writes have no timer of their own.
+            for each in buffers:
+                each.retry_soon()
+            raise
     if failures:
         raise failures[0]
     if refused := refused if block is None else block.refused:
@@ -128,6 +136,8 @@ def _flush_before_hard_exit() -> None:
 
     def flush_and_exit(status: int) -> NoReturn:
         try:
+            with suppress(ValueError):  # Raised outside the main thread.
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Celery sends it to a leaving child.
             _at_exit()
         finally:
             hard_exit(status)
@@ -138,10 +148,11 @@ def _flush_before_hard_exit() -> None:
 def _in_forked_child() -> None:
     """Leave what was buffered to the parent. A child may never reach the end of its block."""
     for buffer in _buffers.values():
-        buffer.reset()
+        buffer.leave_to_parent()
     for block in _open_blocks:
         block.open = False
         block.buffers.clear()
+        block.refused.clear()
     _open_blocks.clear()
 
 
