@@ -52,6 +52,14 @@ def replica_set(stack, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def lone_primary(stack, tmp_path_factory):
+    """A replica set of one, which has transactions and retries, and starts sooner."""
+    members = ReplicaSet(stack, tmp_path_factory.mktemp("lone_primary"), "solo", 1)
+    members.initiate()
+    return members.primary()
+
+
+@pytest.fixture(scope="module")
 def cluster(stack, tmp_path_factory):
     """A `mongos`, and its two shards. The first has three members, so that it can fail over."""
     folder = tmp_path_factory.mktemp("cluster")
