@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from tests.benchmarks.data import today
 from tests.support.helpers import finish, start_script
+from tests.support.models import Page
 
 # `ru_maxrss` would not do: a process inherits it from its parent.
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc")
@@ -59,3 +61,25 @@ def test_a_full_buffer_with_the_server_away(report):
         accepted, grown = finish(start_script(away, PEAK + script)).split()
     assert accepted == "20000"
     report("memory for a full buffer / the stated bound", float(grown), 100, at_most=1, unit="MB")
+
+
+def test_a_year_of_a_breakdown_with_many_sparse_keys(db, uri, report):
+    page = Page().save()
+    db.page_aggregates.insert_many(
+        {
+            "page_id": page.pk,
+            "ns": "referrers",
+            "key": f"site-{n}.example",
+            "visits_data": {str(today() - 1 - n % 360): {"12": 1}},
+        }
+        for n in range(10_000)
+    )
+    script = """
+    page, before = Page.objects.get(), peak()
+    by_key = page.visits.referrers.last_days(365)
+    print(len(by_key), sum(series.sum for series in by_key.values()), peak() - before)
+    """
+    keys, total, grown = finish(start_script(uri, PEAK + script)).split()
+    assert keys == total == "10000"
+    label = "memory for a year of 10,000 sparse keys / the allowance"
+    report(label, float(grown), 100, at_most=1, unit="MB")
