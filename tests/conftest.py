@@ -139,7 +139,7 @@ def db(request, uri, embedded):
 def clock():
     """Stop the clock at NOW, in a UTC application. `clock(time)` moves it."""
     configure(timezone="UTC", naive=None, week_start="monday")
-    upkeep._chance.seed(5)  # So that the commands of a test are always the same.
+    upkeep.chance.seed(5)  # So that the commands of a test are always the same.
     with time_machine.travel(NOW.timestamp(), tick=False) as traveller:
         yield lambda at: traveller.move_to((utc(at) if isinstance(at, str) else at).timestamp())
 

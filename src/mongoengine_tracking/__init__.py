@@ -9,10 +9,14 @@
 The idea and the stored format are those of the Ruby gem Trackoid.
 """
 
-from ._api.across import Across, Breakdown, KeyCounter
+from ._api.across import Across
+from ._api.breakdowns import Breakdown, KeyCounter
 from ._api.declarations import aggregate
+from ._api.quotas import Quota
 from ._kinds.counter import Counter, track
 from ._kinds.gauge import Gauge, Reading, gauge
+from ._kinds.histogram import Histogram, Percentile, histogram
+from ._kinds.unique import Unique, unique
 from ._mixin import Tracking
 from ._results.day import Day
 from ._results.series import Series
@@ -39,21 +43,27 @@ __all__ = [
     "DeclarationError",
     "FlushError",
     "Gauge",
+    "Histogram",
     "InputError",
     "KeyCounter",
     "NotSavedError",
     "PartialWriteError",
+    "Percentile",
+    "Quota",
     "Reading",
     "RefusedError",
     "Series",
     "Tracking",
     "TrackingError",
+    "Unique",
     "UsageError",
     "aggregate",
     "buffered",
     "configure",
     "flush",
     "gauge",
+    "histogram",
     "track",
+    "unique",
     "use_timezone",
 ]

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from decimal import Decimal
+from functools import cached_property, partial
+from math import ceil
 from statistics import fmean
 
 import pytest
 from hypothesis import strategies as st
 from mongoengine import Document, StringField
 
-from mongoengine_tracking import Tracking, aggregate, gauge, track
+from mongoengine_tracking import Tracking, aggregate, gauge, histogram, track, unique
 from tests.support import oracle
 
 
@@ -48,8 +50,13 @@ def or_none(function):
     return lambda values: function(values) if values else None
 
 
+def different(values):
+    return len(set(values))
+
+
 last = or_none(lambda values: values[-1])
 mean = or_none(lambda values: pytest.approx(fmean(values)))
+upper_quartile = or_none(lambda v: pytest.approx(sorted(v)[ceil(len(v) * 0.75) - 1], rel=0.01))
 OF_READINGS = {"min": or_none(min), "max": or_none(max), "mean": mean, "readings": len}
 
 CASES = [
@@ -73,6 +80,38 @@ CASES = [
         ranks={None: or_none(fmean), "max": or_none(max), "min": or_none(min), "last": last},
         overall=OF_READINGS,
     ),
+    Case(
+        "decimal",
+        partial(track, decimal=True),
+        lambda it, value, at: it.add(value, at),
+        st.integers(-5, 9) | st.integers(-200, 200).map(lambda n: Decimal(n) / 100),
+        figure=sum,
+        ranks={None: lambda values: sum(values) or None},
+        overall={"sum": sum},
+        all_time=("sum",),
+        replace=lambda it, value, at: it.set(value, at),
+    ),
+    Case(
+        "unique",
+        unique,
+        lambda it, value, at: it.add(value, at),
+        st.sampled_from(["ann", "Ann", "bob", 1, 2, 3]),
+        figure=different,
+        ranks={None: lambda values: different(values) or None},
+        overall={"distinct": different},
+        all_time=("distinct",),
+        options={},
+    ),
+    Case(
+        "histogram",
+        partial(histogram, percentile=75),
+        lambda it, value, at: it.observe(value, at),
+        oracle.amounts,
+        figure=upper_quartile,
+        ranks={None: upper_quartile, "mean": or_none(fmean), "max": or_none(max)},
+        overall=OF_READINGS,
+        options={},
+    ),
 ]
 every_kind = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -95,7 +134,7 @@ def assert_ranks(case, top, candidates, first, last, zone):
         expected = {name: figure for name, figure in figures if figure is not None}
         found = top(first=first, last=last, by=by)
         assert {name: float(figure) for name, figure in found} == {
-            name: pytest.approx(float(f)) if isinstance(f, int | float) else f
+            name: pytest.approx(float(f)) if isinstance(f, int | float | Decimal) else f
             for name, f in expected.items()
         }
         order = [name for name, _ in candidates]

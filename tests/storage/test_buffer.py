@@ -47,7 +47,7 @@ def test_a_block_merges_writes_into_one_command_a_collection(page, commands):
 
 def test_only_buffered_documents_get_bookkeeping(page):
     page.visits.inc()
-    assert stored(page).keys() == {"_id", "visits_data", "shares_data", "quick_data", "slow_data"}
+    assert stored(page).keys() == {"_id", "visits_data"}
     with buffered():
         page.visits.inc()
     assert "_tracked_writers" in stored(page)

@@ -12,12 +12,12 @@ from .._storage import rows
 from .._storage.format import TrackerFormat
 from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import DeclarationError, UsageError
-from .across import DayT, SeriesT
-from .kind import Kind
+from .kind import DayT, Kind, SeriesT, month_day
 from .model_tracker import ModelTracker, TrackerT
 from .tracker import Tracker
 
 TimezoneOption = ZoneLike | Callable[[Any], ZoneLike | None] | None
+MonthStart = int | Callable[[Any], int | None]
 KeepDays = int | Literal["auto"] | None
 
 _LONGEST_BUFFER_SECONDS = 3600
@@ -29,10 +29,12 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
     def __init__(
         self,
         tracker: type[TrackerT],
+        kind: Kind,
         name: str | None,
         timezone: TimezoneOption,
         buffer_seconds: float | None,
         keep_days: KeepDays,
+        month_start: MonthStart = 1,
     ) -> None:
         if keep_days not in (None, "auto") and (type(keep_days) is not int or keep_days < 1):
             raise DeclarationError(
@@ -48,13 +50,13 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
 
         def format_for(attribute: str) -> TrackerFormat:
             stored = attribute if name is None else name
-            days = self.kind.least_days if keep_days == "auto" else keep_days
-            return TrackerFormat(stored, self.kind.codecs(stored), days, keep_days == "auto")
+            days = kind.least_days if keep_days == "auto" else keep_days
+            return kind.storage.format(stored, kind.codecs(stored), days, keep_days == "auto")
 
-        super().__init__(format_for)
+        super().__init__(format_for, kind.storage.store)
         self.tracker = tracker
-        self.noun = tracker.__name__.lower()
-        self.kind: Kind = tracker._kind
+        self.month_start = month_start if callable(month_start) else month_day(month_start)
+        self.kind: Kind = kind
         self.buffer_seconds = buffer_seconds
         self.zone_from = timezone if callable(timezone) else None
         self.zone: Zone | None = (

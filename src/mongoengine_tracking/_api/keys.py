@@ -40,6 +40,13 @@ def key_text(name: str, key: object) -> str:
     return text
 
 
+def nonempty_key(name: str, key: object) -> str:
+    """For a key that stands for one event or one person, where a blank would merge them all."""
+    if key is None or not (text := key_text(name, key)).strip() or key == b"":
+        raise InputError(f"{key!r} is empty, so it cannot be {name}. Pass what tells them apart.")
+    return text
+
+
 def key_texts(name: str, keys: object) -> list[str]:
     """Return the different keys in a list or a set; of anything else, the one. `None` is none."""
     several = keys if isinstance(keys, list | Set) else [keys]

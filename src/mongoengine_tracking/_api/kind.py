@@ -1,42 +1,29 @@
 """All that the shared code asks of a kind of tracker."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
+from .._results import readers
+from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Number
 from .._storage.codec import Codec
 from .._storage.documents import INT64
 from .._storage.format import TrackerFormat
-from .._storage.pipelines.expressions import Expression
+from .._storage.storages import IN_DOCUMENT, Storage
+from .._time.periods import whole_number
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
 
+T = TypeVar("T")
+if TYPE_CHECKING:
+    import typing_extensions
 
-class Kind(NamedTuple):
-    # Given the stored name, how amounts are stored. Writes go to the first; reads merge all.
-    codecs: Callable[[str], Sequence[Codec]]
-    # What readers return. Its `_day` turns amounts into a value.
-    series: type[Series[Any]]
-    # What `top(by=)` ranks by, as expressions on an amount's fields. The first is the default.
-    measures: Mapping[str, Expression]
-    # The measure of a document that has nothing, which a ranking leaves out.
-    nothing: Any = None
-    # The days that always stay in the document under `keep_days="auto"`.
-    least_days: int = 7
-
-
-class Options(Protocol):
-    """What a tracker was declared with."""
-
-    name: str
-    noun: str  # Its kind, for messages.
-    kind: Kind
-    fmt: TrackerFormat
-    buffer_seconds: float | None
-    zone: Zone | None
-    zone_from: Callable[[Any], Any] | None
+    DayT = typing_extensions.TypeVar("DayT", default=Day)
+    SeriesT = typing_extensions.TypeVar("SeriesT", default=Series[Day])
+else:
+    DayT, SeriesT = TypeVar("DayT"), TypeVar("SeriesT")
 
 
 def number(value: object) -> Number:
@@ -55,3 +42,61 @@ def number(value: object) -> Number:
         shown = plain if isinstance(plain, float) else "an integer this large"
         raise InputError(f"Cannot store {shown}. An amount is finite and within ±2**63.")
     return plain
+
+
+def month_day(value: Any) -> int:
+    return whole_number(value, "month_start", 1, 31)
+
+
+class Kind(NamedTuple):
+    name: str
+    # Given the stored name, how amounts are stored. Writes go to the first; reads merge all.
+    codecs: Callable[[str], list[Codec]]
+    # What readers return. Its `_day` turns amounts into a value.
+    series: type[Series[Any]]
+    # What `top(by=)` ranks by; the first is the default. Each is a figure of a merged amount: in
+    # the document, an expression on `$$it`, and in sketches, a function.
+    measures: Mapping[str, Any]
+    # The figure of a period that has nothing.
+    nothing: Any = None
+    # The attributes of a value that `records` gives beside it.
+    details: tuple[str, ...] = ()
+    storage: Storage = IN_DOCUMENT
+    # The days that always stay in the document under `keep_days="auto"`.
+    least_days: int = 7
+    # Checks a number that the user gave.
+    number: Callable[[object], Any] = number
+    # The options of its own that it was declared with, which `Model.tracker` shows.
+    options: Mapping[str, Any] = {}
+
+    def measure(self, name: str | None = None) -> Any:
+        return self.measures[name or next(iter(self.measures))]
+
+
+class Options(Protocol):
+    """What a tracker was declared with."""
+
+    name: str
+    kind: Kind
+    fmt: TrackerFormat
+    buffer_seconds: float | None
+    zone: Zone | None
+    zone_from: Callable[[Any], Any] | None
+    month_start: int | Callable[[Any], Any]
+
+
+class OfKind(readers.Readers[readers.DayT, readers.SeriesT, readers.DateT, readers.ValueT]):
+    """Readers whose results are those of a declared kind."""
+
+    __slots__ = ()
+
+    _field: Options
+
+    def _series_class(self) -> type[Series[Any]]:
+        return self._field.kind.series
+
+
+def writer(method: T) -> T:
+    """Keep Django's templates, and Jinja's sandbox, from calling a method."""
+    method.alters_data = True  # type: ignore[attr-defined]
+    return method

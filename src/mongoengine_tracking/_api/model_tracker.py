@@ -14,7 +14,8 @@ from .._storage.refs import DocumentRef
 from .._storage.trackoid.migration import migrate_all
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
-from .across import Across, DayT, SeriesT, writer
+from .across import Across
+from .kind import DayT, SeriesT, writer
 from .tracker import Tracker
 from .unloaded import Unloaded
 
@@ -43,6 +44,24 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
                 "of(pk), upsert(key=...) or across(queryset)."
             )
 
+    @property
+    def kind(self) -> str:
+        """The name of its kind, such as "counter"."""
+        return self._field.kind.name
+
+    @property
+    def timezone(self) -> Any:
+        """The `tzinfo` or the function that it was declared with, or `None`."""
+        return self._field.zone.info if self._field.zone else self._field.zone_from
+
+    @property
+    def decimal(self) -> bool:
+        return "decimal" in self._field.kind.options
+
+    @property
+    def percentile(self) -> Number | None:
+        return self._field.kind.options.get("percentile")
+
     def of(self, pk: Any, /, **shard_key: Any) -> TrackerT:
         """Return the tracker of a document by its primary key, without loading it."""
         return self._unloaded(ref_by_pk(self._root("of"), pk, shard_key))
@@ -61,7 +80,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         """Return this tracker merged, by the server, over the documents of a queryset."""
         return Across(self._field, self._root("across"), queryset)
 
-    def top(self, n: int = 10, **options: Any) -> list[tuple[Any, Number]]:
+    def top(self, n: int | None = 10, **options: Any) -> list[tuple[Any, Number]]:
         """Short for `across(Model.objects).top(...)`."""
         return self.across(self._root("top").objects).top(n, **options)
 
@@ -73,7 +92,9 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         """
         fmt = self._field.fmt
         if fmt.keep_days is None:
-            raise UsageError(f"{self!r} keeps all of its days. Declare it with keep_days= first.")
+            raise UsageError(
+                f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
+            )
         holders = collections_of(self._root("archive")).holders(with_old_days(fmt))
         return _count((archive(ref, fmt) for ref in holders), progress)
 

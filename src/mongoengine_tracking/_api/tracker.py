@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from hashlib import blake2b
+from typing import Any, NoReturn, TypeVar
 
 from .._mongoengine.access import not_assignable, with_all_fields
+from .._mongoengine.locating import primary_key
 from .._mongoengine.schema import Model, schema_of
 from .._results.readers import Shape
 from .._results.timeline import Amount
 from .._storage.refs import Row
-from .._storage.selection import Selection
+from .._storage.scope import Scope
 from .._storage.store import TrackerStore
 from .._time.moments import When, instant_of, span_of
-from .._time.periods import day_range
+from .._time.periods import Bucket, day_range
 from .._time.slots import slot_at, slot_in
 from .._time.spans import FOREVER, Span
-from .._time.zones import Zone, zone_of
-from ..errors import InputError, NotSavedError, UsageError
-from .across import DayT, SeriesT, Whole, writer
+from .._time.zones import UTC, Zone, zone_of
+from ..errors import InputError, UsageError
+from .breakdowns import Breakdown
 from .keys import rows_for
-from .kind import Kind, Options
+from .kind import DayT, Options, SeriesT, month_day, writer
 from .unloaded import Unloaded
+from .whole import Whole
 
 SelfT = TypeVar("SelfT", bound="Tracker[Any, Any]")
 
@@ -31,8 +35,6 @@ class Tracker(Whole[DayT, SeriesT]):
     """`find` gives the store of `owner`, which is a document or an `Unloaded`."""
 
     __slots__ = ("_field", "_find", "_keys", "_owner")
-
-    _kind: ClassVar[Kind]
 
     def __init__(
         self, field: Options, owner: Any, find: Callable[[Any, Any], TrackerStore]
@@ -87,6 +89,34 @@ class Tracker(Whole[DayT, SeriesT]):
     def clear(self) -> None:
         """Remove all that this tracker stored: here, in aggregate rows and in its history."""
         self._replace_everywhere(FOREVER, {})
+
+    @writer
+    def merge(self: SelfT, source: SelfT) -> None:
+        """Add all that another tracker of this kind holds, under the aggregates that both have.
+
+        The source stays as it is. If this is interrupted, call it again: it adds nothing twice.
+        """
+        if not isinstance(source, Tracker) or source._series_class() is not self._series_class():
+            raise UsageError(
+                f"{self!r} can merge one document's tracker of its kind, not {source!r:.100}."
+            )
+        if self._keys is not None or source._keys is not None:
+            raise UsageError("merge takes every key along, so give neither tracker any.")
+        store, theirs = self._store(), source._store()
+        if (origin := theirs.address()) is None:
+            return
+        if origin == store.address():
+            raise UsageError(f"{self!r} cannot be merged into itself.")
+        if store.locate().update({}, store.conditions, create=True) is None:
+            raise store.missing()
+        shared = schema_of(self._model()).aggregates.keys() & schema_of(source._model()).aggregates
+        if not store.merge_from(
+            theirs, blake2b(repr(origin).encode(), digest_size=8).hexdigest(), shared
+        ):
+            raise UsageError(
+                f"{source!r} has changed in hours that were merged before, and those changes were "
+                "not added; all else was. Add the difference, or clear() and merge anew."
+            )
 
     def _write(self, amount: Amount, at: When | None) -> None:
         """Add an amount under this tracker's keys: now, or through the buffer."""
@@ -145,15 +175,34 @@ class Tracker(Whole[DayT, SeriesT]):
     def _read_end(self, end: int, shape: Shape) -> Any:
         return shape(self._readable().end_timeline(end))
 
-    def _rows(self, ns: str, key: str | None) -> Selection | None:
-        store = self._readable()
-        try:
-            owner_id = store.owner_id()
-        except NotSavedError:
-            return None
-        if owner_id is None:
-            return None
-        return Selection.own_rows(store.locate().collections, owner_id, store.fmt, ns, key)
+    def _overall(self, span: Span) -> Any:
+        shape = self._series_class()._shaper([(date.min, *span)], UTC)
+        return shape(self._readable().merged(span))._overall
+
+    def _month_start(self) -> int:
+        start = self._field.month_start
+        if not callable(start):
+            return start
+        own = self._of_document(start, "month_start")
+        return 1 if own is None else month_day(own)
+
+    def _values(
+        self, buckets: Sequence[Bucket], zone: Zone, ns: str | None
+    ) -> Iterator[tuple[Any, str | None, date, Any]]:
+        reader = self if ns is None else Breakdown(self, ns)
+        found = reader._read(
+            Span(buckets[0][1], buckets[-1][2]), self._series_class()._shaper(buckets, zone)
+        )
+        if isinstance(self._owner, Unloaded):
+            pk = primary_key(self._owner.model, self._store().owner_id())
+        else:
+            pk = getattr(self._owner, "pk", getattr(self._owner, "id", None))
+        for key, series in found.items() if ns else [(None, found)]:
+            yield from ((pk, key, start, value) for start, value in series.items())
+
+    def _scope(self, ns: str | None = None, key: str | None = None) -> Scope | None:
+        scope = self._readable().scope()
+        return scope and scope._replace(ns=ns, key=key)
 
     def _clear_rows(self, ns: str, key: str | None) -> None:
         self._readable().clear_rows(ns, key)

@@ -19,7 +19,7 @@ class Unloaded:
         self.model = model
         self._ref = ref
         self._blank = blank
-        self._place = TrackerStore(field.fmt, lambda: ref, remembers=False)
+        self._place = field.store(field.fmt, lambda: ref, remembers=False)
 
     def store(self, field: TrackerField) -> TrackerStore:
         return self._place

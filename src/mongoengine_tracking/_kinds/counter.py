@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import time
-from typing import Literal, overload
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any, Literal, overload
 
-from .._api.across import writer
-from .._api.declarations import Declared, KeepDays, TimezoneOption
-from .._api.kind import Kind, number
+from .._api import quotas
+from .._api.declarations import Declared, KeepDays, MonthStart, TimezoneOption
+from .._api.keys import nonempty_key
+from .._api.kind import Kind, writer
 from .._api.tracker import Tracker
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, Number
+from .._storage.failures import after_total
+from .._storage.metering import guarded
 from .._storage.trackoid.codec import TrackoidCodec
 from .._time.moments import When, is_day, span_of
 from .._time.slots import stored_start
 from .._time.spans import Span, to_date
+from ..errors import InputError, UsageError
+from .money import in_decimals
+
+WEEK = timedelta(days=7)
+_LONGEST_WINDOW = timedelta(days=36_500)
+
+_KIND = Kind(
+    "counter",
+    lambda name: [TrackoidCodec(name)],
+    Series,
+    {"sum": "$$it.total"},
+    nothing=0,
+    least_days=62,
+)
 
 
 class Counter(Tracker[Day, Series[Day]]):
@@ -23,65 +42,150 @@ class Counter(Tracker[Day, Series[Day]]):
 
     __slots__ = ()
 
-    _kind = Kind(
-        lambda name: [TrackoidCodec(name)], Series, {"sum": "$total"}, nothing=0, least_days=62
-    )
-
     @property
     def sum(self) -> Number:
         """The all-time total."""
-        return self._readable().total()
+        total: Number = self._series_class()._day._plain(self._readable().total())
+        return total
 
+    # fmt: off
     @overload
     def inc(self, at: When | None = None, *, refresh: Literal[False] = False) -> None: ...
     @overload
-    def inc(self, at: When | None = None, *, refresh: Literal[True]) -> Day: ...
+    def inc(self, at: When | None = None, *, refresh: Literal[True], once: object = None,
+            within: timedelta = WEEK) -> Day: ...
+    @overload
+    def inc(self, at: When | None = None, *, once: object, within: timedelta = WEEK) -> bool: ...
+    # fmt: on
     @writer
-    def inc(self, at: When | None = None, *, refresh: bool = False) -> Day | None:
+    def inc(
+        self,
+        at: When | None = None,
+        *,
+        refresh: bool = False,
+        once: object = None,
+        within: timedelta = WEEK,
+    ) -> Day | bool | None:
         """Add 1. See `add`."""
-        return self._add(1, at, refresh)
+        if once is None and not refresh and within is WEEK:
+            self._write(1, at)
+            return None
+        return self._add_guarded(1, at, refresh, once, within)
 
-    @overload
-    def dec(self, at: When | None = None, *, refresh: Literal[False] = False) -> None: ...
-    @overload
-    def dec(self, at: When | None = None, *, refresh: Literal[True]) -> Day: ...
     @writer
-    def dec(self, at: When | None = None, *, refresh: bool = False) -> Day | None:
+    def dec(self, at: When | None = None, **options: Any) -> Any:
         """Subtract 1. See `add`."""
-        return self._add(-1, at, refresh)
+        return self.add(-1, at, **options)
 
+    # fmt: off
     @overload
-    def add(self, n: float, at: When | None = None, *, refresh: Literal[False] = False) -> None: ...
+    def add(self, n: float | Decimal, at: When | None = None, *,
+            refresh: Literal[False] = False) -> None: ...
     @overload
-    def add(self, n: float, at: When | None = None, *, refresh: Literal[True]) -> Day: ...
+    def add(self, n: float | Decimal, at: When | None = None, *, refresh: Literal[True],
+            once: object = None, within: timedelta = WEEK) -> Day: ...
+    @overload
+    def add(self, n: float | Decimal, at: When | None = None, *, once: object,
+            within: timedelta = WEEK) -> bool: ...
+    # fmt: on
     @writer
-    def add(self, n: float, at: When | None = None, *, refresh: bool = False) -> Day | None:
+    def add(
+        self,
+        n: float | Decimal,
+        at: When | None = None,
+        *,
+        refresh: bool = False,
+        once: object = None,
+        within: timedelta = WEEK,
+    ) -> Day | bool | None:
         """Add `n`, now or `at` some time.
 
-        With `refresh`, skip the buffer and return that day as this very write left it.
+        With a key as `once`, return whether it counted: not if that key has `within` this long.
+        With `refresh`, return that day as this very write left it. Neither is buffered.
         """
-        return self._add(number(n), at, refresh)
+        if once is None and not refresh and within is WEEK:
+            self._write(self._field.kind.number(n), at)
+            return None
+        return self._add_guarded(self._field.kind.number(n), at, refresh, once, within)
 
     @writer
-    def set(self, value: float, at: When | None = None) -> None:
+    def consume(
+        self,
+        n: float | Decimal = 1,
+        *,
+        at: When | None = None,
+        once: object = None,
+        within: timedelta = WEEK,
+        **limits: float | Decimal | None,
+    ) -> quotas.Quota:
+        """Add `n` only if every limit still holds afterwards, as in `consume(day=100, month=900)`.
+
+        The periods are `hour`, `day`, `week`, `month`, `year` and `total`. 0 only looks.
+        """
+        quotas.check_periods(limits)
+        amount, key, zone, start = (
+            self._positive(n),
+            _key(once, within),
+            self._zone(),
+            self._slot(at),
+        )
+        most: dict[Span, Number] = {}
+        for name, limit in limits.items():
+            if limit is not None:
+                months = self._month_start() if name == "month" else 1
+                most[quotas.period_span(name, start, zone, months)] = self._positive(limit)
+        read = Span(min(s.start for s in most), max(s.end for s in most)) if most else None
+        store = self._store()
+        if amount:
+            keys = self._keys or ()
+            state, snapshot = guarded.add(
+                store, start, amount, keys, once=key, limits=most, read=read
+            )
+        else:
+            store.gather()
+            state, snapshot = "looked", store.snapshot(read.utc_days, list(most)) if read else None
+        used = {span: guarded.total(snapshot, span) for span in most if snapshot}
+        plain = self._series_class()._day._plain
+        rooms = {span: plain(most[span] - total) for span, total in used.items()}
+        over = state == "declined" or (state == "looked" and any(r < 0 for r in rooms.values()))
+        return quotas.quota(not over, amount, rooms, zone)
+
+    @writer
+    def set(self, value: float | Decimal, at: When | None = None) -> None:
         """Replace an instant's clock hour, or a date's whole day. Any keys get the same value."""
-        self._store().replace(*self._replacing(number(value), at), self._keys or ())
+        self._store().replace(
+            *self._replacing(self._field.kind.number(value), at), self._keys or ()
+        )
 
     @writer
-    def reset(self, value: float | None, at: When | None = None) -> None:
+    def reset(self, value: float | Decimal | None, at: When | None = None) -> None:
         """`set`, here and under every aggregate key that has this tracker. `None` erases."""
-        self._replace_everywhere(*self._replacing(None if value is None else number(value), at))
+        checked = None if value is None else self._field.kind.number(value)
+        self._replace_everywhere(*self._replacing(checked, at))
 
-    def _add(self, n: Number, at: When | None, refresh: bool) -> Day | None:
-        if not refresh:
+    def _add_guarded(
+        self, n: Number, at: When | None, refresh: bool, once: object, within: timedelta
+    ) -> Day | bool | None:
+        if (key := _key(once, within)) is None and not refresh:
             self._write(n, at)
             return None
-        zone, start = self._zone(), self._slot(at)
-        day = zone.day_at(start)
-        timeline = self._store().add_now(start, n, self._keys or (), read=zone.day_span(day))
-        assert timeline is not None
-        result: Day = self._shape_one((to_date(day), *zone.day_span(day)), zone)(timeline)
+        store, start, keys = self._store(), self._slot(at), self._keys or ()
+        if not refresh:
+            return guarded.add(store, start, n, keys, once=key).state == "applied"
+        zone = self._zone()
+        span = zone.day_span(day := zone.day_at(start))
+        _, snapshot = guarded.add(store, start, n, keys, once=key, read=span)
+        assert snapshot is not None
+        with after_total(store.locate().label, "reading the day back"):
+            timeline = store.timeline_of(snapshot, span.utc_days)
+        result: Day = self._shape_one((to_date(day), *span), zone)(timeline)
         return result
+
+    def _positive(self, value: object) -> Number:
+        checked: Number = self._field.kind.number(value)
+        if checked < 0:
+            raise InputError(f"consume() takes no negative amount or limit, such as {value}.")
+        return checked
 
     def _replacing(self, value: Number | None, at: When | None) -> tuple[Span, dict[int, Amount]]:
         zone = self._zone()
@@ -90,17 +194,29 @@ class Counter(Tracker[Day, Series[Day]]):
         return span, {} if value is None else {start: value}
 
 
+def _key(once: object, within: timedelta) -> tuple[str, timedelta] | None:
+    if not isinstance(within, timedelta):
+        raise UsageError(f"within is a timedelta, such as timedelta(minutes=30), not {within!r}.")
+    if not timedelta() < within <= _LONGEST_WINDOW:
+        raise InputError(f"within must be positive and at most 100 years, not {within}.")
+    return None if once is None else (nonempty_key("a once key", once), within)
+
+
 def track(
     name: str | None = None,
     *,
     timezone: TimezoneOption = None,
     buffer_seconds: float | None = None,
     keep_days: KeepDays = "auto",
+    month_start: MonthStart = 1,
+    decimal: bool = False,
 ) -> Declared[Counter, Day, Series[Day]]:
     """Declare a counter, stored as `<name>_data`. The name defaults to the attribute's.
 
-    `timezone` is a zone, or a function from the document to one. With `buffer_seconds`, counts
-    are merged and sent in the background. Days older than `keep_days` move to a side collection:
-    by default once the counter is large, and with `None` never.
+    `timezone` is a zone, and `month_start` a day from 1 to 31; either may be a function of the
+    document. With `buffer_seconds`, counts are merged and sent in the background. Days older than
+    `keep_days` move to a side collection: by default once the counter is large, and with `None`
+    never. With `decimal`, it counts in `Decimal`s, for money.
     """
-    return Declared(Counter, name, timezone, buffer_seconds, keep_days)
+    kind = in_decimals(_KIND) if decimal else _KIND
+    return Declared(Counter, kind, name, timezone, buffer_seconds, keep_days, month_start)

@@ -6,9 +6,8 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from .._api.across import writer
-from .._api.declarations import Declared, KeepDays, TimezoneOption
-from .._api.kind import Kind, number
+from .._api.declarations import Declared, KeepDays, MonthStart, TimezoneOption
+from .._api.kind import Kind, number, writer
 from .._api.tracker import Tracker
 from .._results.summaries import SummaryDay, SummarySeries
 from .._results.timeline import Amount, Number, Timeline
@@ -72,18 +71,6 @@ class Gauge(Tracker[Reading | None, ReadingSeries]):
 
     __slots__ = ()
 
-    _kind = Kind(
-        lambda name: [Codec(f"{name}_readings", Summary), _SetOnACounter(name)],
-        ReadingSeries,
-        {
-            "mean": {"$cond": ["$count", {"$divide": ["$sum", "$count"]}, None]},
-            "max": "$max",
-            "min": "$min",
-            "last": "$last.value",
-        },
-        least_days=7,
-    )
-
     @writer
     def set(self, value: float, at: When | None = None) -> None:
         """Add a reading. Each one counts, even several in an hour or out of order."""
@@ -94,6 +81,18 @@ class Gauge(Tracker[Reading | None, ReadingSeries]):
 
 
 _order = 0
+_KIND = Kind(
+    "gauge",
+    lambda name: [Codec(f"{name}_readings", Summary), _SetOnACounter(name)],
+    ReadingSeries,
+    {
+        "mean": {"$cond": ["$$it.count", {"$divide": ["$$it.sum", "$$it.count"]}, None]},
+        "max": "$$it.max",
+        "min": "$$it.min",
+        "last": "$$it.last.value",
+    },
+    details=("min", "max", "mean", "readings"),
+)
 
 
 def gauge(
@@ -102,6 +101,7 @@ def gauge(
     timezone: TimezoneOption = None,
     buffer_seconds: float | None = None,
     keep_days: KeepDays = "auto",
+    month_start: MonthStart = 1,
 ) -> Declared[Gauge, Reading | None, ReadingSeries]:
     """Declare a gauge, which keeps readings instead of counts. The options are `track()`'s."""
-    return Declared(Gauge, name, timezone, buffer_seconds, keep_days)
+    return Declared(Gauge, _KIND, name, timezone, buffer_seconds, keep_days, month_start)

@@ -24,12 +24,11 @@ from .state import ChildState, State
 _CONTAINERS = (EmbeddedDocument, list, tuple, dict)
 
 
-def bind(root: Any, written: Container[str] = ()) -> bool:
-    """Tie a root's tracked children to it, as it is stored. Return whether it has any.
+def bind(root: Any, written: Container[str] = ()) -> None:
+    """Tie a root's tracked children to it, as it is stored.
 
     `written` names the stored fields that a save has just replaced whole, ids and all.
     """
-    found = False
     for name in list(root._data):
         children = _in_field(root, name, written)
         if any(_belongs_elsewhere(state, root) for state, _ in children):
@@ -38,8 +37,7 @@ def bind(root: Any, written: Container[str] = ()) -> bool:
             setattr(root, name, field.to_python(field.to_mongo(root._data[name])))
             children = _in_field(root, name, written)
         for state, position in children:
-            state.root, state.position, found = root, position, True
-    return found
+            state.root, state.position = root, position
 
 
 def bind_late(child: Any) -> None:

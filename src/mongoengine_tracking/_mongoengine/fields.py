@@ -9,6 +9,7 @@ from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseField
 
 from .._storage.format import TrackerFormat
+from .._storage.store import TrackerStore
 from ..errors import DeclarationError, UsageError
 
 SCHEMA = "_tracking_schema"
@@ -71,8 +72,11 @@ class TrackerField(Declaration):
 
     fmt: TrackerFormat
 
-    def __init__(self, format_for: Callable[[str], TrackerFormat]) -> None:
+    def __init__(
+        self, format_for: Callable[[str], TrackerFormat], store: type[TrackerStore]
+    ) -> None:
         super().__init__()
+        self.store = store
         self._format_for = format_for
 
     def __set_name__(self, owner: type, name: str) -> None:

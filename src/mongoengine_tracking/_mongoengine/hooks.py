@@ -8,13 +8,13 @@ from mongoengine.base import BaseDocument
 from mongoengine.context_managers import set_write_concern
 
 from .._storage.documents import Doc
-from .._storage.format import CHILDREN, WRITERS
+from .._storage.format import WRITERS
 from . import children, queryset
 from .access import not_assignable, refreshing
 from .copying import arriving, portable, restored
 from .fields import Loaded, not_a_document
 from .lazy import own_fields_decoded
-from .locating import KNOWN, check_meta, collections_of
+from .locating import KNOWN, check_meta, collections_of, primary_key
 from .schema import Model, is_embedded, schema_of
 from .state import ChildState, Source, State, loading_now, state_of
 
@@ -118,7 +118,8 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
 
     def _save_create(self, doc: Doc, force_insert: bool, write_concern: Doc) -> Any:
         """Insert a document with the counts that it carries, or replace one and keep its own."""
-        has_children = _children_exist and children.bind(self, doc)
+        if _children_exist:
+            children.bind(self, doc)
         if "_id" in doc and not force_insert and _replace(self, doc, write_concern):
             _restart(self, doc["_id"], {})
             return doc["_id"]
@@ -126,13 +127,10 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         schema = schema_of(type(self))
         with arriving([self], collections_of(type(self), self._get_collection())):
             doc = {k: v for k, v in doc.items() if k not in schema.stored_fields}
-            doc |= state_of(self).export(self)
-            # An empty hash tells any later load that there is nothing to fetch.
+            # Nothing that is empty, so that code without the trackers can still load it.
+            doc |= {field: value for field, value in state_of(self).export(self).items() if value}
             for tracker in schema.trackers.values():
-                doc.setdefault(tracker.fmt.main, {})
                 doc.pop(tracker.fmt.window, None)
-            if has_children:
-                doc.setdefault(CHILDREN, {})
             new_id = super()._save_create(doc=doc, force_insert=True, write_concern=write_concern)
         _restart(self, new_id, _only_tracked(self, doc)).requested = schema.stored_fields
         return new_id
@@ -210,7 +208,7 @@ def _only_tracked(document: Any, stored: Doc) -> Doc:
 
 
 def _restart(document: Any, stored_id: Any, raw: Doc) -> State:
-    pk = document._fields[document._meta["id_field"]].to_python(stored_id)
+    pk = primary_key(type(document), stored_id)
     state = document._tracking = State(document, raw, pk, stored=True)
     state.source = Source(document._get_collection())
     return state

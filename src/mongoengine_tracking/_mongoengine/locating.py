@@ -52,6 +52,9 @@ def collections_of(model: Model, collection: Any = None) -> ModelCollections:
             rows=own_name or f"{name}_aggregates",
             owner_field=rows.get("owner_field", f"{snake.lower()}_id"),
             has_rows=lambda: any(schema_of(member).aggregates for member in family(root)),
+            has_sketches=lambda: any(
+                t.fmt.slot_format for m in family(root) for t in schema_of(m).trackers.values()
+            ),
             build_indexes=partial(_build_unique_indexes, root),
         )
     return found
@@ -76,6 +79,10 @@ def _build_unique_indexes(root: Model, gateway: Gateway) -> None:
             options.pop("cls", None)
             if options.get("unique"):
                 gateway.create_index(IndexModel(options.pop("fields"), **options))
+
+
+def primary_key(model: Model, stored: Any) -> Any:
+    return model._fields[model._meta["id_field"]].to_python(stored)
 
 
 def stored_id(document: Any) -> Any:

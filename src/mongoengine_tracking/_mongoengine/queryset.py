@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from mongoengine import Document
 from mongoengine.base.common import UPDATE_OPERATORS
@@ -13,20 +13,16 @@ from mongoengine.queryset import QuerySet, QuerySetManager, QuerySetNoCache
 from mongoengine.queryset.base import BaseQuerySet
 
 from .._storage.documents import Doc, batches, frozen
-from .._storage.selection import Selection
 from .._storage.store import fetch_history
 from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
-from ..errors import UsageError
 from . import children
 from .copying import arriving
 from .lazy import undecoded
-from .locating import KNOWN, collections_of, concrete_bases, root_of, stored_id
-from .projection import WHOLE, Plan, Window, plan, trackers_in
+from .locating import KNOWN, collections_of, concrete_bases, stored_id
+from .projection import WHOLE, Window, plan, trackers_in
 from .schema import Model, schema_of
 from .state import Source, loading_now, state_of
-
-T = TypeVar("T")
 
 
 class TrackedQueries(BaseQuerySet):
@@ -241,51 +237,6 @@ def install(model: Model) -> None:
         member._meta["queryset_class"] = _tracked(plain)
         if undeclared:  # Subclasses inherit it, and may have other managers.
             member._meta["undeclared_queryset_class"] = _tracked(plain)
-
-
-def selected(model: Model, queryset: Any) -> Selection:
-    """Return the documents of a queryset, as stages for the server to sum over."""
-    root = root_of(model)
-    if not isinstance(queryset, BaseQuerySet) or not issubclass(queryset._document, root):
-        raise UsageError(
-            f"across() takes a queryset of {model.__name__}, like {model.__name__}.objects."
-        )
-    if queryset._where_clause:
-        raise UsageError("MongoDB cannot sum over where(). Filter with __raw__={'$expr': ...}.")
-
-    nothing = queryset._none or queryset._empty
-    stages: list[Doc] = [{"$match": {"_id": {"$in": []}} if nothing else queryset._query}]
-    if queryset._skip or queryset._limit:
-        order = queryset._ordering
-        if order is None:
-            order = queryset._get_order_by(queryset._document._meta["ordering"])
-        page = {"$sort": dict(order), "$skip": queryset._skip, "$limit": queryset._limit}
-        stages += [{stage: value} for stage, value in page.items() if value]
-    collections = collections_of(model, queryset._collection)
-    gateway = collections.documents.with_options(
-        read_preference=queryset._read_preference or queryset._collection.read_preference,
-        read_concern=queryset._read_concern,
-    )
-    hint = None if queryset._hint == -1 else queryset._hint
-    options = {
-        "collation": getattr(queryset._collation, "document", queryset._collation),
-        "maxTimeMS": queryset._max_time_ms,
-        "hint": dict(hint) if isinstance(hint, list | tuple) else hint,
-    }
-    return Selection(collections, gateway, stages, {k: v for k, v in options.items() if v})
-
-
-def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, T]]) -> list[tuple[Any, T]]:
-    """Replace each stored id with its document, with the queryset's fields. One query."""
-    plain = type(queryset)(queryset._document, queryset._collection)
-    plain._using, plain._read_preference = queryset._using, queryset._read_preference
-    fields, loading = queryset._plan
-    plain._plan = Plan({k: v for k, v in fields.items() if k != "_id" or v}, loading)
-    winners = plain(__raw__={"_id": {"$in": [pk for pk, _ in ranking]}}).batch_size(
-        len(ranking) + 1
-    )
-    found = {frozen(stored_id(document)): document for document in winners} if ranking else {}
-    return [(found[frozen(pk)], value) for pk, value in ranking if frozen(pk) in found]
 
 
 @cache

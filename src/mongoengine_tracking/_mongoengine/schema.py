@@ -102,6 +102,12 @@ def _check(
         raise DeclarationError(
             f"{model.__name__} is embedded, and cannot have aggregates. Declare them on the root."
         )
+    for name, tracker in trackers.items():
+        if tracker.fmt.slot_format and is_embedded(model):
+            raise DeclarationError(
+                f"{model.__name__} is embedded, and {name} needs a collection of its own. Declare "
+                "it on the root, with the child's id as an aggregate's key."
+            )
     for name in aggregates:
         if (
             any(name in getattr(base, "_fields", ()) for base in model.__mro__[1:])

@@ -74,7 +74,7 @@ class State:
         if store := self.stores.get(key):
             return store
         fmt = field.fmt if child is None else field.fmt.under(child)
-        make = TrackerStore if child is None else ChildStore
+        make = field.store if child is None else ChildStore
         return self.stores.setdefault(key, make(fmt, self.locator(document), self._loaded(fmt)))
 
     def locator(self, document: Any) -> Callable[[], DocumentRef]:

@@ -33,10 +33,15 @@ class Day(_Number):
 
     @classmethod
     def _new(cls, number: Any, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
-        number = number.real  # Not BSON's subclass of `int`.
+        number = cls._plain(number)
         day = cls._by_type[type(number)](number)
         day.date, day._pieces = date, pieces
         return day
+
+    @classmethod
+    def _plain(cls, number: Any) -> Any:
+        """Return a number as its built-in type: no `Day`, and not BSON's subclass of `int`."""
+        return number.real
 
     @property
     def hourly(self) -> list[Any]:
@@ -46,7 +51,7 @@ class Day(_Number):
             for start, amount in zip(starts, amounts, strict=True):
                 hours[zone.moment(start).hour].append((zone, [start], [amount]))
         values = (self._of(self.date, tuple(pieces)) for pieces in hours)
-        return [value if value is None else value.real for value in values]
+        return [value if value is None else self._plain(value) for value in values]
 
     def __add__(self, other: Any) -> Any:
         """Add two totals hour by hour, under the first one's date. Anything else adds as usual."""

@@ -8,11 +8,13 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar, overload
 
 from .._time import periods
-from .._time.moments import When, day_of, own_zone
+from .._time.moments import When, bound_of, day_of, own_zone
+from .._time.periods import Bucket
 from .._time.settings import zone_in_force
 from .._time.spans import FOREVER, HOUR, Span, to_date
 from .._time.zones import Zone, ZoneLike, day_start, zone_of
-from .series import Bucket, Series
+from ..errors import InputError
+from .series import Series
 from .timeline import Timeline
 
 # What each kind of reader returns: a breakdown by key wraps all four in a dict.
@@ -41,6 +43,13 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
     @abstractmethod
     def _declared_zone(self) -> Zone | None:
         """Return the tracker's own zone, if it was declared with one."""
+
+    @abstractmethod
+    def _month_start(self) -> int | None:
+        """Return the day on which its months start, or `None` if it has no one such day."""
+
+    @abstractmethod
+    def _overall(self, span: Span) -> Any: ...
 
     @abstractmethod
     def _read(self, span: Span, shape: Shape, parts: bool = True) -> Any:
@@ -84,6 +93,28 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
             return self._day(day_of(first, zone), zone)
         return self._days(periods.day_range(day_of(first, zone), day_of(last, zone)), zone)
 
+    def between(self, start: When, end: When | None = None) -> SeriesT:
+        """Return the days from one instant up to, but not including, another, or up to now.
+
+        The first and the last hold only their share. Each bound is a date or a full hour.
+        """
+        zone = self._zone()
+        stop = zone.clock_hour(time.time()).end if end is None else bound_of(end, zone)
+        span = Span(bound_of(start, zone), stop)
+        if span.end < span.start:
+            raise InputError(f"{end or 'Now'} is before {start}. Give the earlier one first.")
+        periods.day_range(zone.day_at(span.start), zone.day_at(span.end))
+        return self._series(tuple(periods.buckets(span, "day", zone)), zone)
+
+    def overall(
+        self, *, days: int | None = None, first: When | None = None, last: When | None = None
+    ) -> Any:
+        """Return the one figure of a range, or of all time, as `top` would rank it."""
+        bounded = any(option is not None for option in (days, first, last))
+        return self._overall(
+            periods.chosen_span(days, first, last, self._zone()) if bounded else FOREVER
+        )
+
     def last_days(self, n: int = 7) -> SeriesT:
         """Return the `n` days that end with today, oldest first."""
         zone = self._zone()
@@ -126,14 +157,14 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
     @property
     def all_values(self) -> SeriesT:
         """Every day from the first with data to the last."""
-        zone = self._zone()
+        zone, months = self._zone(), self._month_start()
 
         def shape(timeline: Timeline) -> Any:
             starts = timeline.starts
             days = range(0)
             if starts:
                 days = periods.day_range(zone.day_at(starts[0]), zone.day_at(starts[-1]))
-            return self._series_class()._shaper(_day_buckets(days, zone), zone)(timeline)
+            return self._series_class()._shaper(_day_buckets(days, zone), zone, months)(timeline)
 
         result: SeriesT = self._read(FOREVER, shape)
         return result
@@ -166,12 +197,14 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
     def _this(self, unit: periods.Unit) -> SeriesT:
         zone = self._zone()
         today = zone.day_at(time.time())
-        return self._days(range(periods.period_days(today, unit).start, today + 1), zone)
+        return self._days(
+            range(periods.period_days(today, unit, self._month_start()).start, today + 1), zone
+        )
 
     def _previous(self, unit: periods.Unit) -> SeriesT:
-        zone = self._zone()
-        current = periods.period_days(zone.day_at(time.time()), unit)
-        return self._days(periods.period_days(current.start - 1, unit), zone)
+        zone, months = self._zone(), self._month_start()
+        current = periods.period_days(zone.day_at(time.time()), unit, months)
+        return self._days(periods.period_days(current.start - 1, unit, months), zone)
 
     def _day(self, day: int, zone: Zone) -> DayT:
         span = zone.day_span(day)
@@ -187,9 +220,10 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
         return self._series(_day_buckets(days, zone), zone)
 
     def _series(self, buckets: tuple[Bucket, ...], zone: Zone) -> SeriesT:
-        span = Span(buckets[0][1], buckets[-1][2])
+        span = Span(buckets[0][1], buckets[-1][2]) if buckets else Span(0, 1)
         parts = {span.start % HOUR, *[end % HOUR for _, _, end in buckets]} != {0}
-        result: SeriesT = self._read(span, self._series_class()._shaper(buckets, zone), parts)
+        shape = self._series_class()._shaper(buckets, zone, self._month_start())
+        result: SeriesT = self._read(span, shape, parts)
         return result
 
     def _end_hour(self, end: int, pick: Callable[[Any], Any]) -> Any:

@@ -6,10 +6,10 @@ import datetime as dt
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from operator import add
-from typing import Any, ClassVar, SupportsIndex, TypeVar, get_args, overload
+from typing import Any, ClassVar, SupportsIndex, TypeVar, overload
 
-from .._time.periods import Unit, check_hours, periods
-from .._time.spans import HOUR, Span, to_date
+from .._time.periods import Bucket, Unit, check_unit, label, periods
+from .._time.spans import Span
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
 from .day import Day, Piece
@@ -19,23 +19,27 @@ from .timeline import Number, Timeline
 T = TypeVar("T", bound=Day | None)
 SelfT = TypeVar("SelfT", bound="Series[Any]")
 
-# A value's date, and the start and end of the time that it covers.
-Bucket = tuple[dt.date, int, int]
-
 
 class Series(list[T]):
     """Values in time order. Slicing, reversing, sorting and removing keep each with its date."""
 
     _day: ClassVar[type[Day]] = Day
 
-    def __init__(self, values: Iterable[T], buckets: Iterable[Bucket], zone: Zone) -> None:
+    def __init__(
+        self,
+        values: Iterable[T],
+        buckets: Iterable[Bucket],
+        zone: Zone,
+        month_start: int | None = 1,
+    ) -> None:
         super().__init__(values)
         self._buckets = tuple(buckets)
         self._zone = zone
+        self._month_start = month_start
 
     @classmethod
     def _shaper(
-        cls: type[SelfT], buckets: Sequence[Bucket], zone: Zone
+        cls: type[SelfT], buckets: Sequence[Bucket], zone: Zone, month_start: int | None = 1
     ) -> Callable[[Timeline], SelfT]:
         """Return a function that puts each slot in the bucket that its start falls in.
 
@@ -57,7 +61,7 @@ class Series(list[T]):
                         empty[index] = value_of(date, ())
                     values.append(empty[index])
                 low = high
-            return cls(values, buckets, zone)
+            return cls(values, buckets, zone, month_start)
 
         return shape
 
@@ -71,7 +75,9 @@ class Series(list[T]):
 
     def to_dict(self) -> dict[str, Number | None]:
         """Return plain numbers by ISO date, for a chart or pandas."""
-        return {date.isoformat(): None if v is None else v.real for date, v in self.items()}
+        return {
+            date.isoformat(): None if v is None else self._day._plain(v) for date, v in self.items()
+        }
 
     def sparkline(self, width: int = 120, height: int = 24) -> Svg:
         """Return a small line chart in the text's colour, which templates do not escape."""
@@ -93,6 +99,21 @@ class Series(list[T]):
     def mean(self) -> float | None:
         return self.sum / len(self) if self else None
 
+    @property
+    def _overall(self) -> Any:
+        """Its one figure, as `top` would rank it."""
+        return self.sum
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Or numpy would take our `sum`, `mean`, `min` and `max` for an array's methods."""
+
+        def plain(value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(plain, value))
+            return list(value) if isinstance(value, Series) else value
+
+        return function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
+
     def plus(self, other: Series[Day]) -> Series[Day]:
         """Add another series of totals with the same dates, value by value."""
         if not isinstance(other, Series):
@@ -100,33 +121,29 @@ class Series(list[T]):
         _ = self.sum, other.sum  # A kind whose values do not add up refuses this.
         if self.dates != other.dates:
             raise InputError("These series have different dates. Read both over the same range.")
-        return type(self)(map(add, self, other), self._buckets, self._zone)  # type: ignore[return-value]
+        return type(self)(map(add, self, other), self._buckets, self._zone, self._month_start)  # type: ignore[return-value]
 
     def by(self: SelfT, unit: Unit) -> SelfT:
         """Regroup into calendar buckets, oldest first, each dated by its period's start."""
-        if unit not in get_args(Unit):
-            raise InputError(f"Cannot group by {unit!r}. Use one of {', '.join(get_args(Unit))}.")
-        if unit == "hour":
-            check_hours(sum(end - start for _, start, end in self._buckets) // HOUR)
+        check_unit(unit, sum(end - start for _, start, end in self._buckets))
         zone = self._zone
         spans: dict[int, Span] = {}
         pieces: dict[int, list[Piece]] = {}
         for (_, start, end), own in sorted(self._pieces(), key=lambda pair: pair[0][1]):
-            shares = list(periods(Span(start, end), unit, zone))
+            shares = list(periods(Span(start, end), unit, zone, self._month_start))
             for period, share in shares:
                 spans[period] = Span(spans.get(period, share).start, share.end)
                 shared = own if len(shares) == 1 else (_share(p, share, start, end) for p in own)
                 pieces.setdefault(period, []).extend(shared)
 
-        def label(start: int) -> dt.date:
-            return zone.moment(start) if unit == "hour" else to_date(zone.day_at(start))
-
-        buckets = [(label(period), span.start, span.end) for period, span in spans.items()]
+        buckets = [
+            (label(period, unit, zone), span.start, span.end) for period, span in spans.items()
+        ]
         values = (
             self._day._of(bucket[0], tuple(group))
             for bucket, group in zip(buckets, pieces.values(), strict=True)
         )
-        return type(self)(values, buckets, zone)
+        return type(self)(values, buckets, zone, self._month_start)
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> T: ...
@@ -134,7 +151,9 @@ class Series(list[T]):
     def __getitem__(self: SelfT, index: slice) -> SelfT: ...
     def __getitem__(self, index: SupportsIndex | slice) -> T | Series[T]:
         if isinstance(index, slice):
-            return type(self)(super().__getitem__(index), self._buckets[index], self._zone)
+            return type(self)(
+                super().__getitem__(index), self._buckets[index], self._zone, self._month_start
+            )
         return super().__getitem__(index)
 
     def copy(self: SelfT) -> SelfT:
@@ -179,7 +198,7 @@ class Series(list[T]):
         return [(bucket, () if value is None else value._pieces) for bucket, value in pairs]
 
     def _numbers(self) -> list[Any]:
-        return [value.real for value in self if value is not None]
+        return [self._day._plain(value) for value in self if value is not None]
 
 
 def _share(piece: Piece, share: Span, start: int, end: int) -> Piece:

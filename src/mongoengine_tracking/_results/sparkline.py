@@ -17,6 +17,7 @@ class Svg(str):
 def sparkline(values: Sequence[float | None], width: int, height: int) -> Svg:
     width = whole_number(width, "The width", least=2 * _MARGIN)
     height = whole_number(height, "The height", least=2 * _MARGIN)
+    values = [None if value is None else float(value) for value in values]
     present = [value for value in values if value is not None]
     low, high = min(present, default=0), max(present, default=0)
     step = (width - 2 * _MARGIN) / max(len(values) - 1, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Iterable
 from functools import reduce
-from operator import add
+from operator import iadd
 from typing import Any, NoReturn, TypeVar
 
 from ..errors import UsageError
@@ -65,7 +65,13 @@ class SummarySeries(OfReadings, Series[T]):
 
     @property
     def sum(self) -> NoReturn:
-        raise UsageError("The readings of a gauge have no sum. Use min, max or mean.")
+        raise UsageError(
+            "The readings of a gauge or a histogram have no sum. Use min, max or mean."
+        )
+
+    @property
+    def _overall(self) -> Any:
+        return self.mean
 
     @property
     def _summary(self) -> Amount:
@@ -74,4 +80,4 @@ class SummarySeries(OfReadings, Series[T]):
 
 def merged(pieces: Iterable[Piece]) -> Amount:
     amounts = [amount for piece in pieces for amount in piece[2]]
-    return reduce(add, amounts) if amounts else None
+    return reduce(iadd, amounts[1:], +amounts[0]) if amounts else None

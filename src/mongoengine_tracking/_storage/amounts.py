@@ -34,6 +34,9 @@ class Fields(dict[str, Any]):
 
     operators: ClassVar[Mapping[str, Operator]]
 
+    def __pos__(self: FieldsT) -> FieldsT:
+        return self  # A copy is wanted only of an amount that `+=` changes.
+
     def __add__(self: FieldsT, other: Mapping[str, Any]) -> FieldsT:
         merged = type(self)(self)
         for field, value in other.items():

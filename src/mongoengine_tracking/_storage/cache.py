@@ -6,13 +6,14 @@ from typing import Any
 import bson
 
 from .._results.timeline import Amount, Number, Timeline, merge
+from .._time.spans import Span
 from ..errors import CorruptDataError
 from .buffer.delivery import BufferedWrite
 from .decoding import Decoder, malformed
 from .documents import Doc, decoded
 from .format import TrackerFormat
 from .history.archiving import LARGE_BYTES
-from .history.chunks import listed
+from .history.chunks import is_within, listed
 from .pipelines.expressions import ALL_DAYS
 
 _WRITES_APART = 100  # How often it takes in its writes and measures itself, if nothing reads.
@@ -121,6 +122,10 @@ class Cache:
     def listed(self, days: range = ALL_DAYS) -> list[Doc]:
         """Return the entries of the archived chunks that overlap some days."""
         return listed(self.fmt, self._live.holder, days)
+
+    def straddling(self, span: Span) -> list[Doc]:
+        """Return the entries of the chunks that lie partly, but not wholly, in a span."""
+        return [e for e in self.listed(span.utc_days) if not is_within(e, span.whole_utc_days)]
 
     def decoders(self) -> list[Decoder]:
         """Return all that counts and is not archived: what is stored, and what is buffered."""

@@ -10,7 +10,7 @@ from .cache import Cache
 from .decoding import Decoder
 from .documents import Doc
 from .pipelines.expressions import ALL_DAYS
-from .refs import DocumentRef, Row
+from .refs import Row
 from .store import TrackerStore
 
 
@@ -55,6 +55,10 @@ class ChildStore(TrackerStore):
             self._adopt(own, keep=span != FOREVER)
         super().replace(span, amounts)
 
+    def gather(self) -> None:
+        if own := self._held_inside():
+            self._adopt(own, keep=True)
+
     def _held_inside(self) -> Doc:
         return {hash_: self.inside[hash_] for hash_ in self.fmt.hashes if self.inside.get(hash_)}
 
@@ -69,7 +73,7 @@ class ChildStore(TrackerStore):
         with self.lock:
             unmatched = ref.update(update, {**self.conditions, mark: {"$exists": False}}) is None
             if unmatched and ref.find({"_id": 1}, self.conditions) is None:
-                raise self._missing(ref)
+                raise self.missing()
             self.cache = None
             for hash_ in own:
                 del self.inside[hash_]
@@ -86,7 +90,8 @@ class ChildStore(TrackerStore):
             (Decoder(self.fmt, own),) if own and self.fmt.adopted not in cache.live.holder else ()
         )
 
-    def _missing(self, ref: DocumentRef) -> TrackingError:
+    def missing(self) -> TrackingError:
+        ref = self.locate()
         if ref.find({"_id": 1}) is None:
             return ref.missing()
         return ref.missing(f"has no stored child that matches {self.conditions}. Reload it")

@@ -48,6 +48,10 @@ class Codec:
             finite(sum(value.values()) if isinstance(value, Mapping) else value)
         return amount
 
+    def figure(self, value: Any) -> Any:
+        """Return a number that the server has worked out from an amount."""
+        return value if value is None else finite(value.real)
+
     def merge_cells(self, cell: Any, other: Any) -> Any:
         return dict(self._amount(cell) + other)
 

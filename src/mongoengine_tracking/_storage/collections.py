@@ -11,10 +11,11 @@ from bson import ObjectId
 from pymongo import IndexModel, ReadPreference, WriteConcern
 from pymongo.collection import Collection
 
+from .._time.spans import MINUTE
 from ..errors import DeclarationError
 from .buffer.process import buffer_of
+from .direct import apply_all
 from .documents import Doc, batches, frozen
-from .failures import explained
 from .gateway import Change, Gateway, detached, in_transaction
 from .refs import DocumentRef, Row
 
@@ -31,6 +32,7 @@ class ModelCollections:
         rows: str,
         owner_field: str,
         has_rows: Callable[[], bool],
+        has_sketches: Callable[[], bool],
         build_indexes: Callable[[Gateway], None],
     ) -> None:
         # A cache may only follow acknowledged writes, and a fetch has to see them.
@@ -42,17 +44,22 @@ class ModelCollections:
         }
         self.client = collection.database.client
         self.buffer = buffer_of(collection)
-        self.documents, self.rows, self.history = (
-            Gateway(collection.database.get_collection(name, **options), self.buffer.flush_before)
-            for name in (collection.name, rows, f"{collection.name}_history")
+        name = collection.name
+        self.documents, self.rows, self.history, self.sketches, self.once = (
+            Gateway(collection.database.get_collection(each, **options), self.buffer.flush_before)
+            for each in (name, rows, f"{name}_history", f"{name}_sketches", f"{name}_once")
         )
         self.owner_field = owner_field
         self.has_rows = has_rows
+        self.has_sketches = has_sketches
+        holder = [("tracked_id", 1), ("tracker", 1), ("ns", 1), ("key", 1)]
         self.indexes: dict[Gateway, list[IndexModel]] = {
             self.documents: [],
             # It keeps racing first writes to one row.
             self.rows: [IndexModel([(owner_field, 1), ("ns", 1), ("key", 1)], unique=True)],
-            self.history: [IndexModel([("tracked_id", 1), ("tracker", 1), ("ns", 1), ("key", 1)])],
+            self.history: [IndexModel(holder)],
+            self.sketches: [IndexModel([*holder, ("minute", 1)], unique=True)],
+            self.once: [IndexModel("tracked_id"), IndexModel("expires_at", expireAfterSeconds=0)],
         }
         self._build_indexes = build_indexes
         self._unique_indexes: dict[frozenset[str], Doc] = {}
@@ -64,10 +71,21 @@ class ModelCollections:
 
     def row(self, owner_id: Any, row: Row) -> DocumentRef:
         match = {self.owner_field: owner_id, "ns": row[0], "key": row[1]}
-        # Derived from the key, so that a row stays single even if its index has been dropped.
-        encoded = bson.encode(match, False, self.rows.collection.codec_options)
+        return self._dependent(self.rows, match, owner_id, row)
+
+    def slot(self, owner_id: Any, tracker: str, row: Row | None, start: int) -> DocumentRef:
+        ns, key = row or (None, None)
+        match = {"tracked_id": owner_id, "tracker": tracker, "ns": ns, "key": key}
+        return self._dependent(self.sketches, match | {"minute": start // MINUTE}, owner_id, row)
+
+    def _dependent(
+        self, gateway: Gateway, match: Doc, owner_id: Any, row: Row | None
+    ) -> DocumentRef:
+        # Derived from the key, so that it stays single even if its index has been dropped.
+        encoded = bson.encode(match, False, gateway.collection.codec_options)
         new = {"_id": ObjectId(blake2b(encoded, digest_size=12).digest())}
-        return DocumentRef(self, self.rows, match, self.documents.name, row=row, on_insert=new)
+        noun = self.documents.name
+        return DocumentRef(self, gateway, match, noun, owner_id=owner_id, row=row, on_insert=new)
 
     def holders(self, query: Doc) -> Iterator[DocumentRef]:
         """Stream the rows that match a query, and then the documents that do."""
@@ -135,7 +153,7 @@ class ModelCollections:
     @property
     def has_dependents(self) -> bool:
         """Whether a document may have something elsewhere that is found by its id alone."""
-        return self.has_rows()
+        return bool(self._found_by_id())
 
     def forget(self, owner_ids: Sequence[Any] | None) -> None:
         """Delete what some deleted documents, or all, keep in the side collections."""
@@ -154,7 +172,7 @@ class ModelCollections:
         A TTL index or a raw command deletes only the document. What was there while there was no
         document is an orphan's, and is deleted only if no racing creator has replaced it since.
         """
-        for gateway, owner in self._sides() if self.has_dependents else ():
+        for gateway, owner in self._found_by_id():
             for some in batches(
                 gateway.find({owner: {"$in": list(ids)}, "ns": {"$exists": True}}), 20
             ):
@@ -177,12 +195,16 @@ class ModelCollections:
                     match = {"_id": each.pop("_id"), owner: each.pop(owner)}
                     ref = DocumentRef(self, copies, match, copies.name)
                     changes.append(Change(ref, {"$set": each}, {}, True))
-                for error in copies.apply(changes).failures.values():
-                    raise explained(copies.name, error)
+                self.prepare(copies)
+                apply_all(changes)
 
     def _sides(self) -> list[tuple[Gateway, str]]:
+        return [*self._found_by_id(), (self.history, "tracked_id"), (self.once, "tracked_id")]
+
+    def _found_by_id(self) -> list[tuple[Gateway, str]]:
+        """Chunks and once keys count only while their document names them. These always do."""
         rows = [(self.rows, self.owner_field)] if self.has_rows() else []
-        return [*rows, (self.history, "tracked_id")]
+        return [*rows, (self.sketches, "tracked_id")] if self.has_sketches() else rows
 
     def _unique_index(self, fields: frozenset[str]) -> Doc | None:
         for index in self.documents.indexes():

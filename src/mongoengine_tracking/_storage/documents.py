@@ -1,12 +1,13 @@
 """Helpers for BSON documents as plain values."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from decimal import Decimal
 from functools import reduce
 from itertools import islice
 from typing import Any, TypeVar
 
 import bson
-from bson import ObjectId
+from bson import Decimal128, ObjectId
 from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
 from bson.raw_bson import RawBSONDocument
 
@@ -28,9 +29,11 @@ def equal_to(value: Any) -> Any:
     return value if type(value) in PLAIN else {"$eq": value}
 
 
-def storable(total: Any) -> Any:
-    """A sum of amounts can outgrow what BSON holds as an integer."""
-    return float(total) if isinstance(total, int) and not -INT64 <= total < INT64 else total
+def storable(number: Any) -> Any:
+    """Return a number as BSON can hold it. A sum of amounts can outgrow its integers."""
+    if isinstance(number, int):
+        return number if -INT64 <= number < INT64 else float(number)
+    return Decimal128(number) if isinstance(number, Decimal) else number
 
 
 def decoded(value: Any) -> Any:

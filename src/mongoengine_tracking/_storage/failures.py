@@ -79,12 +79,12 @@ def explained(label: str, error: OperationFailure) -> TrackingError | OperationF
 
 
 @contextmanager
-def after_total(label: str, step: str) -> Iterator[None]:
+def after_total(label: str, step: str, only_if: bool = True) -> Iterator[None]:
     """Report a failure in the later steps of a write as what it leaves behind."""
     try:
         yield
     except (PyMongoError, TrackingError) as error:
-        if is_transient(error):
+        if is_transient(error) or not only_if:
             raise
         raise partial_write(
             f"The total of {label} was changed, but {step} failed", error
@@ -93,6 +93,6 @@ def after_total(label: str, step: str) -> Iterator[None]:
 
 def partial_write(what: str, cause: Exception) -> PartialWriteError:
     return PartialWriteError(
-        f"{what}. Repeating a set or an erase completes it; repeating an add counts the total "
-        f"twice. The cause: {cause}"
+        f"{what}. Repeating a set, an erase or a write with once= completes it; repeating any "
+        f"other counts the total twice. The cause: {cause}"
     )

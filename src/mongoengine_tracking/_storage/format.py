@@ -24,6 +24,9 @@ WRITERS = "_tracked_writers"
 class TrackerFormat:
     """Writes go to the first of `codecs`, and reads merge all. `child` names a child's entry."""
 
+    # If each slot is a document of its own, the format of that.
+    slot_format: TrackerFormat | None = None
+
     def __init__(
         self,
         name: str,
@@ -37,6 +40,7 @@ class TrackerFormat:
         self.codec = codecs[0]
         self.keep_days = keep_days
         self.by_size = by_size  # Whether older days move only once the holder is large.
+        self.by_age = keep_days is not None and not by_size
         self.child = child
 
         self.hashes = {hash_: codec for codec in codecs for hash_ in codec.hashes}
@@ -47,11 +51,13 @@ class TrackerFormat:
         self.marks = (self.history,) if child is None else (self.history, self.adopted)
         # Never stored: an instance or a pickle that has only some days says in it which.
         self.window = f"{name}_window"
-        self.fields = (*self.hashes, *self.marks, self.window)
+        self.merged = f"{name}_merged"
+        self.fields = (*self.hashes, *self.marks, self.window, self.merged, f"{name}_once")
 
         self.prefix = "" if child is None else f"{CHILDREN}.{child}."
         self.path = self.prefix + name
         self.main_path = self.prefix + self.main
+        self.once_path = f"{self.prefix}{name}_once"
         self.chunks_path = f"{self.prefix}{self.history}.chunks"
         self.rev_path = f"{self.prefix}{self.history}.rev"
 
@@ -93,6 +99,10 @@ class TrackerFormat:
             for cell, new in cells.items():
                 merged[cell] = merge(merged[cell], new) if cell in merged else new
             days[day] = merged
+
+    def add_to(self, update: Doc, amounts: Mapping[int, Amount]) -> None:
+        """Extend an update so that it adds some amounts, given by the starts of their slots."""
+        self.extend_update(update, self.encode(amounts))
 
     def extend_update(self, update: Doc, addition: Holder) -> Doc:
         """Extend an update so that it adds `addition` to what is stored, and return it."""

@@ -89,12 +89,12 @@ class Gateway:
         with self.collection.find(query, projection, **options) as cursor:
             yield from cursor
 
-    def find_one(self, ref: DocumentRef, projection: Doc, conditions: Doc) -> Doc | None:
+    def find_one(self, ref: DocumentRef, projection: Doc | None, conditions: Doc) -> Doc | None:
         self.flush(ref)
         return self.collection.find_one(ref.filter | conditions, projection, **ref.options)
 
     def find_each(
-        self, refs: Sequence[DocumentRef], projection: Doc, conditions: Doc | None = None
+        self, refs: Sequence[DocumentRef], projection: Doc | None, conditions: Doc | None = None
     ) -> dict[DocumentRef, Doc]:
         """Fetch many documents that are matched by the same fields, a thousand to a query."""
         found = {}
@@ -105,17 +105,16 @@ class Gateway:
                 shared = {field: ref.filter[field] for field in fields[:-1]}
                 clause = clauses.setdefault(ref.values[:-1], {**shared, fields[-1]: {"$in": []}})
                 clause[fields[-1]]["$in"].append(ref.match[fields[-1]])
-            query = {"$or": list(clauses.values()), **(conditions or {})}
-            wanted = dict.fromkeys(fields, 1) | projection
+            query = {"$and": [{"$or": list(clauses.values())}, conditions or {}]}
+            wanted = projection and dict.fromkeys(fields, 1) | projection
             by_values = {
                 tuple(frozen(dig(document, field)) for field in fields): document
                 for document in self.find(query, wanted, batch_size=1001, **options)
             }
             for ref in some:
                 document = by_values.get(ref.values)
-                if (
-                    document is None and by_values and ref.is_collated
-                ):  # Stored as "ann", not "Ann".
+                # It may be stored as "ann", and not "Ann".
+                if document is None and by_values and ref.is_collated:
                     document = self.find_one(ref, projection, conditions or {})
                 if document is not None:
                     found[ref] = document
@@ -125,8 +124,11 @@ class Gateway:
         self.flush()
         return self.collection.count_documents(query)
 
-    def aggregate(self, pipeline: list[Doc], **options: Any) -> Iterator[Doc]:
-        self.flush()
+    def aggregate(
+        self, pipeline: list[Doc], *, commutes: bool = False, **options: Any
+    ) -> Iterator[Doc]:
+        if not commutes:
+            self.flush()
         with self.collection.aggregate(pipeline, **options) as cursor:
             yield from cursor
 
@@ -230,5 +232,5 @@ class Gateway:
 
 def _arguments(ref: DocumentRef, update: Any, conditions: Doc, upsert: bool) -> tuple[Any, ...]:
     if (upsert and ref.on_insert) or not update:
-        update = {**update, "$setOnInsert": ref.on_insert}
+        update = {**update, "$setOnInsert": ref.on_insert or {}}
     return ref.filter | conditions, update, upsert, ref.options

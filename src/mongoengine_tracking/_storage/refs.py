@@ -33,6 +33,7 @@ class DocumentRef:
         *,
         conditions: Doc | None = None,
         on_insert: Doc | None = None,
+        owner_id: Any = None,
         row: Row | None = None,
         missing: Callable[[str], TrackingError] = RefusedError,
     ) -> None:
@@ -41,6 +42,8 @@ class DocumentRef:
         self.match = match
         self.on_insert = on_insert
         self.row = row
+        self.is_dependent = owner_id is not None  # A row or a slot, which belongs to a document.
+        self._owner_id = owner_id
         self._noun = noun
         self._conditions = conditions
         self._missing = missing
@@ -50,9 +53,9 @@ class DocumentRef:
 
     @property
     def label(self) -> str:
-        if self.row:
-            owner = f"{self._noun} {self.owner_id!r:.200}"
-            return f"the {self.row[0]} row {self.row[1][:100]!r} of {owner}"
+        if self.is_dependent:
+            what = f"the {self.row[0]} row {self.row[1][:100]!r}" if self.row else "a slot"
+            return f"{what} of {self._noun} {self.owner_id!r:.200}"
         return f"{self._noun} {self.match.get('_id', self.match)!r:.200}"
 
     @cached_property
@@ -75,22 +78,24 @@ class DocumentRef:
     @property
     def options(self) -> Doc:
         """What a command needs in order to use the unique index that an upsert relies on."""
-        if self.on_insert is None or self.row or "_id" in self.match:
+        if self.on_insert is None or self.is_dependent or "_id" in self.match:
             return {}
         return self.collections.unique_index_options(frozenset(self.match))
 
     @property
     def is_collated(self) -> bool:
         """Whether the stored values may be spelled otherwise than the matched ones."""
-        if self.row or all(type(value) in (ObjectId, int) for value in self.match.values()):
+        if self.is_dependent or all(
+            type(value) in (ObjectId, int) for value in self.match.values()
+        ):
             return False
         return bool(self.options) or self.collections.is_collated
 
     @property
     def owner_id(self) -> Any:
         """The `_id` that rows and chunks name, or `None` if only the server can tell."""
-        if self.row:
-            return self.match[self.collections.owner_field]
+        if self.is_dependent:
+            return self._owner_id
         return self.match["_id"] if "_id" in self.match and not self.is_collated else None
 
     @property

@@ -29,7 +29,12 @@ def selector(
 def keys(collections: ModelCollections, owner_id: Any, ns: str) -> list[str]:
     collections.check_owner_field()
     found = collections.rows.find(selector(collections, owner_id, ns), {"_id": 0, "key": 1})
-    return sorted(row["key"] for row in found)
+    used = {row["key"] for row in found}
+    if collections.has_sketches():
+        slots = {"$match": {"tracked_id": {"$eq": owner_id}, "ns": ns}}
+        by_key = collections.sketches.aggregate([slots, {"$group": {"_id": "$key"}}])
+        used |= {key["_id"] for key in by_key}
+    return sorted(used)
 
 
 def replace_some(rows: Sequence[DocumentRef], change: Replacement) -> None:

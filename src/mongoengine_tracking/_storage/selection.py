@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ..errors import InputError
 from .collections import SIMPLE, ModelCollections
 from .documents import Doc
-from .format import TrackerFormat
 from .gateway import Gateway
 
 # Their ids travel in one command, which holds 16 MB.
@@ -24,36 +22,28 @@ class Selection:
     stages: list[Doc]
     options: Doc = field(default_factory=dict)
 
-    @classmethod
-    def own_rows(
-        cls,
-        collections: ModelCollections,
-        owner_id: Any,
-        fmt: TrackerFormat,
-        ns: str,
-        key: str | None,
+    def joined(
+        self,
+        side: Gateway,
+        owner: str,
+        stages: list[Doc],
+        keep_owners: bool,
+        in_order: bool = False,
     ) -> Selection:
-        """Return one document's rows of an aggregate, or of one of its keys."""
-        query = {collections.owner_field: {"$eq": owner_id}, **_rows(collections, fmt, ns, key)}
-        return cls(collections, collections.rows, [{"$match": query}])
+        """Return what some stages find, in a side collection, for each of these documents.
 
-    def rows(self, fmt: TrackerFormat, ns: str, key: str | None) -> Selection:
-        """Return these documents' rows of an aggregate, or of one of its keys."""
-        lookup = {
-            "from": self.collections.rows.name,
-            "localField": "_id",
-            "foreignField": self.collections.owner_field,
-            "pipeline": [{"$match": _rows(self.collections, fmt, ns, key)}],
-            "as": "row",
-        }
-        stages: list[Doc] = [
+        With `keep_owners`, a document that has nothing there gives one that only names it.
+        """
+        lookup = {"from": side.name, "localField": "_id", "foreignField": owner, "pipeline": stages}
+        join: list[Doc] = [
             {"$project": {"_id": 1}},
-            {"$lookup": lookup},
-            {"$unwind": "$row"},
-            {"$replaceWith": "$row"},
+            *([{"$sort": {"_id": 1}}] if in_order else []),
+            {"$lookup": {**lookup, "as": "own"}},
+            {"$unwind": {"path": "$own", "preserveNullAndEmptyArrays": keep_owners}},
+            {"$replaceWith": {"$mergeObjects": ["$own", {owner: "$_id"}]}},
         ]
         exact = self.exact(self.collections.is_collated)
-        return replace(exact, stages=exact.stages + stages)
+        return replace(exact, stages=exact.stages + join)
 
     def exact(self, collated: bool = False) -> Selection:
         """Return the same documents in a form that keeps ids and keys such as "a" and "A" apart.
@@ -73,8 +63,3 @@ class Selection:
         options = {name: value for name, value in self.options.items() if name != "hint"}
         stages = [{"$match": {"_id": {"$in": ids}}}]
         return replace(self, stages=stages, options=options | {"collation": SIMPLE})
-
-
-def _rows(collections: ModelCollections, fmt: TrackerFormat, ns: str, key: str | None) -> Doc:
-    collections.check_owner_field()
-    return {"ns": ns, fmt.main: {"$exists": True}, **({} if key is None else {"key": key})}

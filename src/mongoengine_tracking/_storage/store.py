@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import copy
+from functools import partial
 from threading import RLock
 from typing import Any
 from weakref import WeakSet
 
 from .._results.timeline import Amount, Number, Timeline
 from .._time.spans import FOREVER, Span
-from ..errors import CorruptDataError, TrackingError
+from ..errors import CorruptDataError, NotSavedError, TrackingError
 from . import direct, rows
 from .buffer.process import current_block
 from .cache import Cache
 from .decoding import Decoder
-from .documents import Doc
+from .documents import Doc, frozen
 from .failures import after_total
 from .format import TrackerFormat
 from .gateway import in_transaction
 from .history import chunks
 from .history.upkeep import archive_if_due
+from .metering import once
+from .metering.merging import merge
 from .pipelines.expressions import ALL_DAYS, loaded_days
 from .pipelines.replacing import Replacement
 from .refs import DocumentRef, Row
+from .scope import Scope
 from .write import Write
 
 _UNLOCKED = nullcontext()
@@ -56,14 +61,32 @@ class TrackerStore:
     def timeline(self, span: Span, parts: bool) -> Timeline:
         days = span.utc_days
         with self.lock:
-            return self._timeline(self._load(days), days, parts)
+            return self.timeline_of(self._load(days), days, parts)
 
     def end_timeline(self, end: int) -> Timeline:
         """Return the slots around the first (0) or the last (-1), and fetch no other chunks."""
         with self.lock:
             cache = self._load(ALL_DAYS)
             day = cache.end_day(end, *self._others(cache))
-            return self._timeline(cache, range(day - 1, day + 2))
+            return self.timeline_of(cache, range(day - 1, day + 2))
+
+    def merged(self, span: Span) -> Timeline:
+        """Return slots that add up to what a span holds. They need not be kept apart."""
+        return self.timeline(span, span.cuts_an_hour)
+
+    def snapshot(self, days: range, cut_by: Sequence[Span] = ()) -> Cache:
+        """Read some days now, with the chunks that lie across an end of any span in `cut_by`."""
+        ref, fmt = self.locate(), self.fmt
+        for _ in range(chunks.ATTEMPTS):
+            with self.lock:
+                document = ref.find(fmt.projection(days), self.conditions)
+                if document is None and ref.on_insert is None:
+                    raise self.missing()
+                self._absorb(document or {}, days)
+            found = Cache(fmt, fmt.holder(document or {}), days)
+            if self._fetch_chunks(found, [e for span in cut_by for e in found.straddling(span)]):
+                return found
+        raise chunks.lost(ref.collections, fmt)
 
     def total(self) -> Number:
         with self.lock:
@@ -74,6 +97,24 @@ class TrackerStore:
         """Return the document's id, or `None` if it is yet to be created."""
         ref = self.locate()
         return (ref.find({"_id": 1}) or {}).get("_id") if ref.owner_id is None else ref.owner_id
+
+    def scope(self) -> Scope | None:
+        """Return it for a read on the server, or `None` if its document is yet to be stored."""
+        try:
+            owner_id = self.owner_id()
+        except NotSavedError:
+            return None
+        return (
+            None if owner_id is None else Scope(self.locate().collections, self.fmt, None, owner_id)
+        )
+
+    def address(self) -> tuple[str, Any, str] | None:
+        """Return what tells it from every other, or `None` if a write is yet to create it."""
+        ref = self.locate()
+        if (document := ref.find({"_id": 1}, self.conditions)) is None and ref.on_insert is None:
+            raise self.missing()
+        name = ref.gateway.collection.full_name
+        return (name, frozen(document["_id"]), self.fmt.path) if document else None
 
     def add(self, start: int, amount: Amount, keys: Sequence[Row], seconds: float | None) -> None:
         """Add an amount to a slot: through the buffer in a block or given `seconds`, else now."""
@@ -89,30 +130,53 @@ class TrackerStore:
             if self.cache is not None:
                 self.cache.add_buffered(write, start, amount)
 
-    def add_now(
-        self, start: int, amount: Amount, keys: Sequence[Row], read: Span | None = None
-    ) -> Timeline | None:
-        """Add an amount in one update. Given `read`, return that span as the update left it."""
-        ref, fmt = self.locate(), self.fmt
-        write = Write(ref)
-        write.add(fmt, start, amount, keys)
-        with self.lock:
-            document = direct.send(write, self.conditions, read and fmt.projection(read.utc_days))
-            if document is None:
-                raise self._missing(ref)
-            if read or in_transaction():
-                self._absorb(document, read and read.utc_days)
-            elif self.cache is not None:
-                self.cache.add({start: amount})
+    def add_now(self, start: int, amount: Amount, keys: Sequence[Row]) -> None:
+        write = self.plan(start, amount, keys)
+        if (document := self.send(write, {})) is None:
+            raise self.missing()
         if keys:
             direct.send_dependents(write, document)
-        timeline = None
-        if read:
-            with after_total(ref.label, "reading the day back"), self.lock:
-                days = read.utc_days
-                timeline = self._timeline(Cache(fmt, fmt.holder(document), days), days)
-        self._archive_if_due(write)
-        return timeline
+        self.archive_if_due(write)
+
+    def plan(self, start: int, amount: Amount, keys: Sequence[Row]) -> Write:
+        write = Write(self.locate())
+        write.add(self.fmt, start, amount, keys)
+        return write
+
+    def send(
+        self, write: Write, conditions: Doc, days: range | None = None, more: Doc | None = None
+    ) -> Doc | None:
+        """Update the document and the cache. If it matched, return `days` as it left them."""
+        returning = None if days is None else self.fmt.projection(days)
+        with self.lock:
+            document = direct.send(write, self.conditions | conditions, returning, more)
+            if document is not None and self.cache is not None:
+                if days is not None or in_transaction():
+                    self._absorb(document, days)
+                else:
+                    self.cache.add(write.tallies[self.fmt.main_path].amounts)
+        return document
+
+    def merge_from(self, source: TrackerStore, mark: str, aggregates: Collection[str]) -> bool:
+        """Add what `source` holds past `mark`. Return whether all before it is still the same."""
+        ref, theirs = self.locate(), source.locate().collections
+        with source.lock:
+            timeline = source.timeline_of(source._fetch(ALL_DAYS), ALL_DAYS)
+        with self.lock:
+            self.cache = None
+            unchanged = merge(ref, self.fmt, self.conditions, timeline, mark, self.missing)
+        query = rows.selector(theirs, source.owner_id()) | {"ns": {"$in": list(aggregates)}}
+        if aggregates:
+            theirs.check_owner_field()
+            ref.collections.prepare(ref.collections.rows)
+        for row in theirs.matching(theirs.rows, query) if aggregates else ():
+            assert row.row is not None
+            own = ref.collections.row(self.owner_id(), row.row)
+            timeline = TrackerStore(source.fmt, partial(copy, row), remembers=False).timeline(
+                FOREVER, True
+            )
+            unchanged &= merge(own, self.fmt, {}, timeline, mark, own.missing)
+        return unchanged
 
     def replace(
         self,
@@ -134,16 +198,17 @@ class TrackerStore:
             if document is None:
                 if ref.on_insert is not None:
                     return
-                raise self._missing(ref)
+                raise self.missing()
             self._absorb(document, span.utc_days)
 
         owner_id = document["_id"]
-        archived = (fmt.keep_days is not None and not fmt.by_size) or fmt.history in fmt.holder(
-            document
-        )
+        archived = fmt.by_age or fmt.history in fmt.holder(document)
         with after_total(ref.label, "changing its aggregate rows and its history"):
+            once.close(ref, fmt, document, forget=span == FOREVER)
             if keys:
-                rows.replace_some([each.ref for each in write.dependents(owner_id)], change)
+                rows.replace_some(
+                    [each.ref for each in write.dependents(owner_id).values()], change
+                )
             if every_row:
                 rows.replace_all(
                     collections, rows.selector(collections, owner_id), change, archived
@@ -152,12 +217,13 @@ class TrackerStore:
                 chunks.sweep(ref, owner_id, fmt, span)
             if every_row and not amounts:
                 rows.drop_emptied(collections, rows.selector(collections, owner_id), fmt)
-        self._archive_if_due(write)
+        self.archive_if_due(write)
 
     def clear_rows(self, ns: str, key: str | None) -> None:
         """Forget one aggregate's keys, or one of them. The total stays."""
         if (owner_id := self.owner_id()) is not None:
             ref = self.locate()
+            once.close(ref, self.fmt, ref.find({self.fmt.once_path: 1}) or {})
             query = rows.selector(ref.collections, owner_id, ns, key)
             rows.replace_all(ref.collections, query, Replacement(self.fmt, FOREVER, {}), False)
             chunks.sweep(ref, owner_id, self.fmt, FOREVER)
@@ -167,11 +233,14 @@ class TrackerStore:
         """Return what counts besides the cache."""
         return ()
 
-    def _missing(self, ref: DocumentRef) -> TrackingError:
+    def missing(self) -> TrackingError:
         """Explain why an update matched nothing."""
-        return ref.missing()
+        return self.locate().missing()
 
-    def _archive_if_due(self, write: Write) -> None:
+    def gather(self) -> None:
+        """Bring all that counts into the holder, where the server can see it."""
+
+    def archive_if_due(self, write: Write) -> None:
         fmt, cache = self.fmt, self.cache
         if cache is not None and cache.days != ALL_DAYS:
             cache = None
@@ -201,16 +270,22 @@ class TrackerStore:
             self.cache = cache
         return cache
 
-    def _timeline(self, cache: Cache, days: range, parts: bool = True) -> Timeline:
+    def timeline_of(self, cache: Cache, days: range, parts: bool = True) -> Timeline:
         for _ in range(chunks.ATTEMPTS):
-            if wanted := [e for e in cache.listed(days) if e["id"] not in cache.chunks]:
-                found = chunks.fetch(self.locate().collections, [self.owner_id()], wanted)
-                if found is None:  # They were replaced after the list was read.
-                    cache = self._fetch(days)
-                    continue
-                cache.chunks.update((chunk["_id"], Decoder(self.fmt, chunk)) for chunk in found)
-            return cache.timeline(days, parts, *self._others(cache))
+            if self._fetch_chunks(cache, cache.listed(days)):
+                return cache.timeline(days, parts, *self._others(cache))
+            cache = self._fetch(days)
         raise chunks.lost(self.locate().collections, self.fmt)
+
+    def _fetch_chunks(self, cache: Cache, entries: list[Doc]) -> bool:
+        """Return `False` if one has been replaced since the cache's list was read."""
+        if not (
+            wanted := list({e["id"]: e for e in entries if e["id"] not in cache.chunks}.values())
+        ):
+            return True
+        found = chunks.fetch(self.locate().collections, [self.owner_id()], wanted)
+        cache.chunks.update((chunk["_id"], Decoder(self.fmt, chunk)) for chunk in found or ())
+        return found is not None
 
     def _absorb(self, document: Doc, days: range | None) -> None:
         """Bring the cache up to an update's result. One that may be rolled back ends the cache."""

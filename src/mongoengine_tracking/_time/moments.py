@@ -44,6 +44,17 @@ def is_day(at: When | None) -> bool:
     return at is not None and not isinstance(_read(at), datetime)
 
 
+def bound_of(at: When, zone: Zone) -> int:
+    """Return the instant at which a period begins or ends. A date means its first."""
+    span = span_of(at, zone)
+    if not is_day(at) and instant_of(at, zone) != span.start:
+        before, after = (zone.moment(end).isoformat(" ", "minutes") for end in span)
+        raise InputError(
+            f"Counts are kept by the clock hour, and {at} is inside one. Give {before} or {after}."
+        )
+    return span.start
+
+
 def day_of(at: When, zone: Zone) -> int:
     value = _read(at)
     if isinstance(value, datetime) and value.tzinfo is not None:

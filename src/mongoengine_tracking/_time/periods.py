@@ -1,24 +1,28 @@
 """Calendar periods: the buckets of a series, and the ranges that readers are asked for."""
 
 import time
+from calendar import monthrange
 from collections.abc import Iterator
-from datetime import date
+from datetime import date, datetime
 from numbers import Integral
-from typing import Literal
+from typing import Literal, get_args
 
 from ..errors import InputError, UsageError
 from .moments import When, day_of
 from .settings import settings
-from .spans import FOREVER, Span, to_date, to_day
+from .spans import FOREVER, HOUR, Span, to_date, to_day
 from .zones import Zone, day_start
 
 Unit = Literal["hour", "day", "week", "month", "quarter", "year"]
+
+# A value's date, and the start and end of the time that it covers.
+Bucket = tuple[date, int, int]
 
 LONGEST_RANGE_DAYS = 73_050
 _MOST_HOURS = 100_000
 
 
-def period_days(day: int, unit: Unit) -> range:
+def period_days(day: int, unit: Unit, month_start: int | None = 1) -> range:
     """Return the days of the day, week, month, quarter or year that holds a day."""
     if unit == "day":
         return range(day, day + 1)
@@ -26,26 +30,53 @@ def period_days(day: int, unit: Unit) -> range:
     if unit == "week":
         first = day - (value.weekday() - settings.week_start) % 7
         return range(first, first + 7)
-    length = {"month": 1, "quarter": 3, "year": 12}[unit]
+    length, start = {"month": (1, month_start), "quarter": (3, 1), "year": (12, 1)}[unit]
+    if start is None:
+        raise UsageError(
+            "Each document has its own month_start, so a sum over many has no months. "
+            "Name the days with on(first, last), or read each document."
+        )
     month = (value.year * 12 + value.month - 1) // length * length
-    return range(_first_day(month), _first_day(month + length))
+    month -= day < _day_in(month, start)
+    return range(_day_in(month, start), _day_in(month + length, start))
 
 
-def _first_day(month: int) -> int:
-    """Return the first day of a month that is counted from the year 0."""
-    return to_day(date(month // 12, month % 12 + 1, 1))
+def _day_in(month: int, number: int) -> int:
+    """Return a day of a month that is counted from the year 0; its last, if it is shorter."""
+    year, month = month // 12, month % 12 + 1
+    return to_day(date(year, month, min(number, monthrange(year, month)[1])))
 
 
-def periods(span: Span, unit: Unit, zone: Zone) -> Iterator[tuple[int, Span]]:
+def periods(
+    span: Span, unit: Unit, zone: Zone, month_start: int | None
+) -> Iterator[tuple[int, Span]]:
     """Cut a span at each period's end. Yield the period's start and its share of the span."""
     instant = span.start
     while instant < span.end:
         if unit == "hour":
             start, end = zone.clock_hour(instant)
         else:
-            start, end = days_span(period_days(zone.day_at(instant), unit), zone)
+            start, end = days_span(period_days(zone.day_at(instant), unit, month_start), zone)
         yield start, Span(instant, min(end, span.end))
         instant = end
+
+
+def label(start: int, unit: Unit, zone: Zone) -> date:
+    return zone.moment(start) if unit == "hour" else to_date(zone.day_at(start))
+
+
+def buckets(span: Span, unit: Unit, zone: Zone, month_start: int | None = 1) -> list[Bucket]:
+    check_unit(unit, span.end - span.start)
+    return [
+        (label(start, unit, zone), *own) for start, own in periods(span, unit, zone, month_start)
+    ]
+
+
+def check_unit(unit: Unit, seconds: int) -> None:
+    if unit not in get_args(Unit):
+        raise InputError(f"Cannot group by {unit!r}. Use one of {', '.join(get_args(Unit))}.")
+    if unit == "hour":
+        check_hours(seconds // HOUR)
 
 
 def days_span(days: range, zone: Zone) -> Span:
@@ -91,6 +122,28 @@ def chosen_span(days: int | None, first: When | None, last: When | None, zone: Z
         FOREVER.start if first is None else day_start(zone, day_of(first, zone)),
         FOREVER.end if last is None else day_start(zone, day_of(last, zone) + 1),
     )
+
+
+def compared_spans(
+    days: int | None, first: When | None, last: When | None, zone: Zone
+) -> list[Span]:
+    """Return a range of days, and as many before it: up to the same hour, if it is running."""
+    if first is None and last is not None:
+        raise UsageError("A comparison needs to know where the range starts. Give first= too.")
+    now = zone.clock_hour(time.time()).start
+    if first is None and days is None:
+        days = 7
+    if first is not None and last is None:
+        last = to_date(zone.day_at(now))
+    span = chosen_span(days, first, last, zone)
+    start, length = zone.day_at(span.start), zone.day_at(span.end) - zone.day_at(span.start)
+    end = span.start
+    if span.start <= now < span.end:
+        day = zone.day_at(now) - length
+        wall = datetime.combine(to_date(day), zone.moment(now).time())
+        skipped = day_start(zone, day) + now - day_start(zone, day + length)
+        end = int([*zone.instants_at(wall), skipped][0])
+    return [span, Span(day_start(zone, start - length), end)]
 
 
 def whole_number(value: int, what: str, least: int = 0, most: int = 2**31 - 1) -> int:

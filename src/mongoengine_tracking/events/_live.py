@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mongoengine import DateTimeField
 from pymongo import IndexModel
 
-from .._api.across import writer
+from .._api.kind import writer
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name
 from .._mongoengine.locating import collections_of

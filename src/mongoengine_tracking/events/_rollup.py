@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from .._api.across import Breakdown, writer
+from .._api.breakdowns import Breakdown
 from .._api.declarations import aggregate
 from .._api.keys import key_text
+from .._api.kind import writer
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name
 from .._mongoengine.locating import collections_of

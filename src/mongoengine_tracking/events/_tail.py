@@ -9,8 +9,8 @@ from mongoengine import get_db
 from pymongo.collection import Collection
 from pymongo.errors import CollectionInvalid, OperationFailure
 
-from .._api.across import writer
 from .._api.keys import key_text
+from .._api.kind import writer
 from .._mongoengine.fields import check_name
 from .._storage.documents import Doc, check_storable
 from .._storage.failures import is_final

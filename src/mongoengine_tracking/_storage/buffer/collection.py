@@ -242,7 +242,9 @@ class CollectionBuffer:
 
 def _is_among(ref: DocumentRef, others: list[DocumentRef]) -> bool:
     """Whether one of `others` is that document or a row of it. Each may name it by another key."""
-    owners = [o.collections.document(o.owner_id).filter if o.row else o.filter for o in others]
+    owners = [
+        o.collections.document(o.owner_id).filter if o.is_dependent else o.filter for o in others
+    ]
     if ref.filter in owners or any(ref.identity == other.identity for other in others):
         return True
     return detached(lambda: ref.find({"_id": 1}, {"$or": owners})) is not None

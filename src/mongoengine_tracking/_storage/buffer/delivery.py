@@ -61,6 +61,11 @@ class BufferedWrite(Write):
     def slots(self) -> int:
         return sum(len(tally.amounts) for tally in self.tallies.values())
 
+    def follower(self, ref: DocumentRef) -> BufferedWrite:
+        write = BufferedWrite(ref)
+        write.blocks = set(self.blocks)
+        return write
+
     def end(self, error: Exception | None = None, *, stored: bool = False) -> None:
         self.stored, self.error, self.ended = stored, error, True
 
@@ -83,8 +88,8 @@ def deliver(writes: Sequence[BufferedWrite]) -> None:
         sent = [write for write in writes if write.error is None]
         all_applied = result.applied == len(sent)
         for write in sent:
-            write.owner_id = write.ref.owner_id if write.rows else None
-            if all_applied and (write.owner_id is not None or not write.rows):
+            write.owner_id = write.ref.owner_id if write.has_dependents else None
+            if all_applied and (write.owner_id is not None or not write.has_dependents):
                 write.end(stored=True)
 
         unsure = [write for write in sent if not write.ended]

@@ -20,6 +20,7 @@ from ..._time.zones import UTC
 from ...errors import RefusedError
 from ..failures import explained
 from ..history.upkeep import archive_if_due
+from ..sketches.compacting import compact_if_due
 from ..write import Write
 from .delivery import BufferedWrite, deliver
 
@@ -47,7 +48,12 @@ class Outbox:
 
     def put(self, write: BufferedWrite) -> None:
         queue = self.queues.setdefault(write.ref.identity, [])
-        if write.ref.row and len(queue) > 1 and not queue[-1].attempts and queue[-1].size < 100:
+        if (
+            write.ref.is_dependent
+            and len(queue) > 1
+            and not queue[-1].attempts
+            and queue[-1].size < 100
+        ):
             last = queue[-1]  # Or a row that keeps failing would fill the buffer, flush by flush.
             last.blocks |= write.blocks
             new = sum(
@@ -68,7 +74,8 @@ class Outbox:
             finally:
                 ended = [write for write in batch if write.ended and self._remove(write)]
             failed.update((write, write.error) for write in batch if write.error)
-            archive_if_due([write for write in ended if write.stored])
+            archive_if_due(stored := [write for write in ended if write.stored])
+            compact_if_due(stored)
 
     def _next_batch(self, failed: Failures) -> list[BufferedWrite]:
         batch: list[BufferedWrite] = []
@@ -93,10 +100,10 @@ class Outbox:
         if write not in queue:  # A signal handler has flushed meanwhile.
             return False
         if write.stored:
-            for row in write.dependents(write.owner_id):
+            for key, row in write.dependents(write.owner_id).items():
                 row.size = row.slots
                 self.gone -= row.size
-                self.put(write.rows.pop(row.ref.row))
+                self.put(write.rows.pop(key))
         elif write.error is None:
             log.warning("Dropped %s: %s was not found.", describe(write), write.ref.label)
         else:

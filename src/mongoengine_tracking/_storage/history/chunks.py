@@ -37,6 +37,10 @@ def listed(fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> list[Doc]
         return [c for c in chunks if c["first"] < days.stop and c["last"] >= days.start]
 
 
+def is_within(entry: Doc, days: range) -> bool:
+    return bool(days.start <= entry["first"] and entry["last"] < days.stop)
+
+
 def fetch(
     collections: ModelCollections, owner_ids: list[Any], entries: Sequence[Doc]
 ) -> list[Doc] | None:
@@ -82,7 +86,7 @@ def restore(ref: DocumentRef, fmt: TrackerFormat, document: Doc, span: Span) -> 
     entries = [
         entry
         for entry in listed(fmt, fmt.holder(document), span.utc_days)
-        if entry["first"] not in whole or entry["last"] not in whole
+        if not is_within(entry, whole)
     ]
     chunks = fetch(ref.collections, [owner_id_of(ref, document)], entries)
     if not chunks:

@@ -33,9 +33,9 @@ SLOTS_A_LOOK = 100
 _MOST_WATCHED = 10_000
 
 _log = logging.getLogger("mongoengine_tracking")
-_chance = random.Random()  # Not the shared one, which an application may seed.
+chance = random.Random()  # Not the shared one, which an application may seed.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_chance.seed)
+    os.register_at_fork(after_in_child=chance.seed)
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ def archive_if_due(
     `cache` is that of a wholly loaded document. A failure is logged and not raised, since the
     writes themselves have succeeded.
     """
-    draw = _chance.random() * SLOTS_A_LOOK  # One for all, so that they share a query.
+    draw = chance.random() * SLOTS_A_LOOK  # One for all, so that they share a query.
     by_tracker: dict[Hashable, tuple[TrackerFormat, dict[DocumentRef, _Watch]]] = {}
     for write in writes:
         for path, (fmt, amounts) in write.tallies.items():

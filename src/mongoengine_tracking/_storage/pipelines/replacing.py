@@ -27,7 +27,9 @@ class Replacement:
         self.conditions: Doc = {fmt.chunks_path: {"$not": chunks.straddling(span)}}
         fields = {fmt.history: self._history()}
         if span == FOREVER:  # Reads nothing, so it also removes what is corrupt.
-            fields |= dict.fromkeys(fmt.hashes, "$$REMOVE") | {fmt.main: {"$literal": {}}}
+            fields |= dict.fromkeys([*fmt.hashes, fmt.merged], "$$REMOVE") | {
+                fmt.main: {"$literal": {}}
+            }
         else:
             self.conditions["$expr"] = {"$and": [c.replaceable(self._source) for c in fmt.codecs]}
             fields |= {hash_: self._hash(hash_) for hash_ in fmt.hashes}
@@ -40,7 +42,7 @@ class Replacement:
     def apply(self, ref: DocumentRef, conditions: Doc) -> Doc | None:
         """Change one holder, and return its days in the span. `None` if it does not exist."""
         fmt = self.fmt
-        returned = fmt.projection(self.span.utc_days)
+        returned = fmt.projection(self.span.utc_days) | {fmt.once_path: 1}
         for _ in range(chunks.ATTEMPTS):
             every = conditions | self.conditions
             if document := ref.update(self.pipeline, every, returned, create=self._creates):

@@ -1,54 +1,37 @@
-"""Merging and ranking many holders on the server, so the client gets only the answer.
+"""Merging and ranking many holders on the server, so the client gets only the answer."""
 
-`group` is the field whose values are kept apart, such as "$key", or `None` to merge all.
-"""
-
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, islice, pairwise
 from typing import Any
 
-from pymongo.errors import OperationFailure
-
-from ..._results.timeline import Timeline
-from ..._time.slots import stored_minutes
-from ..._time.spans import FOREVER, MINUTE, Span
-from ...errors import CorruptDataError, RefusedError
-from ..codec import finite
-from ..decoding import Decoder
-from ..documents import Doc
-from ..failures import has_retry_label, message
+from ..._results.timeline import Amount, Timeline
+from ..._time.slots import stored_minutes, stored_start
+from ..._time.spans import FOREVER, MINUTE, MINUTES_A_DAY, Span
+from ..documents import Doc, storable
 from ..format import TrackerFormat
 from ..history import chunks
-from ..selection import Selection
+from ..scope import Group, Ranking, Scope
 from .expressions import Expression, chunk_within, each, entries, is_empty, let, select, within
-
-# A value for one holder, given what its fields' paths begin with.
-Extract = Callable[[str], Expression]
+from .holders import explaining, field_of, holders_of
 
 _UNWIND = {"$unwind": {"path": "$value", "preserveNullAndEmptyArrays": True}}
+_ALL_AT_ONCE = 10**6
 
 
-def timelines(
-    selection: Selection, fmt: TrackerFormat, span: Span, group: str | None, parts: bool
-) -> dict[Any, Timeline]:
+def timelines(scope: Scope, span: Span, group: Group, parts: bool) -> dict[Any, Timeline]:
     """Return each group's merged slots on the UTC days of a span."""
-    days = span.utc_days
+    fmt, days = scope.fmt, span.utc_days
     slot = {"minute": "$_id.minute", **{field: f"${field}" for field in fmt.codec.operators}}
     block = {"$floor": {"$divide": ["$_id.minute", 100_000]}}  # Keeps each result under 16 MB.
-    stages = [
-        _UNWIND,
-        _UNWIND,
-        _group({"group": "$group", "minute": "$value.minute"}, **_accumulators(fmt)),
-        _group({"group": "$_id.group", "block": block}, slots={"$push": slot}),
-    ]
+    stages = [*_by_minute(fmt), _group({"of": "$_id.of", "block": block}, slots={"$push": slot})]
 
     def extract(source: str) -> Expression:
         return _slots(fmt, source, days, days if parts else ())
 
     found: dict[Any, list[Doc]] = {}
-    with _explaining(selection, fmt):
-        for result in _run(selection, fmt, group, extract, days, lambda _: stages):
-            slots = found.setdefault(result["_id"].get("group"), [])
+    with explaining(scope):
+        for result in _run(scope, field_of(scope, group), extract, span, lambda _: stages):
+            slots = found.setdefault(result["_id"].get("of"), [])
             slots += (slot for slot in result["slots"] if slot.get("minute") is not None)
         for slots in found.values():
             slots.sort(key=lambda slot: slot["minute"])
@@ -58,65 +41,84 @@ def timelines(
         }
 
 
-def end_days(selection: Selection, fmt: TrackerFormat, group: str | None, end: int) -> list[int]:
+def periods(scope: Scope, bounds: Sequence[int]) -> Iterator[tuple[Any, str | None, int, Amount]]:
+    """Stream the owner, the key, the period's index and its amount, for each that has one."""
+    fmt, span = scope.fmt, Span(bounds[0], bounds[-1])
+    minutes = [stored_start(bound) // MINUTE for bound in bounds]
+    index = {minute: n for n, minute in enumerate(minutes)}
+    longest = max(end - start for start, end in pairwise(minutes))
+    first = {"$min": each("$$day", "slot", "$$slot.minute")}
+    near = let("first", first, select(minutes, _is_near("$$this", "$$first", longest)))
+    start = {"$max": select("$$near", {"$lte": ["$$this", "$$slot.minute"]})}
+    slot = {"minute": start, **{field: f"$$slot.{field}" for field in fmt.codec.operators}}
+
+    def extract(source: str) -> Expression:
+        slots = _within(fmt, source, span, span.utc_days if any(m % 60 for m in minutes) else ())
+        return each(slots, "day", let("near", near, each("$$day", "slot", slot)))
+
+    stages = [
+        *_by_minute(fmt),
+        {"$match": {"$or": [{"_id.minute": {"$ne": None}}, {"missing": True}]}},
+        {"$sort": {"missing": -1, "_id.of": 1, "_id.minute": 1}},
+    ]
+    group = {"owner": field_of(scope, "owner"), "key": "$key" if scope.ns else {"$literal": None}}
+    with explaining(scope):
+        for result in _run(scope, group, extract, span, lambda _: stages, batch=2000):
+            of, minute = result["_id"]["of"], result["_id"]["minute"]
+            yield of["owner"], of["key"], index[minute], fmt.codec.amount(result)
+
+
+def end_days(scope: Scope, group: Group, end: int) -> list[int]:
     """Return the first (0) or the last (-1) UTC day with data, of each group that has one."""
-    pick, edge = (("$min", "first"), ("$max", "last"))[end]
+    fmt, (pick, edge) = scope.fmt, (("$min", "first"), ("$max", "last"))[end]
     filled = (select(entries(f"${h}"), {"$ne": ["$$this.v", {"$literal": {}}]}) for h in fmt.hashes)
     days = each({"$concatArrays": list(filled)}, "day", {"$toInt": "$$day.k"})
     ends = [{pick: days}, {pick: f"${fmt.chunks_path}.{edge}"}]
     stages: list[Doc] = [
-        {"$group": {"_id": group, "day": {pick: {pick: ends}}}},
+        {"$group": {"_id": field_of(scope, group), "day": {pick: {pick: ends}}}},
         {"$group": {"_id": "$day"}},
     ]
-    with _explaining(selection, fmt):
-        found = selection.gateway.aggregate([*selection.stages, *stages], **selection.options)
+    with explaining(scope):
+        holders = holders_of(scope)
+        found = holders.gateway.aggregate([*holders.stages, *stages], **holders.options)
         return [result["_id"] for result in found if result["_id"] is not None]
 
 
-def measures(
-    selection: Selection,
-    fmt: TrackerFormat,
-    span: Span,
-    group: str | None,
-    measure: Expression,
-    ranking: tuple[int, Any] | None = None,
-) -> list[tuple[Any, Any]]:
-    """Return a measure of each group's merged amount in a span.
+def figures(
+    scope: Scope, spans: Sequence[Span], group: Group, measure: Expression, ranking: Ranking | None
+) -> list[tuple[Any, ...]]:
+    """Return each group with its figure in each span: `measure` of its merged amount, `$$it`."""
+    fmt, by = scope.fmt, field_of(scope, group)
+    operators = {f"{f}{n}": op for n in range(len(spans)) for f, op in fmt.codec.operators.items()}
+    scores = {
+        f"score{n}": let("it", {field: f"${field}{n}" for field in fmt.codec.operators}, measure)
+        for n in range(len(spans))
+    }
+    last = [{"$project": {"missing": 1, **scores}}, *(_ranked(ranking, scores) if ranking else ())]
 
-    `ranking` is how many of the largest to return, and the value that means "nothing".
-    """
-    if group == "$_id":
-        selection = selection.exact()
-    last: list[Doc] = [{"$project": {"missing": 1, "score": measure}}]
-    if ranking is not None:
-        last += [
-            {"$match": {"$or": [{"score": {"$nin": [None, ranking[1]]}}, {"missing": True}]}},
-            # NaN, which only corrupt data gives, would sort last and go unseen.
-            {"$set": {"broken": {"$eq": ["$score", float("nan")]}}},
-            {"$sort": {"missing": -1, "broken": -1, "score": -1, "_id": 1}},
-            {"$limit": ranking[0]},
-        ]
+    def extract(source: str) -> Expression:
+        return {f"span{n}": merged(fmt, source, span) for n, span in enumerate(spans)}
 
     def stages(with_chunks: bool) -> list[Doc]:
-        if group == "$_id" and not with_chunks:  # Each is a group already, so a ranking streams.
-            return [{"$set": {field: f"$value.{field}" for field in fmt.codec.operators}}, *last]
-        return [_group("$group", **_accumulators(fmt)), *last]
+        paths = {name: f"$value.span{name[-1]}.{name[:-1]}" for name in operators}
+        if group == "owner" and not with_chunks:  # Each is a group already, so a ranking streams.
+            return [{"$set": {"_id": "$group", **paths}}, *last]
+        merges = {name: {operators[name].accumulator: path} for name, path in paths.items()}
+        return [_group("$group", **merges), *last]
 
-    summed = span.whole_utc_days if fmt.codec.has_totals else range(0)
-    with _explaining(selection, fmt):
-        results = _run(
-            selection, fmt, group, lambda s: merged(fmt, s, span), span.utc_days, stages, summed
-        )
-        scores = ((result["_id"], result.get("score")) for result in results)
-        return [(key, score if score is None else finite(score.real)) for key, score in scores]
+    whole = Span(min(span.start for span in spans), max(span.end for span in spans))
+    summed = [span.whole_utc_days for span in spans] if fmt.codec.has_totals else []
+    with explaining(scope):
+        return [
+            (result["_id"], *(fmt.codec.figure(result.get(name)) for name in scores))
+            for result in _run(scope, by, extract, whole, stages, summed)
+        ]
 
 
 def merged(fmt: TrackerFormat, source: str, span: Span) -> Expression:
     """The fields of all that one holder has in a span, with the listed totals of its chunks."""
-    days, minutes = span.utc_days, stored_minutes(span)
-    slots = _slots(fmt, source, days, sorted({days[0], days[-1]}) if span.cuts_an_hour else ())
-    if span != FOREVER:
-        slots = each(slots, "day", select("$$day", within("$$this.minute", minutes)))
+    days = span.utc_days
+    slots = _within(fmt, source, span, sorted({days[0], days[-1]}) if span.cuts_an_hour else ())
     if fmt.codec.has_totals:
         listing = {"$ifNull": [f"{source}{fmt.history}.chunks", []]}
         slots = {"$concatArrays": [slots, [select(listing, chunk_within(span.whole_utc_days))]]}
@@ -127,31 +129,73 @@ def merged(fmt: TrackerFormat, source: str, span: Span) -> Expression:
     return let("days", slots, fields)
 
 
-def _slots(fmt: TrackerFormat, source: str, days: range, cut: Any) -> Expression:
+def _slots(fmt: TrackerFormat, source: str, days: range, cut: Collection[int]) -> Expression:
     return {"$concatArrays": [codec.slots_on_server(source, days, cut) for codec in fmt.codecs]}
 
 
-def _run(
-    selection: Selection,
-    fmt: TrackerFormat,
-    group: str | None,
-    extract: Extract,
-    days: range,
-    stages: Callable[[bool], list[Doc]],
-    summed: range = range(0),
-) -> list[Doc]:
-    """Run `stages` over `{group, value, missing}` for each holder and each chunk of some days.
+def _within(fmt: TrackerFormat, source: str, span: Span, cut: Collection[int]) -> Expression:
+    slots, inside = _slots(fmt, source, span.utc_days, cut), stored_minutes(span)
+    return (
+        slots
+        if span == FOREVER
+        else each(slots, "day", select("$$day", within("$$this.minute", inside)))
+    )
 
-    Chunks within the `summed` days are left to `extract`, which has their totals. The others are
-    looked up, but only once it is known or likely that some are needed.
+
+def _is_near(bound: Expression, first: Expression, longest: int) -> Doc:
+    """Whether a period that starts at `bound` can hold a slot of the day that `first` is in."""
+    return within({"$ifNull": [{"$subtract": [bound, first]}, 0]}, range(-longest, MINUTES_A_DAY))
+
+
+def _by_minute(fmt: TrackerFormat) -> list[Doc]:
+    merges = {f: {op.accumulator: f"$value.{f}"} for f, op in fmt.codec.operators.items()}
+    return [_UNWIND, _UNWIND, _group({"of": "$group", "minute": "$value.minute"}, **merges)]
+
+
+def _ranked(ranking: Ranking, scores: Collection[str]) -> list[Doc]:
+    now, *before = (f"${name}" for name in scores)
+    rank = {"$subtract": [now, *before]} if before else now
+    empty = {
+        "$and": [
+            {"$eq": [{"$ifNull": [s, None]}, storable(ranking.nothing)]} for s in (now, *before)
+        ]
+    }
+    wanted: Doc = {} if ranking.zeros else {"empty": False, "rank": {"$ne": None}}
+    if ranking.at_least is not None:
+        wanted["rank"] = {"$gte": storable(ranking.at_least)}
+    # NaN, which only corrupt data gives, would sort last and go unseen.
+    marks = {"rank": rank, "empty": empty, "broken": {"$eq": [rank, float("nan")]}}
+    return [
+        {"$set": marks},
+        {"$match": {"$or": [wanted, {"missing": True}, {"broken": True}]}},
+        {"$sort": {"missing": -1, "broken": -1, "empty": 1, "rank": -1, "_id": 1}},
+        *([] if ranking.limit is None else [{"$limit": ranking.limit}]),
+    ]
+
+
+def _run(
+    scope: Scope,
+    group: Expression,
+    extract: Callable[[str], Expression],
+    span: Span,
+    stages: Callable[[bool], list[Doc]],
+    summed: Sequence[range] = (),
+    batch: int = _ALL_AT_ONCE,
+) -> Iterator[Doc]:
+    """Run `stages` over `{group, value, missing}` for each holder and each chunk of a span.
+
+    `extract` gives the value, from what the paths of a holder's fields begin with. Chunks within
+    the `summed` days are left to it, as it has their totals. The others are looked up, but only
+    once it is known or likely that some are needed. Results in batches must have `missing` first.
     """
+    fmt, days, holders = scope.fmt, span.utc_days, holders_of(scope, exact=group is not None)
     overlaps = [{"$lt": ["$$this.first", days.stop]}, {"$gte": ["$$this.last", days.start]}]
-    needed = {"$and": [*overlaps, {"$not": [chunk_within(summed)]}]}
+    needed = {"$and": [*overlaps, *({"$not": [chunk_within(whole)]} for whole in summed)]}
     wanted = each(select({"$ifNull": [f"${fmt.chunks_path}", []]}, needed), "entry", "$$entry.id")
     own = {"group": group or {"$literal": None}, "value": extract("$")}
     shallow = [{"$project": {**own, "missing": {"$not": [is_empty(wanted)]}}}]
 
-    lookup = {"from": selection.collections.history.name, "localField": "piece", "as": "chunk"}
+    lookup = {"from": scope.collections.history.name, "localField": "piece", "as": "chunk"}
     is_holder, archived = {"$eq": ["$piece", 0]}, let("c", {"$first": "$chunk"}, extract("$$c."))
     pieces = {
         "group": 1,
@@ -165,50 +209,16 @@ def _run(
         {"$project": pieces},
     ]
 
-    likely = fmt.keep_days is not None and not fmt.by_size and days.start < fmt.first_kept_day()
+    likely = fmt.by_age and days.start < fmt.first_kept_day() and FOREVER.utc_days not in summed
     for attempt in range(chunks.ATTEMPTS):
-        with_chunks = attempt > 0 or (likely and summed != FOREVER.utc_days)
-        pipeline = [*selection.stages, *(deep if with_chunks else shallow), *stages(with_chunks)]
-        results = list(selection.gateway.aggregate(pipeline, batchSize=10**6, **selection.options))
-        if not any(result["missing"] for result in results):
-            return results
-    raise chunks.lost(selection.collections, fmt)
+        with_chunks = attempt > 0 or likely
+        pipeline = [*holders.stages, *(deep if with_chunks else shallow), *stages(with_chunks)]
+        results = holders.gateway.aggregate(pipeline, batchSize=batch, **holders.options)
+        first = list(results if batch == _ALL_AT_ONCE else islice(results, 1))
+        if not any(result["missing"] for result in first):
+            return chain(first, results)
+    raise chunks.lost(scope.collections, fmt)
 
 
 def _group(key: Expression, **accumulators: Doc) -> Doc:
     return {"$group": {"_id": key, "missing": {"$max": "$missing"}, **accumulators}}
-
-
-def _accumulators(fmt: TrackerFormat) -> dict[str, Doc]:
-    return {f: {op.accumulator: f"$value.{f}"} for f, op in fmt.codec.operators.items()}
-
-
-@contextmanager
-def _explaining(selection: Selection, fmt: TrackerFormat) -> Iterator[None]:
-    """The server does not say which document it failed on, so look for one that is corrupt."""
-    try:
-        yield
-    except CorruptDataError:
-        raise
-    except (OperationFailure, KeyError, TypeError, ValueError) as error:
-        if isinstance(error, OperationFailure) and (error.timeout or has_retry_label(error)):
-            raise
-        try:
-            _name_the_corrupt(selection, fmt)
-        except OperationFailure as cause:  # The selection itself is refused.
-            error = cause
-        why = message(error) if isinstance(error, OperationFailure) else repr(error)
-        raise RefusedError(f"The server could not sum {fmt.name}: {why}.") from error
-
-
-def _name_the_corrupt(selection: Selection, fmt: TrackerFormat) -> None:
-    collections = selection.collections
-    fields = fmt.projection() | {collections.owner_field: 1, "ns": 1, "key": 1}
-    for found in selection.gateway.aggregate(
-        [*selection.stages, {"$project": fields}], **selection.options
-    ):
-        try:
-            Decoder(fmt, fmt.holder(found)).timeline(FOREVER.utc_days)
-        except CorruptDataError as error:
-            ref = collections.ref_of(found)
-            raise CorruptDataError(f"In {ref.label}: {error}") from error

@@ -49,12 +49,17 @@ class TrackoidCodec(Codec):
 
     def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
         hours, cuts = cells_of(holder, self.data, day), parts and cells_of(holder, self.parts, day)
+        hours, cuts = self.numbers(hours), cuts and self.numbers(cuts)
         totals = list(hours.values())
         finite(sum(totals))
         starts, in_order = _hour_starts(day, *hours)
         if in_order and not cuts:
             return Timeline(list(starts), totals)
         return _cut(day * DAY, zip(starts, totals, strict=True), cuts or NOTHING)
+
+    def numbers(self, cells: Holder) -> Holder:
+        """Return one day's cells as numbers that Python can add."""
+        return cells
 
     def amount(self, fields: Holder) -> Amount:
         return finite(fields["total"].real)
@@ -67,7 +72,7 @@ class TrackoidCodec(Codec):
 
     def total(self, holder: Holder) -> Number:
         days = decoded(holder.get(self.data, NOTHING)).values()
-        return finite(sum(sum(hours.values()) for hours in days))
+        return finite(sum(sum(self.numbers(hours).values()) for hours in days))
 
     def check(self, holder: Holder) -> None:
         old_layout.refuse(self.name, holder.get(self.data, NOTHING))

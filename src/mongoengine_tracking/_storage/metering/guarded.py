@@ -1,0 +1,134 @@
+"""One write under its guards: a key that may count once, and limits that must hold afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+import bson
+from bson.raw_bson import RawBSONDocument
+
+from ..._results.timeline import Amount, Number, Timeline
+from ..._time.spans import FOREVER, Span
+from ...errors import RefusedError
+from .. import direct
+from ..cache import Cache
+from ..documents import Doc, dig, storable
+from ..format import TrackerFormat
+from ..history.chunks import is_within, straddling
+from ..pipelines.summing import merged
+from ..refs import Row
+from ..store import TrackerStore
+from .once import Once
+
+# Each attempt that fails does so because another writer's has succeeded.
+_ATTEMPTS = 200
+
+
+class Outcome(NamedTuple):
+    state: str  # "applied", "repeat" or "declined"
+    snapshot: Cache | None  # The days that were asked for, as they were at that point.
+
+
+def add(
+    store: TrackerStore,
+    start: int,
+    amount: Amount,
+    keys: Sequence[Row],
+    *,
+    once: tuple[str, timedelta] | None = None,
+    limits: Mapping[Span, Number] | None = None,
+    read: Span | None = None,
+) -> Outcome:
+    """Add an amount unless a guard declines it. With limits, `read` must cover their spans."""
+    fmt, limits = store.fmt, limits or {}
+    if limits:
+        store.gather()
+    write = store.plan(start, amount, keys)
+    key = Once(write, fmt, *once) if once else None
+    days = read.utc_days if read else None
+    # Until a read shows otherwise, no chunk is taken to lie across an end of a period.
+    archived: dict[Span, Number] = {}
+    history: Doc = {"$nor": [{fmt.chunks_path: straddling(span)} for span in limits]}
+    used: list[Number] | None = None
+    snapshot: Cache | None = None
+    fits = True
+
+    for _ in range(_ATTEMPTS):
+        if key and (repeat := key.is_repeat(store.conditions)) is not False:
+            if repeat:
+                return Outcome("repeat", store.snapshot(days, list(limits)) if days else None)
+            if write.ref.on_insert is None:
+                raise store.missing()
+        if not fits:  # Only now, since a racing caller may have taken the room for this very key.
+            return Outcome("declined", snapshot)
+
+        guards: Doc = {}
+        conditions = [key.guard(guards)] if key else []
+        if limits:
+            rooms = {span: limit - amount - archived.get(span, 0) for span, limit in limits.items()}
+            conditions += [history, *(_at_most(fmt, span, room) for span, room in rooms.items())]
+        document = store.send(write, {"$and": conditions} if conditions else {}, days, guards)
+        if document is not None:
+            if key and keys:
+                write.dependents(document.get("_id", write.ref.match.get("_id")))
+                key.send_rows(write.owner_id)
+            elif keys:
+                direct.send_dependents(write, document)
+            store.archive_if_due(write)
+            after = Cache(fmt, fmt.holder(document), days) if days else None
+            if after and snapshot:
+                after.chunks = snapshot.chunks
+            return Outcome("applied", after)
+        if not limits:
+            if not key or not write.ref.find({"_id": 1}, store.conditions):
+                raise store.missing()
+            continue
+
+        assert days is not None
+        before, snapshot = used, store.snapshot(days, list(limits))
+        used = [total(snapshot, span) for span in limits]
+        fits = all(n + amount <= limit for n, limit in zip(used, limits.values(), strict=True))
+        if used == before and any(isinstance(n, float) for n in (*used, amount)):
+            fits = False  # The server rounds a sum of floats otherwise, and it has the last word.
+        archived = {span: _straddling(snapshot, span) for span in limits}
+        history = {fmt.rev_path: dig(snapshot.live.holder, f"{fmt.history}.rev")}
+    raise RefusedError(
+        f"Other writers kept changing {write.ref.label}, so nothing was counted. Try again."
+    )
+
+
+def total(snapshot: Cache, span: Span) -> Number:
+    """Return what a snapshot holds in a span. It must have the chunks that straddle that."""
+    if span == FOREVER:
+        return snapshot.total()
+    whole = (e for e in snapshot.listed(span.utc_days) if is_within(e, span.whole_utc_days))
+    live = _sum(snapshot.live.timeline(span.utc_days, span.cuts_an_hour), span)
+    found: Number = live + sum(map(snapshot.fmt.codec.amount, whole)) + _straddling(snapshot, span)
+    return found
+
+
+def _straddling(snapshot: Cache, span: Span) -> Number:
+    """Return a span's share of the chunks whose listed totals the server cannot use."""
+    own = (snapshot.chunks[entry["id"]] for entry in snapshot.straddling(span))
+    return sum(_sum(chunk.timeline(span.utc_days), span) for chunk in own)
+
+
+def _sum(timeline: Timeline, span: Span) -> Number:
+    found: Number = sum(
+        n for start, n in zip(*timeline, strict=True) if span.start <= start < span.end
+    )
+    return found
+
+
+def _at_most(fmt: TrackerFormat, span: Span, room: Number) -> Doc:
+    return {"$expr": {"$lte": [_used(fmt, span), storable(room)]}}
+
+
+@lru_cache(maxsize=256)
+def _used(fmt: TrackerFormat, span: Span) -> RawBSONDocument:
+    """The expression for a period's total. It is long, and the same until the period ends."""
+    found = {"$let": {"vars": {"it": merged(fmt, f"${fmt.prefix}", span)}, "in": "$$it.total"}}
+    return RawBSONDocument(bson.encode(found))
