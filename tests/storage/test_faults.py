@@ -8,7 +8,7 @@ from pymongo.errors import ConnectionFailure
 from mongoengine_tracking import FlushError, RefusedError, buffered, flush
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.support.helpers import ago, collection, fresh, store, stored
-from tests.support.models import Room, Site
+from tests.support.models import Meter, Room, Site
 from tests.support.servers import wait_until
 
 
@@ -134,3 +134,21 @@ def test_a_failed_flush_is_retried_in_the_background(site, proxy, monkeypatch, c
         site.visits.inc()
     assert wait_until(lambda: fresh(site).visits.sum == 1)
     assert "will be sent again" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["meter", "meter_sketches"])
+@pytest.mark.parametrize("faults", [["reply"] * 3, ["delay", "request", "reply"]], ids="-".join)
+def test_lost_messages_lose_no_id_and_double_no_reading(site, proxy, name, faults):
+    meter = Meter().save()
+    for first in (0, 100):
+        for n in range(first, first + 100):
+            meter.users(endpoints="a").add(n)
+            meter.latency(endpoints="a").observe(n)
+        if not first:
+            proxy.fail(name, *faults)
+        with suppress(FlushError):
+            flush()
+    flush_until_sent()
+    proxy.release()
+    assert (proxy.faults, meter.users.today, meter.users.endpoints.today) == ([], 200, {"a": 200})
+    assert meter.latency.today.readings == meter.latency.endpoints("a").today.readings == 200

@@ -11,7 +11,7 @@ from mongoengine import (
     StringField,
 )
 
-from mongoengine_tracking import Tracking, aggregate, gauge, track
+from mongoengine_tracking import Tracking, aggregate, gauge, histogram, track, unique
 
 
 def first_word(text):
@@ -90,3 +90,22 @@ class Book(Tracking, Document):
     sections = EmbeddedDocumentListField(Section)
     drafts = EmbeddedDocumentListField(Section)
     visits = track()
+
+
+class Account(Tracking, Document):
+    name = StringField(unique=True, sparse=True)
+    billing_day = IntField()
+    calls = track(month_start=lambda account: account.billing_day)
+    brief = track(keep_days=3)
+    owed = track(decimal=True)
+    endpoints = aggregate()
+
+
+class Meter(Tracking, Document):
+    """Has no unique index, so it can be sharded by `_id`."""
+
+    calls = track()
+    users = unique(buffer_seconds=3600)
+    visitors = unique()
+    latency = histogram(percentile=95, buffer_seconds=3600)
+    endpoints = aggregate()

@@ -34,6 +34,8 @@ def detached(work: Callable[[], T]) -> T:
 
     PyMongo keeps both in context variables, so an empty context has neither.
     """
+    if _detached.get():  # The timeout in force is then our own.
+        return work()
     context = Context()
     context.run(_detached.set, True)
     return context.run(work)

@@ -30,7 +30,10 @@ class Scope(NamedTuple):
         """The condition on a row's key."""
         if self.containing:
             return {
-                "key": {"$regex": re.escape(self.containing).replace("\0", "x00"), "$options": "i"}
+                "key": {
+                    "$regex": re.escape(self.containing).replace("\0", r"\x00"),
+                    "$options": "i",
+                }
             }
         return {} if self.key is None else {"key": self.key}
 
