@@ -1,7 +1,9 @@
 """Middleware that counts requests, a collector of browsers' events, and a dashboard."""
 
 try:
+    import crawlerdetect  # noqa: F401
     import jinja2  # noqa: F401
+    import limits  # noqa: F401
     import werkzeug  # noqa: F401
 except ImportError as error:
     raise ImportError(
@@ -12,5 +14,14 @@ except ImportError as error:
 from ._collector import collector
 from ._dashboard import Dashboard, dashboard
 from ._middleware import AsgiLiveStats, LiveStats
+from ._visitors import is_crawler, is_visit
 
-__all__ = ["AsgiLiveStats", "Dashboard", "LiveStats", "collector", "dashboard"]
+__all__ = [
+    "AsgiLiveStats",
+    "Dashboard",
+    "LiveStats",
+    "collector",
+    "dashboard",
+    "is_crawler",
+    "is_visit",
+]
