@@ -2,19 +2,25 @@
 
 import io
 import json
+import time
+from datetime import timedelta
 
+import mongoengine
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from werkzeug.test import Client
 
-from mongoengine_tracking import DeclarationError, flush
+from mongoengine_tracking import DeclarationError, flush, web
 from mongoengine_tracking.events import Rollup, Tail
 from mongoengine_tracking.web import collector
-from tests.support.helpers import NOW
+from tests.conftest import RECORDER, forget_collections
+from tests.support.helpers import NOW, race
+from tests.support.servers import with_database
 
 CLICK = {"type": "click", "eventId": "buy"}
 ROLLUP = Rollup("web", time="data.at", dimensions={"ids": "eventId", "plans": "data.plan"})
+PLAIN = Rollup("plain")
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +35,9 @@ def tail(db):
 
 @pytest.fixture
 def post(tail):
-    def send(body, path="/events", method="POST", request=None, **limits):
+    def send(body, path="/events", method="POST", request=None, rollup=ROLLUP, **limits):
         data = body if isinstance(body, bytes | None) else json.dumps(body)
-        app = collector(ROLLUP, {"click", "view"}, tail, **limits)
+        app = collector(rollup, {"click", "view"}, tail, **limits)
         # As `sendBeacon` sends a string.
         options = {"data": data, "content_type": "text/plain;charset=UTF-8", **(request or {})}
         return Client(app).open(path, method=method, **options)
@@ -80,6 +86,9 @@ def test_the_limits_themselves_are_allowed(post):
         ([CLICK, {**CLICK, "data": {"n": 2**63}}], 422, "64 bits"),
         ([CLICK, {**CLICK, "data": {"plan": "x" * 257}}], 422, "256 characters"),
         ([CLICK, {**CLICK, "data": {"plan": "x" * 9000}}], 422, "too long"),
+        ([CLICK, {**CLICK, "data": {"plan": ["a", "x" * 257]}}], 422, "256 characters"),
+        ([CLICK, {**CLICK, "data": {"plan": list(range(21))}}], 422, "20 keys"),
+        ([CLICK, {**CLICK, "data": {"plan": [["a"]]}}], 422, "wrong kind"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -102,9 +111,53 @@ def test_strangers_cannot_fill_the_database(post):
         return post([{**CLICK, "eventId": each} for each in ids], max_ids=3)
 
     assert send("a", "b").status_code == 202
-    assert "limit of 3 distinct ids" in send("a", "c", "d").json["error"]
-    assert [send(each).status_code for each in "cda"] == [202, 422, 202]
-    assert ROLLUP.ids.today == {"a": 2, "b": 1, "c": 1}
+    assert send("a", "c", "d", "c").json == {"recorded": 4}
+    assert [send(each).status_code for each in "cea"] == [202, 202, 202]
+    assert ROLLUP.ids.today == {"(other)": 2, "a": 3, "b": 1, "c": 3}
+    assert ROLLUP.total.today == 9
+
+    ROLLUP.ids("b").clear()
+    send("e", "f")
+    assert ROLLUP.ids.today == {"(other)": 3, "a": 3, "c": 3, "e": 1}
+
+
+def test_each_key_of_a_list_counts_and_takes_room(post):
+    plans = ["a", "b", "a", "c", "d"]
+    assert post({**CLICK, "data": {"plan": plans}}, max_ids=2).json == {"recorded": 1}
+    assert (ROLLUP.total.today, ROLLUP.plans.today) == (1, {"(other)": 1, "a": 1, "b": 1})
+
+
+def test_a_client_past_its_rate_is_told_when_to_come_back(db, clock):
+    client = Client(collector(PLAIN, {"click"}, max_rate=5))
+
+    def send(count, route="10.0.0.1"):
+        return client.post("/", json=[CLICK] * count, headers={"X-Forwarded-For": route})
+
+    assert send(3).status_code == 202
+    clock(NOW + timedelta(seconds=20))
+    refused = send(3, "10.9.9.9, 10.0.0.1")  # Only the last address is the proxy's word.
+    assert (refused.status_code, refused.headers["Retry-After"]) == (429, "40")
+    assert [send(2).status_code, send(1).status_code] == [202, 429]
+    assert [send(5, "10.0.0.2").status_code, send(6, "10.0.0.3").status_code] == [202, 413]
+    clock(NOW + timedelta(seconds=60))
+    assert (send(5).status_code, PLAIN.total.sum) == (202, 15)
+
+
+@pytest.mark.parametrize(("options", "last"), [({}, 429), ({"max_rate": None}, 202)])
+def test_the_default_rate_is_6000_events_a_minute(db, options, last):
+    client = Client(collector(PLAIN, {"click"}, max_events=1000, **options))
+    statuses = [client.post("/", json=[CLICK] * count).status_code for count in [1000] * 6 + [1]]
+    assert statuses == [202] * 6 + [last]
+
+
+def test_an_ignored_post_is_accepted_without_a_command(post, commands):
+    def send(agent):
+        return post(CLICK, request={"headers": {"User-Agent": agent}}, ignore=web.is_crawler)
+
+    with commands() as sent:
+        response = send("Googlebot/2.1")
+    assert (response.status_code, response.json, sent) == (202, {"recorded": 0}, [])
+    assert send("Mozilla/5.0 Firefox/140.0").json == {"recorded": 1}
 
 
 @pytest.mark.parametrize(
@@ -112,13 +165,19 @@ def test_strangers_cannot_fill_the_database(post):
     [
         ({"Origin": "http://localhost"}, 202, None),
         ({"Origin": "https://behind.proxy.example", "Sec-Fetch-Site": "same-origin"}, 202, None),
+        ({"Origin": "http://site.example", "X-Forwarded-Host": "site.example, inner"}, 202, None),
+        ({"Origin": "https://site.example", "X-Forwarded-Host": "Site.example:443"}, 202, None),
+        ({"Origin": "http://site.example:81", "Forwarded": 'host="site.example:81"'}, 202, None),
+        ({"Origin": "http://site.example:81", "X-Forwarded-Host": "site.example"}, 403, None),
+        ({"Origin": "https://port.example"}, 202, "https://port.example"),
         ({"Origin": "https://friend.example"}, 202, "https://friend.example"),
         ({"Origin": "https://stranger.example"}, 403, None),
         ({"Origin": "null"}, 403, None),
     ],
 )
 def test_other_origins_must_be_named(post, headers, status, cors):
-    options = {"request": {"headers": headers}, "origins": ["https://Friend.example/"]}
+    origins = ["https://Friend.example/", "https://port.example:443"]
+    options = {"request": {"headers": headers}, "origins": origins}
     for method, success in (("OPTIONS", 200), ("POST", 202)):
         response = post(CLICK, method=method, **options)
         assert response.status_code == (success if status == 202 else status)
@@ -126,21 +185,123 @@ def test_other_origins_must_be_named(post, headers, status, cors):
     assert ROLLUP.total.sum == (status == 202)
 
 
+def test_a_refused_origin_is_logged_once_with_its_remedy(caplog):
+    client = Client(collector(ROLLUP, {"click"}))
+    for _ in range(3):
+        client.post("/", json=CLICK, headers={"Origin": "http://site.example"})
+    (logged,) = caplog.messages
+    assert "add 'http://site.example' to collector(origins=" in logged
+    for n in range(100):
+        client.post("/", json=CLICK, headers={"Origin": f"http://{n}.example"})
+    assert len(caplog.messages) == 20
+
+
+@pytest.mark.parametrize(
+    "origin",
+    [
+        "example.com",
+        "https://",
+        "https://*.example.com",
+        "https://example.com/shop",
+        "https://example.com?a",
+        "https://ann@example.com",
+        "https://example.com:99999",
+        "https://bücher.example",
+        " https://example.com",
+    ],
+)
+def test_an_origin_that_could_never_match_is_refused(origin):
+    with pytest.raises(DeclarationError, match="No browser sends"):
+        collector(ROLLUP, {"click"}, origins={origin})
+
+
 def test_other_paths_and_methods(post):
     assert (post(CLICK, "/other").status_code, post(CLICK, method="GET").status_code) == (404, 405)
 
 
-@pytest.mark.parametrize("options", [{"types": "click"}, {"types": {"a"}, "origins": ["*"]}])
+@pytest.mark.parametrize(
+    "options",
+    [{"types": "click"}, {"types": {"a"}, "origins": ["*"]}, {"types": {"a"}, "ignore": True}],
+)
 def test_a_mistaken_collector_is_refused(options):
     with pytest.raises(DeclarationError):
         collector(ROLLUP, **options)
 
 
-def test_with_the_database_away_nothing_is_recorded(proxy, post):
+@pytest.fixture
+def patient(proxy, db):
+    """The proxy, for a client that waits 30 seconds for a server, as PyMongo does by default."""
+    mongoengine.disconnect()
+    forget_collections()
+    host = with_database(proxy.uri, db.name)
+    mongoengine.connect(host=host, uuidRepresentation="standard", event_listeners=[RECORDER])
+    return proxy
+
+
+@pytest.mark.parametrize("rollup", [ROLLUP, PLAIN], ids=["dimensions", "none"])
+def test_with_the_database_away_nothing_is_recorded(proxy, post, rollup):
     proxy.go_away()
-    assert post([CLICK, CLICK]).status_code == 503
+    assert post([CLICK, CLICK], rollup=rollup).status_code == 503
     proxy.come_back()
-    assert ROLLUP.total.sum == 0
+    assert rollup.total.sum == 0
+
+
+@pytest.mark.parametrize("waiting", [0, 1], ids=["empty buffer", "earlier writes"])
+def test_four_posts_to_an_absent_database_are_answered_within_five_seconds(patient, post, waiting):
+    rollup = Rollup("web", dimensions={"ids": "eventId"}, buffer_seconds=3600)
+    assert post(CLICK, rollup=rollup).status_code == 202
+    patient.go_away()
+    for _ in range(waiting):
+        rollup.record(CLICK)
+    began = time.monotonic()
+    assert race(4, lambda _: post(CLICK, rollup=rollup).status_code) == [503] * 4
+    assert time.monotonic() - began < 5
+    patient.come_back()
+    assert rollup.total.sum == rollup.ids("buy").sum == 1 + waiting
+
+
+def test_a_write_in_doubt_is_accepted_soon_and_counted_once(patient, post, monkeypatch):
+    post(CLICK)
+    fold = web._recording._fold_excess
+
+    def then_go_away(ref, dimension, *rest):
+        fold(ref, dimension, *rest)
+        if dimension == "plans":
+            patient.go_away()
+
+    monkeypatch.setattr(web._recording, "_fold_excess", then_go_away)
+    began = time.monotonic()
+    assert post(CLICK).json == {"recorded": 1}
+    assert time.monotonic() - began < 5
+    patient.come_back()
+    assert ROLLUP.total.sum == ROLLUP.ids("buy").sum == 2
+
+
+@pytest.mark.parametrize("rollup", [ROLLUP, PLAIN], ids=["dimensions", "none"])
+def test_a_corrupt_rollup_accepts_nothing(post, db, tail, rollup):
+    db.rollups.insert_one({"_id": rollup.name, "total_data": None})
+    assert race(4, lambda _: post(CLICK, rollup=rollup).status_code) == [503] * 4
+    db.rollups.delete_many({})
+    assert (rollup.total.sum, db.rollups_aggregates.count_documents({}), tail.last()) == (0, 0, [])
+
+
+@pytest.mark.mongod("has no fail points")
+def test_a_server_that_reads_but_cannot_write_stops_the_202s(post, db):
+    def fail_updates(mode):
+        data = {"failCommands": ["update"], "errorCode": 14031}  # OutOfDiskSpace
+        db.client.admin.command("configureFailPoint", "failCommand", mode=mode, data=data)
+
+    fail_updates("alwaysOn")
+    try:
+        assert [post(CLICK).status_code for _ in range(3)] == [202, 503, 503]
+    finally:
+        fail_updates("off")
+    assert ROLLUP.total.sum == ROLLUP.ids("buy").sum == 1
+
+
+def test_racing_posts_all_count(post):
+    assert race(4, lambda _: [post(CLICK).status_code for _ in range(10)]) == [[202] * 10] * 4
+    assert ROLLUP.total.sum == ROLLUP.ids("buy").sum == 40
 
 
 def test_a_refused_row_does_not_invite_a_second_count(post, db):

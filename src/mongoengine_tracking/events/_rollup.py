@@ -1,12 +1,12 @@
 """Counts of events, in total and by each of their dimensions."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._api.breakdowns import Breakdown
 from .._api.declarations import aggregate
-from .._api.keys import key_text
 from .._api.kind import writer
+from .._api.keys import key_texts
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name
 from .._mongoengine.locating import collections_of
@@ -79,7 +79,7 @@ class Rollup:
 
     @writer
     def record(self, event: Event) -> None:
-        """Count one event. A dimension whose path it lacks is skipped."""
+        """Count one event: once in the total, and once under each key that it has."""
         self._record(self.total, event)
 
     @writer
@@ -102,19 +102,14 @@ class Rollup:
                 recorded += 1
         return recorded
 
-    def keys_of(self, event: Event) -> dict[str, str]:
-        """Return the key that an event has in each dimension that it does not lack."""
+    def keys_of(self, event: Event) -> dict[str, list[str]]:
+        """Return an event's keys in each dimension: none, one, or those of a list or a set."""
         if not isinstance(event, Mapping):
             raise UsageError(f"An event is a mapping, not a {type(event).__name__}.")
-        values = {name: _extract(name, source, event) for name, source in self.dimensions.items()}
-        return {name: key_text(name, value) for name, value in values.items() if value is not None}
-
-    def has_room(self, dimension: str, keys: Collection[str], limit: int) -> bool:
-        """Return whether some keys can be used without taking a dimension past `limit` keys."""
-        collections = collections_of(self._model)
-        query = rows.selector(collections, self.name, dimension)
-        new = len(keys) - collections.rows.count(query | {"key": {"$in": list(keys)}})
-        return not new or collections.rows.count(query) + new <= limit
+        return {
+            name: key_texts(name, _extract(name, source, event))
+            for name, source in self.dimensions.items()
+        }
 
     def _record(self, total: Counter, event: Event) -> None:
         keys = self.keys_of(event)
