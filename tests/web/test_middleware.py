@@ -80,6 +80,25 @@ def test_asgi_flushes_at_shutdown(live, db, app):
     assert db.live_counters.count_documents({}) == 1
 
 
+def test_what_the_app_counts_while_it_shuts_down_is_stored_before_the_server_hears(live, db):
+    events, stored = [{"type": "lifespan.shutdown"}, {"type": "lifespan.startup"}], []
+
+    async def app(scope, receive, send):
+        for _ in range(2):
+            event = await receive()
+            live.inc()
+            await send({"type": f"{event['type']}.complete"})
+
+    async def receive():
+        return events.pop()
+
+    async def send(event):
+        stored[:] = db.live_counters.distinct("count_data")
+
+    asyncio.run(AsgiLiveStats(app, live)({"type": "lifespan"}, receive, send))
+    assert [list(hours.values()) for hours in stored[0].values()] == [[2]]
+
+
 def test_an_apps_failure_to_start_is_not_hidden(live):
     with pytest.raises(ZeroDivisionError):
         run_lifespan(failing_to_start, live)
@@ -108,11 +127,9 @@ def test_without_a_connection_requests_are_served_and_the_log_is_not_flooded(cap
     assert len(caplog.records) == 1
 
 
-@pytest.mark.parametrize("preload", [[], ["--preload"]], ids=["plain", "preload"])
-def test_gunicorn_counts_every_request(db, uri, clock, preload):
-    port = free_port()
-    arguments = ["-m", "gunicorn", "-w", "2", "-b", f"127.0.0.1:{port}", *preload]
-    process = start_python(uri, *arguments, "tests.support.wsgi:app")
+def serve(uri, port, requests, *arguments, status=0):
+    """Start a server, send it some requests, and stop it as a supervisor would."""
+    process = start_python(uri, "-m", *arguments)
 
     def listening():
         with socket.socket() as probe:
@@ -125,9 +142,23 @@ def test_gunicorn_counts_every_request(db, uri, clock, preload):
     try:
         wait_until(listening)
         with ThreadPoolExecutor(4) as pool:
-            assert set(pool.map(request, range(2000))) == {b"ok"}
+            assert set(pool.map(request, range(requests))) == {b"ok"}
     finally:
         process.send_signal(signal.SIGTERM)
-        finish(process)
+        finish(process, status)
+
+
+@pytest.mark.parametrize("preload", [[], ["--preload"]], ids=["plain", "preload"])
+def test_gunicorn_counts_every_request(db, uri, clock, preload):
+    port = free_port()
+    arguments = ["gunicorn", "-w", "2", "-b", f"127.0.0.1:{port}", *preload]
+    serve(uri, port, 2000, *arguments, "tests.support.wsgi:app")
     clock(max(db.live_counters.distinct("expires_at")).isoformat())
     assert LiveCounter("gunicorn", minutes=120).last_minutes().sum == 2000
+
+
+def test_uvicorn_counts_every_request_of_an_app_that_disconnects_at_shutdown(db, uri, clock):
+    port = free_port()
+    serve(uri, port, 10, "uvicorn", "--port", port, "tests.web.asgi:app", status=-signal.SIGTERM)
+    clock(max(db.live_counters.distinct("expires_at")).isoformat())
+    assert LiveCounter("uvicorn", minutes=120).last_minutes().sum == 10

@@ -5,8 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
-from .._storage.buffer.process import flush
-from ..errors import TrackingError
+from .._storage.buffer.process import flush_at_exit
 from ..events import LiveCounter
 
 WsgiApp = Callable[[dict[str, Any], Any], Iterable[bytes]]
@@ -57,25 +56,31 @@ class AsgiLiveStats(_Counting):
             await self.app(scope, receive, send)
 
     async def _lifespan(self, scope: Mapping[str, Any], receive: Any, send: Any) -> None:
-        """Flush at shutdown, after which uvicorn ends by its signal and skips `atexit`."""
+        """Flush at shutdown, after which uvicorn ends by its signal and skips `atexit`.
+
+        The flushes block the loop on purpose, so that the server cannot end first.
+        """
         listening = False
 
         async def listen() -> Any:
             nonlocal listening
             listening = True
-            return await receive()
+            event = await receive()
+            if event["type"] == "lifespan.shutdown":
+                flush_at_exit()  # Before the app hears of it, and disconnects.
+            return event
+
+        async def tell(event: Mapping[str, Any]) -> None:
+            if event["type"] != "lifespan.startup.complete":
+                flush_at_exit()  # What the app counted on its way out.
+            await send(event)
 
         try:
-            try:
-                await self.app(scope, listen, send)
-            except Exception:
-                if listening:
-                    raise
-            if not listening:  # The app declines the protocol, as Django does, so stand in for it.
-                for _ in ("startup", "shutdown"):
-                    await send({"type": f"{(await receive())['type']}.complete"})
-        finally:
-            try:
-                flush()  # Blocks the loop on purpose, so that the server cannot end first.
-            except TrackingError:
-                _log.exception("Could not send the last counts.")
+            await self.app(scope, listen, tell)
+        except Exception:
+            if listening:
+                flush_at_exit()
+                raise
+        if not listening:  # The app declines the protocol, as Django does, so stand in for it.
+            for _ in ("startup", "shutdown"):
+                await send({"type": f"{(await listen())['type']}.complete"})
