@@ -6,6 +6,8 @@ from datetime import timedelta
 from functools import reduce
 
 import pytest
+from mongoengine import Document, StringField, connect, disconnect
+from pymongo.server_api import ServerApi
 
 from mongoengine_tracking import (
     DeclarationError,
@@ -17,6 +19,7 @@ from mongoengine_tracking import (
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
+from tests.conftest import RECORDER
 from tests.support.helpers import NOW, race, utc
 
 DIMENSIONS = {"actors": "actor", "langs": "repository.language", "types": "type"}
@@ -41,6 +44,12 @@ def test_an_event_counts_in_each_dimension_that_it_has(github):
     assert github.types("Gist").this_month.by("week") == [0, 1, 1]
     assert (github.langs.top(10, days=30), github.actors.sum) == ([("C#", 1)], {"a.b": 1})
     assert not hasattr(github, "countries")
+
+
+def test_a_list_or_a_set_counts_once_under_each_key_and_once_in_the_total(db):
+    rollup = Rollup("r", dimensions={"tags": "tags"})
+    rollup.record_many({"tags": tags} for tags in (["a", "b", "a", None], {"b"}, [], ("a", 1)))
+    assert (rollup.total.sum, rollup.tags.sum) == (4, {"('a', 1)": 1, "a": 1, "b": 2})
 
 
 def test_without_a_time_an_event_counts_now(db):
@@ -197,6 +206,43 @@ def test_a_full_scope_is_refused(db):
     scope.extend(large)
     with pytest.raises(RefusedError, match="16 MB"):
         scope.extend(large)
+
+
+@pytest.mark.mongod("words its errors otherwise")
+def test_a_scope_that_is_refused_for_another_cause_is_not_called_full(db):
+    db.scoped_tails.insert_one({"_id": "commands:1", "entries": 5})
+    with pytest.raises(RefusedError, match=r"'commands:1'.*must be an array") as refusal:
+        Tail("commands").scoped(1).append({"n": 1})
+    assert "16 MB" not in str(refusal.value)
+
+
+@pytest.mark.mongod("has no Stable API")
+def test_tails_and_live_counters_work_under_the_strict_stable_api(db, uri):
+    options = {"server_api": ServerApi("1", strict=True), "event_listeners": [RECORDER]}
+    connect(alias="strict", host=uri, uuidRepresentation="standard", **options)
+    try:
+        tail, live = Tail("commands", size=3, alias="strict"), LiveCounter("l", alias="strict")
+        for each in (tail, tail.scoped(1)):
+            for n in range(102):
+                each.append({"n": n})
+            assert numbers(each) == [99, 100, 101]
+        assert db["tails.commands"].count_documents({}) == 5
+        live.inc()
+        flush()
+    finally:
+        disconnect("strict")
+
+
+def test_a_documents_scope_is_its_primary_key(db):
+    class Member(Document):
+        name = StringField()
+
+    tail, ann, bob = Tail("commands"), Member(name="Ann").save(), Member(name="Bob").save()
+    tail.scoped(ann).append({"n": 1})
+    assert (numbers(tail.scoped(bob)), numbers(tail.scoped(ann.pk))) == ([], [1])
+    for unclear in (Member(), object(), [ann, bob]):
+        with pytest.raises((InputError, UsageError)):
+            tail.scoped(unclear)
 
 
 def test_scopes_are_separate(db):

@@ -2,27 +2,27 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from mongoengine import get_db
 from pymongo.collection import Collection
-from pymongo.errors import CollectionInvalid, OperationFailure
+from pymongo.errors import OperationFailure
 
 from .._api.keys import key_text
 from .._api.kind import writer
 from .._mongoengine.fields import check_name
 from .._storage.documents import Doc, check_storable
-from .._storage.failures import is_final
+from .._storage.failures import _TOO_LARGE, is_final, message
 from .._time.periods import whole_number
 from ..errors import RefusedError, UsageError
+from ._capping import LARGEST_ENTRY_BYTES, NEWEST_FIRST, cap
 
 _MOST_ENTRIES = 10_000
-_LARGEST_ENTRY_BYTES = 2**20
 # A handle to a dropped collection recreates it uncapped, so writers check again this often.
 _CHECK_AFTER_ENTRIES = 100
 _READ_ATTEMPTS = 50
-_NAMESPACE_EXISTS, _CAPPED_POSITION_LOST = 48, 136
+# CappedPositionLost, and QueryPlanKilled by a conversion to a capped collection.
+_OVERTAKEN = {136, 175}
 
 
 class Tail:
@@ -46,7 +46,7 @@ class Tail:
             return
         database, since = self._checked
         if database is not collection.database or since >= _CHECK_AFTER_ENTRIES:
-            self._cap(collection)
+            cap(collection, self.size)
             since = 0
         self._checked = collection.database, since + len(kept)
         # Wrapped, so that an entry may have an `_id` of its own.
@@ -54,46 +54,30 @@ class Tail:
 
     def last(self, n: int | None = None) -> list[Doc]:
         """Return the last `n` entries, or all, oldest first."""
-        collection = self._collection()
+        collection, count = self._collection(), _how_many(n, self.size)
+        if not count:
+            return []
         for _ in range(_READ_ATTEMPTS):
             # Inserts can overtake a scan, which then fails or ends early.
             try:
-                stored = list(collection.find(batch_size=_MOST_ENTRIES + 1))
+                stored = list(collection.find(sort=NEWEST_FIRST, limit=count, batch_size=count + 1))
             except OperationFailure as error:
-                if error.code != _CAPPED_POSITION_LOST:
+                if error.code not in _OVERTAKEN:
                     raise
                 continue
-            if len(stored) >= self.size or len(stored) >= collection.count_documents({}):
-                return _last([document["entry"] for document in stored], n, self.size)
+            if len(stored) == count or len(stored) >= collection.count_documents({}):
+                return [document["entry"] for document in reversed(stored)]
         raise RefusedError(
             f"Writers keep overtaking reads of the tail {self.name}. Raise its size."
         )
 
     def scoped(self, scope: object) -> "ScopedTail":
-        """Return the separate tail of one user, or of anything else. `scope` is taken as text."""
+        """Return the separate tail of one user, or of anything else that can be a key."""
         return ScopedTail(self, key_text(f"the tail {self.name}", scope))
 
     def _collection(self) -> Collection[Doc]:
         collection: Collection[Doc] = get_db(self.alias)[f"tails.{self.name}"]
         return collection
-
-    def _cap(self, collection: Collection[Doc]) -> None:
-        # The size in bytes reserves nothing. It is set so that only the count ever applies.
-        database, room = collection.database, (self.size + 1) * 2 * _LARGEST_ENTRY_BYTES
-        if not collection.options():
-            try:
-                with suppress(CollectionInvalid):
-                    database.create_collection(
-                        collection.name, capped=True, size=room, max=self.size
-                    )
-            except OperationFailure as error:
-                if error.code != _NAMESPACE_EXISTS:
-                    raise
-        options = collection.options()
-        if not options.get("capped"):
-            database.command("convertToCapped", collection.name, size=room)
-        if options.get("max") != self.size:
-            database.command("collMod", collection.name, cappedSize=room, cappedMax=self.size)
 
 
 class ScopedTail:
@@ -119,23 +103,29 @@ class ScopedTail:
             except OperationFailure as error:
                 if not is_final(error):
                     raise
+                remedy = (
+                    "A scope holds at most 16 MB: trim the entries, or lower the tail's size."
+                    if error.code in _TOO_LARGE
+                    else "Check that document of scoped_tails, and any validator there."
+                )
                 raise RefusedError(
-                    f"The server refused these entries; a scope holds at most 16 MB. {error}"
+                    f"The server refused these entries for {self._filter['_id']!r:.200}: "
+                    f"{message(error)}. {remedy}"
                 ) from error
 
     def last(self, n: int | None = None) -> list[Doc]:
         """Return the last `n` entries, or all, oldest first."""
         stored = (self._collection.find_one(self._filter) or {}).get("entries", [])
-        return _last([document["entry"] for document in stored], n, self._size)
+        count = _how_many(n, self._size)
+        return [document["entry"] for document in stored[-count:]] if count else []
 
     @writer
     def clear(self) -> None:
         self._collection.delete_one(self._filter)
 
 
-def _last(entries: list[Doc], n: int | None, size: int) -> list[Doc]:
-    count = size if n is None else min(whole_number(n, "The number of entries"), size)
-    return entries[-count:] if count else []
+def _how_many(n: int | None, size: int) -> int:
+    return size if n is None else min(whole_number(n, "The number of entries"), size)
 
 
 def _last_valid(
@@ -146,6 +136,6 @@ def _last_valid(
     for entry in entries:
         if not isinstance(entry, Mapping):
             raise UsageError(f"A tail's entry is a mapping, not a {type(entry).__name__}.")
-        check_storable(entry, "this entry", collection.codec_options, _LARGEST_ENTRY_BYTES)
+        check_storable(entry, "this entry", collection.codec_options, LARGEST_ENTRY_BYTES)
         kept.append(entry)
     return kept
