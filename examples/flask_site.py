@@ -5,10 +5,11 @@ import random
 from datetime import date, timedelta
 
 from demo_server import connected
-from flask import Flask, abort, render_template_string
+from flask import Flask, abort, render_template_string, request
 from mongoengine import Document, IntField
 
 from mongoengine_tracking import Tracking, buffered, track
+from mongoengine_tracking.web import is_visit
 
 INDEX = """<!doctype html>
 <title>Pages</title>
@@ -41,7 +42,8 @@ def index():
 @app.get("/pages/<int(max=1000000):number>")
 def show(number):
     page = Page.objects(number=number).with_tracking("visits", days=1).first() or abort(404)
-    page.visits.inc()
+    if is_visit(request):  # Not a crawler, a prefetch or a HEAD.
+        page.visits.inc()
     return f'<p>Visits today: {page.visits.today}. <a href="/">All pages</a></p>'
 
 

@@ -1,4 +1,4 @@
-"""Count a web server's log, in combined format and plain or gzipped, into pages."""
+"""Count a web server's log, in combined format and plain or gzipped, by day and by page."""
 
 import argparse
 import gzip
@@ -15,7 +15,7 @@ from mongoengine_tracking import InputError, Tracking, aggregate, buffered, conf
 
 QUOTED = r'"((?:[^"\\]|\\.)*)'
 # The last quote is optional: a line that was cut short in the user agent still counts.
-LINE = re.compile(rf'[^\[]+\[([^\]]+)\] {QUOTED}" \d{{3}} \S+(?: {QUOTED}" {QUOTED})?')
+LINE = re.compile(rf'[^\[]+\[([^\]]+)\] {QUOTED}" (\d{{3}}) \S+(?: {QUOTED}" {QUOTED})?')
 # In this order, because most user agents also name the browsers after them.
 BROWSERS = {
     "Bot": r"(?i)bot|spider|crawl|slurp|feed|rss",
@@ -35,12 +35,21 @@ def browser_of(agent):
     return next((name for name, mark in BROWSERS.items() if re.search(mark, agent)), "Other")
 
 
+class Site(Tracking, Document):
+    """Every request, whatever became of it."""
+
+    meta = {"collection": "example_sites"}
+    requests = track("requests")
+    browsers = aggregate(browser_of)
+    referrers = aggregate()
+
+
 class Page(Tracking, Document):
+    """The requests for one path that did not fail."""
+
     meta = {"collection": "example_pages"}
     path = StringField(unique=True)
     visits = track("visits")
-    browsers = aggregate(browser_of)
-    referrers = aggregate()
 
 
 @lru_cache(maxsize=10_000)
@@ -48,38 +57,40 @@ def visits_to(path):
     return Page.visits.upsert(path=path)
 
 
-def count(line):
+def count(requests, line):
     """Count one line. Return whether it could be read."""
     match = LINE.match(line)
     if not match or len(request := match[2].split()) < 2:
         return False
-    referrer = match[3][:LONGEST] if match[3] not in (None, "", "-") else None
+    at, _, status, referrer, agent = match.groups("")
+    referrer = referrer[:LONGEST] if referrer not in ("", "-") else None
     try:
-        visits_to(request[1][:LONGEST])(match[4] or "", referrers=referrer).inc(at=match[1])
+        requests(agent, referrers=referrer).inc(at)
     except InputError:
         return False
+    if int(status) < 400:
+        visits_to(request[1].partition("?")[0][:LONGEST]).inc(at)
     return True
 
 
-def import_log(path):
+def import_log(requests, path):
     """Return the numbers of the lines that could not be read."""
     opener = gzip.open if path.endswith(".gz") else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as log, buffered():
         lines = enumerate(tqdm(log, unit=" lines"), 1)
-        return [number for number, line in lines if line.strip() and not count(line)]
+        return [number for number, line in lines if line.strip() and not count(requests, line)]
 
 
-def report(unread):
-    visits = Page.visits.across(Page.objects)
-    print(f"{visits.sum} requests counted; {len(unread)} lines could not be read", end="")
+def report(requests, unread):
+    print(f"{requests.sum} requests counted; {len(unread)} lines could not be read", end="")
     print(f", the first at line {unread[0]}." if unread else ".")
     print("\nDaily totals")
-    for date, total in visits.all_values.items():
+    for date, total in requests.all_values.items():
         print(f"{total:8}  {date}")
     for title, ranking in (
-        ("pages", [(page.path, total) for page, total in visits.top(5)]),
-        ("browsers", visits.browsers.top(5)),
-        ("referrers", visits.referrers.top(5)),
+        ("pages", [(page.path, total) for page, total in Page.visits.top(5)]),
+        ("browsers", requests.browsers.top(5)),
+        ("referrers", requests.referrers.top(5)),
     ):
         print(f"\nTop {title}")
         for name, total in ranking:
@@ -93,7 +104,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     try:
         configure(timezone=arguments.zone)
-        with connected(Page):
-            report(import_log(arguments.file))
+        with connected(Site, Page):
+            requests = Site.requests.of(Site().save().pk)
+            report(requests, import_log(requests, arguments.file))
     except (InputError, OSError, EOFError, zlib.error) as error:
         sys.exit(f"Cannot import {arguments.file}: {error}")

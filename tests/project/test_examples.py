@@ -67,8 +67,17 @@ def test_a_real_access_log(run, real_data, monkeypatch):
     assert section(output, "Top pages")[0] == (807, "/favicon.ico")
 
     monkeypatch.syspath_prepend(ROOT / "examples")
-    pages = importlib.import_module("import_access_log").Page
-    assert pages.visits.across(pages.objects).in_zone("UTC").all_values == [1632, 2893, 2896, 2579]
+    site = importlib.import_module("import_access_log").Site.objects.get()
+    assert site.requests.in_zone("UTC").all_values == [1632, 2893, 2896, 2579]
+
+
+def test_a_page_is_a_path_that_did_not_fail(run, tmp_path):
+    line = 'c - - [17/May/2015:10:00:00 +0000] "GET {} HTTP/1.1" {} 5 "-" "-"\n'
+    requests = [("/post", 200), ("/post?utm_source=x", 200), ("/gone", 404), ("/gone", 404)]
+    (tmp_path / "log").write_text("".join(line.format(*request) for request in requests))
+    output = run("import_access_log.py", tmp_path / "log")
+    assert section(output, "Top pages") == [(2, "/post")]
+    assert section(output, "Daily totals") == [(4, "2015-05-17")]
 
 
 def test_temperatures(run, tmp_path):
@@ -103,6 +112,9 @@ def test_the_flask_site_lists_50_pages_in_one_query(db, commands, monkeypatch):
     site = importlib.import_module("flask_site")
     site.generate_pages()
     client = site.app.test_client()
+    client.head("/pages/7")
+    client.get("/pages/7", headers={"Sec-Purpose": "prefetch"})
+    client.get("/pages/7", headers={"User-Agent": "Googlebot/2.1"})
     assert "Visits today: 1." in client.get("/pages/7").text
     with commands() as sent:
         html = client.get("/").text
