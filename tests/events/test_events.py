@@ -5,6 +5,7 @@ import json
 from datetime import timedelta
 from functools import reduce
 
+import bson
 import pytest
 from mongoengine import Document, StringField, connect, disconnect
 from pymongo.server_api import ServerApi
@@ -20,7 +21,7 @@ from mongoengine_tracking import (
 from mongoengine_tracking._storage.buffer import collection as buffering
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from tests.conftest import RECORDER
-from tests.support.helpers import NOW, race, utc
+from tests.support.helpers import NOW, ago, race, utc
 
 DIMENSIONS = {"actors": "actor", "langs": "repository.language", "types": "type"}
 
@@ -87,6 +88,30 @@ def test_an_unusable_event_says_which_it_was_and_how_many_were_recorded(github, 
     ):
         github.record_many([event(), event(), bad, event()])
     assert github.total.sum == github.types("Push").sum == 2
+
+
+def test_archive_moves_the_old_days_of_one_rollup(db, clock):
+    short = Rollup("short", dimensions={"types": "type"}, keep_days=7)
+    whole = Rollup("whole", dimensions={"types": "type"}, keep_days=None)
+    for rollup in (short, whole):
+        rollup.record_many([event("Push"), event("Gist")])
+    clock(NOW + timedelta(10))
+    assert (short.archive((seen := []).append), seen, short.archive()) == (3, [1, 2, 3], 0)
+    assert db.rollups_history.distinct("tracked_id") == ["short"]
+    assert short.types.last_days(11) == whole.types.last_days(11)
+    with pytest.raises(UsageError, match="rollup whole keeps all"):
+        whole.archive()
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+def test_by_default_a_rollup_stays_whole_until_it_is_large(github, db):
+    github.record_many(event(at=ago(days)) for days in range(200))
+    assert (github.archive(), db.rollups_history.count_documents({})) == (0, 0)
+    github.record_many(event(at=ago(hours=hours)) for hours in range(24 * 500))
+    github.archive()
+    assert len(bson.encode(db.rollups.find_one()["total_data"])) <= 64_000
+    assert db.rollups_history.count_documents({}) > 0
+    assert github.total.sum == github.types("Push").sum == 12_200
 
 
 def test_a_dimension_function_that_raises_records_nothing(db):

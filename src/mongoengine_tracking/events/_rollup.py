@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._api.breakdowns import Breakdown
-from .._api.declarations import aggregate
 from .._api.kind import writer
+from .._api.declarations import KeepDays, aggregate
 from .._api.keys import key_texts
+from .._api.model_tracker import Progress, _count
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name
-from .._mongoengine.locating import collections_of
-from .._storage import rows
 from .._storage.buffer.process import buffered
 from .._storage.documents import dig
+from .._storage.history.archiving import archive, with_old_days
 from .._time.moments import When
 from .._time.zones import ZoneLike
 from ..errors import DeclarationError, FlushError, InputError, UsageError
@@ -38,7 +38,7 @@ class Rollup:
         dimensions: Mapping[str, Extractor] | None = None,
         timezone: ZoneLike | None = None,
         buffer_seconds: float | None = None,
-        keep_days: int | None = 90,
+        keep_days: KeepDays = "auto",
         alias: str = "default",
     ) -> None:
         self.name = check_name(name, "a rollup")
@@ -101,6 +101,18 @@ class Rollup:
                     ) from error
                 recorded += 1
         return recorded
+
+    @writer
+    def archive(self, progress: Progress | None = None) -> int:
+        """Move this rollup's old days to the history now, as a model's `archive()` does."""
+        store = self.total._store()
+        fmt, collections = store.fmt, store.locate().collections
+        if fmt.keep_days is None:
+            raise UsageError(f"The rollup {self.name} keeps all of its days. Give it keep_days=.")
+        # All rollups share these collections, and each has a `keep_days` of its own.
+        own = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
+        holders = collections.holders(own | with_old_days(fmt))
+        return _count((archive(ref, fmt) for ref in holders), progress)
 
     def keys_of(self, event: Event) -> dict[str, list[str]]:
         """Return an event's keys in each dimension: none, one, or those of a list or a set."""
