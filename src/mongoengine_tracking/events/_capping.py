@@ -10,7 +10,7 @@ from pymongo.errors import OperationFailure
 from .._storage.documents import Doc
 
 LARGEST_ENTRY_BYTES = 2**20
-NEWEST_FIRST = [("$natural", -1)]
+NEWEST_FIRST = [("$natural", -1)]  # As a hint, since the embedded server ignores such a sort.
 
 _UNAUTHORIZED, _NAMESPACE_EXISTS, _API_STRICT = 13, 48, 323
 _TRIMMED_AT_ONCE = 50_000
@@ -38,7 +38,7 @@ def cap(collection: Collection[Doc], size: int) -> None:
         return
     if most and most < size:
         _warn_once(collection.full_name, most, size)
-    excess = collection.find({}, ["_id"], skip=size, limit=_TRIMMED_AT_ONCE, sort=NEWEST_FIRST)
+    excess = collection.find({}, ["_id"], skip=size, limit=_TRIMMED_AT_ONCE, hint=NEWEST_FIRST)
     if ids := [document["_id"] for document in excess]:
         collection.delete_many({"_id": {"$in": ids}})
 

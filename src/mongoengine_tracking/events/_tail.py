@@ -60,7 +60,7 @@ class Tail:
         for _ in range(_READ_ATTEMPTS):
             # Inserts can overtake a scan, which then fails or ends early.
             try:
-                stored = list(collection.find(sort=NEWEST_FIRST, limit=count, batch_size=count + 1))
+                stored = list(collection.find(hint=NEWEST_FIRST, limit=count, batch_size=count + 1))
             except OperationFailure as error:
                 if error.code not in _OVERTAKEN:
                     raise
