@@ -71,11 +71,8 @@ def _check_ready(ref: DocumentRef) -> None:
     with pymongo.timeout(2 * _PATIENCE_SECONDS):
         ref.find({"_id": 1})
     buffer = ref.collections.buffer
-    if buffer.size:
-        buffer.flush(_PATIENCE_SECONDS)
-    for write in buffer.outbox:
-        if write.error and not write.ended and write.ref.owner_id == ref.owner_id:
-            raise buffer.kept(write.error)
+    failed = buffer.flush(_PATIENCE_SECONDS) if buffer.size else {}
+    buffer.raise_if_kept({w: e for w, e in failed.items() if w.ref.owner_id == ref.owner_id})
 
 
 def _fold_excess(ref: DocumentRef, dimension: str, keys: Sequence[Keys], max_ids: int) -> None:
