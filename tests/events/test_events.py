@@ -53,6 +53,19 @@ def test_a_list_or_a_set_counts_once_under_each_key_and_once_in_the_total(db):
     assert (rollup.total.sum, rollup.tags.sum) == (4, {"('a', 1)": 1, "a": 1, "b": 2})
 
 
+def test_a_rollup_counts_different_values(db):
+    rollup = Rollup("r", dimensions={"types": "type"}, unique={"visitors": "actor"})
+    rollup.record(event(actor="ann"))
+    rollup.record_many([event(actor="bob"), event("Gist", actor="ann"), event(), event(actor="")])
+    assert (rollup.total.today, rollup.visitors.today, rollup.visitors.distinct) == (5, 2, 2)
+    assert rollup.visitors.types.top() == [("Push", 2), ("Gist", 1)]
+    with pytest.raises(UsageError, match="one key"):
+        rollup.record(event(actor=["ann", "bob"]))
+    assert (rollup.total.today, Rollup("s", unique={"visitors": "actor"}).visitors.today) == (5, 0)
+    with pytest.raises(DeclarationError, match="would hide"):
+        Rollup("r", dimensions={"a": "a"}, unique={"a": "a"})
+
+
 def test_without_a_time_an_event_counts_now(db):
     rollup = Rollup("r", dimensions={"sizes": lambda e: len(e)}, timezone="Asia/Tokyo")
     rollup.record({"created_at": "2001-01-01"})

@@ -96,7 +96,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
                 f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
             )
         holders = collections_of(self._root("archive")).holders(with_old_days(fmt))
-        return _count((archive(ref, fmt) for ref in holders), progress)
+        return count_changes((archive(ref, fmt) for ref in holders), progress)
 
     @writer
     def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:
@@ -105,7 +105,9 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         Return how many documents and rows changed. It is safe to interrupt or to run twice.
         """
         collections = collections_of(self._root("migrate"))
-        return _count(migrate_all(collections, self._field.fmt.name, zone_of(zone)), progress)
+        return count_changes(
+            migrate_all(collections, self._field.fmt.name, zone_of(zone)), progress
+        )
 
     def _unloaded(self, ref: DocumentRef, blank: Any = None) -> TrackerT:
         owner = Unloaded(self._model, self._field, ref, blank)
@@ -120,7 +122,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         return self._model
 
 
-def _count(changes: Iterable[bool], progress: Progress | None) -> int:
+def count_changes(changes: Iterable[bool], progress: Progress | None) -> int:
     count = 0
     for changed in changes:
         count += changed

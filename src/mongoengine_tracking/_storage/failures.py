@@ -14,7 +14,7 @@ from ..errors import CorruptDataError, PartialWriteError, RefusedError, Tracking
 DUPLICATE_KEY = 11000
 
 # BSONObjectTooLarge, and the same for an update and for an upsert.
-_TOO_LARGE = {10334, 17419, 17420}
+TOO_LARGE = {10334, 17419, 17420}
 # TypeMismatch, PathNotViable, CannotBackfillArray, and `$objectToArray` of something else.
 _WRONG_SHAPE = {14, 28, 34, 40390}
 # By their names in MongoDB's error_codes.yml. Each follows from the command and the document.
@@ -26,7 +26,7 @@ _REFUSED = {
     *(73, 166, 116, 10003),  # an invalid name, a view, or a capped collection
     *(67, 197, 85, 86),  # an index that cannot be, and another index in its way
 }
-_FINAL = _TOO_LARGE | _WRONG_SHAPE | _REFUSED
+_FINAL = TOO_LARGE | _WRONG_SHAPE | _REFUSED
 # Those of the retryable-writes specification. The server labels only writes that drivers retry.
 _RETRYABLE = {6, 7, 89, 91, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
 
@@ -62,7 +62,7 @@ def explained(label: str, error: OperationFailure) -> TrackingError | OperationF
     if not is_final(error):
         return error
     refusal: TrackingError
-    if error.code in _TOO_LARGE:
+    if error.code in TOO_LARGE:
         refusal = RefusedError(
             f"{label} is at MongoDB's limit of 16 MB, so nothing was written. "
             "Give its trackers keep_days= and run archive(), or erase old days."

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._api.breakdowns import Breakdown
-from .._api.kind import writer
 from .._api.declarations import KeepDays, aggregate
-from .._api.keys import key_texts
-from .._api.model_tracker import Progress, _count
+from .._api.keys import key_texts, nonempty_key
+from .._api.kind import writer
+from .._api.model_tracker import Progress, count_changes
+from .._kinds import unique as unique_ids
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name
 from .._storage.buffer.process import buffered
@@ -21,13 +21,14 @@ from ._models import tracked_model
 Event = Mapping[str, Any]
 # A dotted path into an event, or a function of the event.
 Extractor = str | Callable[[Event], Any]
+Count = Callable[[Mapping[str, list[str]], Mapping[str, str], When | None], None]
 
 
 class Rollup:
     """One document with a counter, `total`, and an aggregate for each dimension.
 
-    Without `time`, events count when they are recorded. The other options are `track()`'s, and
-    `alias` is the MongoEngine connection.
+    Without `time`, events count when they are recorded. Each of `unique` counts the different
+    values of a field. The other options are `track()`'s, and `alias` is the MongoEngine connection.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Rollup:
         *,
         time: Extractor | None = None,
         dimensions: Mapping[str, Extractor] | None = None,
+        unique: Mapping[str, Extractor] | None = None,
         timezone: ZoneLike | None = None,
         buffer_seconds: float | None = None,
         keep_days: KeepDays = "auto",
@@ -44,12 +46,13 @@ class Rollup:
         self.name = check_name(name, "a rollup")
         self.time = time
         self.dimensions = dict(dimensions or {})
-        for dimension, source in self.dimensions.items():
-            if check_name(dimension, "a dimension") in (*dir(self), "id", "meta"):
-                raise DeclarationError(
-                    f"The dimension {dimension!r} would hide Rollup.{dimension}."
-                )
-            _check_extractor(dimension, source)
+        self.uniques = dict(unique or {})
+        taken = [*dir(self), "id", "meta"]
+        for each, source in (*self.dimensions.items(), *self.uniques.items()):
+            if check_name(each, "a dimension or a unique count") in taken:
+                raise DeclarationError(f"{each!r} would hide Rollup.{each}. Choose another name.")
+            taken.append(each)
+            _check_extractor(each, source)
         if time is not None:
             _check_extractor("time", time)
 
@@ -57,6 +60,8 @@ class Rollup:
         members["total"] = track(
             timezone=timezone, buffer_seconds=buffer_seconds, keep_days=keep_days
         )
+        for each in self.uniques:
+            members[each] = unique_ids.unique(timezone=timezone, buffer_seconds=buffer_seconds)
         self._model = tracked_model(
             "Rollup",
             members,
@@ -65,11 +70,13 @@ class Rollup:
             aggregates={"owner_field": "rollup_id"},
         )
 
-    def __getattr__(self, name: str) -> Breakdown:
+    def __getattr__(self, name: str) -> Any:
+        """Return a dimension's `Breakdown` of the total, or a `Unique`."""
+        if name in self.__dict__.get("uniques", ()):
+            return getattr(self._model, name).upsert(pk=self.name)
         if name not in self.__dict__.get("dimensions", ()):
             raise AttributeError(f"This rollup has no dimension {name!r}.")
-        breakdown: Breakdown = getattr(self.total, name)
-        return breakdown
+        return getattr(self.total, name)
 
     @property
     def total(self) -> Counter:
@@ -80,7 +87,7 @@ class Rollup:
     @writer
     def record(self, event: Event) -> None:
         """Count one event: once in the total, and once under each key that it has."""
-        self._record(self.total, event)
+        self._record(self._counting(), event)
 
     @writer
     def record_many(self, events: Iterable[Event]) -> int:
@@ -88,11 +95,11 @@ class Rollup:
 
         An unusable event stops it with an error. The events before that one are recorded.
         """
-        total, recorded = self.total, 0
+        count, recorded = self._counting(), 0
         with buffered():
             for event in events:
                 try:
-                    self._record(total, event)
+                    self._record(count, event)
                 except (InputError, UsageError, FlushError) as error:
                     kind = FlushError if isinstance(error, FlushError) else InputError
                     raise kind(
@@ -112,7 +119,7 @@ class Rollup:
         # All rollups share these collections, and each has a `keep_days` of its own.
         own = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
         holders = collections.holders(own | with_old_days(fmt))
-        return _count((archive(ref, fmt) for ref in holders), progress)
+        return count_changes((archive(ref, fmt) for ref in holders), progress)
 
     def keys_of(self, event: Event) -> dict[str, list[str]]:
         """Return an event's keys in each dimension: none, one, or those of a list or a set."""
@@ -123,12 +130,28 @@ class Rollup:
             for name, source in self.dimensions.items()
         }
 
-    def _record(self, total: Counter, event: Event) -> None:
-        keys = self.keys_of(event)
+    def ids_of(self, event: Event) -> dict[str, str]:
+        """Return an event's id for each unique count that it does not lack."""
+        found = {name: _extract(name, source, event) for name, source in self.uniques.items()}
+        return {n: nonempty_key("an id", id_) for n, id_ in found.items() if id_ not in (None, "")}
+
+    def _counting(self) -> Count:
+        """Return a function that counts one event, which finds the trackers only once."""
+        total, uniques = self.total, {name: getattr(self, name) for name in self.uniques}
+
+        def count(keys: Mapping[str, list[str]], ids: Mapping[str, str], at: When | None) -> None:
+            for name, id_ in ids.items():  # First, as repeating these does no harm.
+                uniques[name](**keys).add(id_, at)
+            total(**keys).inc(at)
+
+        return count
+
+    def _record(self, count: Count, event: Event) -> None:
+        keys, ids = self.keys_of(event), self.ids_of(event)
         at: When | None = None
         if self.time is not None and (at := _extract("time", self.time, event)) is None:
             raise InputError(f"It has no time at {self.time!r}.")
-        total(**keys).inc(at)
+        count(keys, ids, at)
 
 
 def _check_extractor(name: str, source: object) -> None:

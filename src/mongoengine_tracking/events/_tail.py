@@ -12,7 +12,7 @@ from .._api.keys import key_text
 from .._api.kind import writer
 from .._mongoengine.fields import check_name
 from .._storage.documents import Doc, check_storable
-from .._storage.failures import _TOO_LARGE, is_final, message
+from .._storage.failures import TOO_LARGE, is_final, message
 from .._time.periods import whole_number
 from ..errors import RefusedError, UsageError
 from ._capping import LARGEST_ENTRY_BYTES, NEWEST_FIRST, cap
@@ -105,7 +105,7 @@ class ScopedTail:
                     raise
                 remedy = (
                     "A scope holds at most 16 MB: trim the entries, or lower the tail's size."
-                    if error.code in _TOO_LARGE
+                    if error.code in TOO_LARGE
                     else "Check that document of scoped_tails, and any validator there."
                 )
                 raise RefusedError(

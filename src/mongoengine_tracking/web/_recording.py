@@ -38,17 +38,17 @@ def record(
     for dimension in rollup.dimensions:
         detached(lambda: _fold_excess(ref, dimension, keys, max_ids))  # noqa: B023
 
-    block, recorded, in_doubt = Block(), 0, False
+    count, block, recorded, in_doubt = rollup._counting(), Block(), 0, False
     try:
         with opened(block, _PATIENCE_SECONDS):
-            for each in keys:
-                total(**each).inc(now)
+            for event, each in zip(events, keys, strict=True):
+                count(each, rollup.ids_of(event), now)
                 recorded += 1
     except TrackingError as error:
         if not recorded:
             raise
         for write in block.refused:
-            if write.error and not write.ref.row:  # Its rows were dropped with it.
+            if write.error and not write.ref.is_dependent:  # Its rows were dropped with it.
                 raise write.error from None
         # They are stored or soon will be, so a client that sent them again would count twice.
         _log.warning("%s", error)
