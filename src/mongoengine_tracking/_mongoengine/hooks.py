@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from bson.raw_bson import RawBSONDocument
 from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseDocument
 from mongoengine.context_managers import set_write_concern
 
 from .._storage.documents import Doc
 from .._storage.format import WRITERS
+from .._storage.packed import Packed
 from . import children, queryset
 from .access import not_assignable, refreshing
 from .copying import arriving, portable, restored
@@ -67,7 +67,7 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
 
     @classmethod
     def _from_son(cls, son: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(son) is RawBSONDocument and (now := loading_now.get()):
+        if type(son) is Packed and (now := loading_now.get()):
             son = own_fields_decoded(cls, son, now[1].collection.codec_options)
         return super()._from_son(son, *args, **kwargs)
 

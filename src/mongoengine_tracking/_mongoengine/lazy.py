@@ -4,38 +4,36 @@ from typing import Any
 
 import bson
 from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
-from bson.raw_bson import RawBSONDocument
 from pymongo.collection import Collection
 
 from .._storage.documents import Doc
+from .._storage.packed import Packed
 from .schema import Model, family, schema_of
+
+_NO_CODECS = DEFAULT_CODEC_OPTIONS.type_registry
 
 
 def undecoded(collection: Any) -> Any:
     """Return a collection whose documents come as bytes, unless that could change a field."""
     options = collection.codec_options
-    if (
-        type(collection) is Collection
-        and options.type_registry == DEFAULT_CODEC_OPTIONS.type_registry
-    ):
-        raw = CodecOptions(RawBSONDocument, *options[1:])
-        return collection.with_options(codec_options=raw)
-    return collection
+    if type(collection) is not Collection or options.type_registry != _NO_CODECS:
+        return collection
+    return collection.with_options(codec_options=options._replace(document_class=Packed))
 
 
-def own_fields_decoded(model: Model, raw: RawBSONDocument, options: CodecOptions[Any]) -> Doc:
+def own_fields_decoded(model: Model, raw: Packed, options: CodecOptions[Any]) -> Doc:
     """Return a document in which all but our fields are as `options` would have decoded them."""
     document = dict(raw.items())
     if (name := document.get("_cls")) is not None:
         model = next((member for member in family(model) if member._class_name == name), model)
     ours = schema_of(model).stored_fields
     for field, value in document.items():
-        if type(value) in (RawBSONDocument, list) and field not in ours:
+        if type(value) in (Packed, list) and field not in ours:
             document[field] = _decoded(value, options)
     return document
 
 
 def _decoded(value: Any, options: CodecOptions[Any]) -> Any:
-    if type(value) is RawBSONDocument:  # As a field, since only there does it become a DBRef.
+    if type(value) is Packed:  # As a field, since only there does it become a DBRef.
         return bson.decode(bson.encode({"field": value}), options)["field"]
     return [_decoded(item, options) for item in value] if type(value) is list else value

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from .._storage.cache import Cache
 from .._storage.child_store import ChildStore, Position
-from .._storage.documents import Doc, decoded
+from .._storage.documents import Doc
 from .._storage.format import CHILDREN, TrackerFormat
+from .._storage.packed import decoded
 from .._storage.pipelines.expressions import ALL_DAYS
 from .._storage.refs import DocumentRef
 from .._storage.store import TrackerStore

@@ -10,7 +10,7 @@ from .._time.spans import Span
 from ..errors import CorruptDataError
 from .buffer.delivery import BufferedWrite
 from .decoding import Decoder, malformed
-from .documents import Doc, decoded
+from .documents import Doc
 from .format import TrackerFormat
 from .history.archiving import LARGE_BYTES
 from .history.chunks import is_within, listed
@@ -107,7 +107,7 @@ class Cache:
 
     def absorb(self, holder: Doc, days: range) -> bool:
         """Take some days from a newer read. Refuse if counts have moved in or out meanwhile."""
-        if any(decoded(self.live.holder.get(mark)) != holder.get(mark) for mark in self.fmt.marks):
+        if any(self.live.holder.get(mark) != holder.get(mark) for mark in self.fmt.marks):
             return False
         with malformed(self.fmt, "it is not a hash of days"):
             own = self._own_holder()

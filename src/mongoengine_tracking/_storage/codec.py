@@ -7,7 +7,8 @@ from typing import Any
 from .._results.timeline import Amount, Number, Timeline
 from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
 from .amounts import Fields
-from .documents import Doc, decoded
+from .documents import Doc
+from .packed import decoded
 from .pipelines.expressions import Expression, day_entries, each, entries, minute_of, outside
 
 Holder = Mapping[str, Any]

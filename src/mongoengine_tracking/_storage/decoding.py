@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from bson.raw_bson import RawBSONDocument
-
 from .._results.timeline import Amount, Number, Timeline, merge
 from ..errors import CorruptDataError, TrackingError
 from .codec import NOTHING
@@ -40,9 +38,7 @@ class Decoder:
         """Return the UTC days that hold something, in order."""
         self.check()
         with malformed(self.fmt, "a key is not a day's number"):
-            return sorted(
-                {int(day) for _, day, cells in self.fmt.days(self.holder) if _filled(cells)}
-            )
+            return sorted({int(day) for _, day, cells in self.fmt.days(self.holder) if cells})
 
     def timeline(self, days: range, parts: bool = True) -> Timeline:
         """Return the slots of some UTC days. Without `parts`, a slot may be a whole hour."""
@@ -66,10 +62,6 @@ class Decoder:
         self.check()
         with malformed(self.fmt, "a value is not a finite number"):
             return self.fmt.codec.total(self.holder)
-
-
-def _filled(cells: object) -> bool:
-    return len(cells.raw) > 5 if type(cells) is RawBSONDocument else bool(cells)
 
 
 def corrupt(fmt: TrackerFormat, cause: str) -> CorruptDataError:

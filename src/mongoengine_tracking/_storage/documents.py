@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import bson
 from bson import Decimal128, ObjectId
 from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
-from bson.raw_bson import RawBSONDocument
 
 from ..errors import InputError
 
@@ -34,15 +33,6 @@ def storable(number: Any) -> Any:
     if isinstance(number, int):
         return number if -INT64 <= number < INT64 else float(number)
     return Decimal128(number) if isinstance(number, Decimal) else number
-
-
-def decoded(value: Any) -> Any:
-    """Return one of our values with nothing in it left as bytes by a load."""
-    if type(value) is RawBSONDocument:
-        return bson.decode(value.raw)
-    if type(value) is dict and not {RawBSONDocument, dict}.isdisjoint(map(type, value.values())):
-        return {key: decoded(item) for key, item in value.items()}
-    return value
 
 
 def dig(value: Any, path: str) -> Any:

@@ -135,6 +135,7 @@ class _Collector:
         """Return an event's keys, once they are known to be within the limits."""
         try:
             keys = self.rollup.keys_of(event)
+            self.rollup.ids_of(event)
         except (InputError, UsageError) as error:
             raise exceptions.UnprocessableEntity(
                 "A value is too long, or of the wrong kind, to be a key."

@@ -8,7 +8,8 @@ from ..._results.timeline import Amount, Number, Timeline
 from ..._time.spans import DAY, HOUR
 from ..amounts import SUM
 from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, cells_of, finite
-from ..documents import Doc, decoded, storable
+from ..documents import Doc, storable
+from ..packed import decoded
 from ..pipelines.expressions import (
     Expression,
     day_entries,

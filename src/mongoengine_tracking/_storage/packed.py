@@ -1,0 +1,54 @@
+"""Documents that stay bytes until they are read."""
+
+from collections.abc import ItemsView, Iterator
+from typing import Any
+
+import bson
+from bson.raw_bson import RawBSONDocument
+
+
+class Packed(RawBSONDocument):
+    """A `RawBSONDocument` that is four times cheaper to make: opening a hash makes one a day."""
+
+    __slots__ = ("_fields", "_options", "raw")
+
+    def __init__(self, raw: bytes, codec_options: Any = None) -> None:
+        self.raw = raw  # type: ignore[misc]
+        self._options = codec_options
+
+    def _opened(self) -> dict[str, Any]:
+        try:
+            return self._fields
+        except AttributeError:
+            self._fields: dict[str, Any] = dict(RawBSONDocument(self.raw, self._options).items())
+            return self._fields
+
+    def __getitem__(self, field: str) -> Any:
+        return self._opened()[field]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._opened())
+
+    def __len__(self) -> int:
+        return len(self._opened())
+
+    def __bool__(self) -> bool:
+        return len(self.raw) > 5  # The size of an empty document.
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._opened().items()
+
+    def __eq__(self, other: object) -> bool:
+        return bool(decoded(self) == decoded(other))
+
+    def __repr__(self) -> str:
+        return repr(decoded(self))
+
+
+def decoded(value: Any) -> Any:
+    """Return one of our values with nothing in it left as bytes."""
+    if type(value) is Packed:
+        return bson.decode(value.raw)
+    if type(value) is dict and not {Packed, dict}.isdisjoint(map(type, value.values())):
+        return {key: decoded(item) for key, item in value.items()}
+    return value
