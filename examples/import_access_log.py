@@ -1,4 +1,4 @@
-"""Count a web server's log, in combined format and plain or gzipped, by day and by page."""
+"""Count a web server's log, in combined format and plain or gzipped, by day, visitor and page."""
 
 import argparse
 import gzip
@@ -11,11 +11,20 @@ from demo_server import connected
 from mongoengine import Document, StringField
 from tqdm import tqdm
 
-from mongoengine_tracking import InputError, Tracking, aggregate, buffered, configure, track
+from mongoengine_tracking import (
+    InputError,
+    Tracking,
+    aggregate,
+    buffered,
+    configure,
+    histogram,
+    track,
+    unique,
+)
 
 QUOTED = r'"((?:[^"\\]|\\.)*)'
 # The last quote is optional: a line that was cut short in the user agent still counts.
-LINE = re.compile(rf'[^\[]+\[([^\]]+)\] {QUOTED}" (\d{{3}}) \S+(?: {QUOTED}" {QUOTED})?')
+LINE = re.compile(rf'(\S+) [^\[]*\[([^\]]+)\] {QUOTED}" (\d{{3}}) (\S+)(?: {QUOTED}" {QUOTED})?')
 # In this order, because most user agents also name the browsers after them.
 BROWSERS = {
     "Bot": r"(?i)bot|spider|crawl|slurp|feed|rss",
@@ -40,6 +49,8 @@ class Site(Tracking, Document):
 
     meta = {"collection": "example_sites"}
     requests = track("requests")
+    visitors = unique()  # By the address of the client.
+    sizes = histogram()
     browsers = aggregate(browser_of)
     referrers = aggregate()
 
@@ -57,36 +68,46 @@ def visits_to(path):
     return Page.visits.upsert(path=path)
 
 
-def count(requests, line):
+def count(site, line):
     """Count one line. Return whether it could be read."""
     match = LINE.match(line)
-    if not match or len(request := match[2].split()) < 2:
+    if not match or len(request := match[3].split()) < 2:
         return False
-    at, _, status, referrer, agent = match.groups("")
+    client, at, _, status, size, referrer, agent = match.groups("")
     referrer = referrer[:LONGEST] if referrer not in ("", "-") else None
     try:
-        requests(agent, referrers=referrer).inc(at)
+        site.requests(agent, referrers=referrer).inc(at)
     except InputError:
         return False
+    site.visitors.add(client, at)
+    if size.isdecimal() and len(size) < 19:
+        site.sizes.observe(int(size), at)
     if int(status) < 400:
         visits_to(request[1].partition("?")[0][:LONGEST]).inc(at)
     return True
 
 
-def import_log(requests, path):
+def import_log(site, path):
     """Return the numbers of the lines that could not be read."""
     opener = gzip.open if path.endswith(".gz") else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as log, buffered():
         lines = enumerate(tqdm(log, unit=" lines"), 1)
-        return [number for number, line in lines if line.strip() and not count(requests, line)]
+        return [number for number, line in lines if line.strip() and not count(site, line)]
 
 
-def report(requests, unread):
+def report(site, unread):
+    requests, visitors, sizes = site.requests, site.visitors.all_values, site.sizes.all_values
     print(f"{requests.sum} requests counted; {len(unread)} lines could not be read", end="")
     print(f", the first at line {unread[0]}." if unread else ".")
     print("\nDaily totals")
     for date, total in requests.all_values.items():
         print(f"{total:8}  {date}")
+    print("\nVisitors")
+    for date, total in [*visitors.items(), ("in all", visitors.distinct)]:
+        print(f"{total:8}  {date}")
+    print("\nResponse sizes")
+    for percent in (0, 50, 95, 99, 100) if sizes else ():
+        print(f"{sizes.percentile(percent):8.0f}  percentile {percent}")
     for title, ranking in (
         ("pages", [(page.path, total) for page, total in Page.visits.top(5)]),
         ("browsers", requests.browsers.top(5)),
@@ -105,7 +126,7 @@ if __name__ == "__main__":
     try:
         configure(timezone=arguments.zone)
         with connected(Site, Page):
-            requests = Site.requests.of(Site().save().pk)
-            report(requests, import_log(requests, arguments.file))
+            site = Site().save()
+            report(site, import_log(site, arguments.file))
     except (InputError, OSError, EOFError, zlib.error) as error:
         sys.exit(f"Cannot import {arguments.file}: {error}")

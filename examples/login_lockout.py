@@ -16,8 +16,8 @@ class User(Tracking, Document):
 
 
 def may_try_password(user_id):
-    # Count first and decide on the result. Reading first would let every racing request through.
-    return User.login_attempts.of(user_id).inc(refresh=True) <= ATTEMPTS_A_DAY
+    # One update both checks and counts. Reading first would let every racing request through.
+    return bool(User.login_attempts.of(user_id).consume(day=ATTEMPTS_A_DAY))
 
 
 if __name__ == "__main__":

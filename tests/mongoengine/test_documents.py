@@ -294,3 +294,18 @@ def test_writes_are_acknowledged_on_a_connection_that_does_not_ask(page, uri):
             careless.visits.inc()
     finally:
         mongoengine.disconnect("careless")
+
+
+def test_code_without_the_trackers_loads_a_document_until_it_is_counted(db):
+    class Earlier(Document):
+        meta = {"collection": "page"}
+        title = StringField()
+
+    page = Page(title="new").save()
+    edited(fresh(page)).save()
+    Page(id=page.pk, title="new").save()
+    Page.objects.insert([Page(title="new")])
+    assert (page.visits.today, [each.title for each in Earlier.objects]) == (0, ["new", "new"])
+    page.visits.inc()
+    with pytest.raises(mongoengine.FieldDoesNotExist):
+        Earlier.objects.get(pk=page.pk)

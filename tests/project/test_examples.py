@@ -43,6 +43,35 @@ def test_login_lockout(run):
     assert run("login_lockout.py") == "3 of 20 racing attempts got through\n"
 
 
+def test_the_usage_meter(db, monkeypatch, clock):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    meter = importlib.import_module("usage_meter")
+    meter.Account(api_key="k", plan="free", tz="Asia/Tokyo", billing_day=17).save()
+    client = meter.app.test_client()
+
+    def translate(words, key=None):
+        headers = {"X-Api-Key": "k"} | ({"Idempotency-Key": key} if key else {})
+        return client.post("/translate", json={"text": "word " * words}, headers=headers)
+
+    assert [translate(600, "a").status_code for _ in range(2)] == [200, 200]
+    refused = translate(401, "b")
+    assert (refused.status_code, refused.headers["Retry-After"]) == (429, str(3 * 3600))
+    assert translate(400).headers["X-Quota-Remaining"] == "0"
+    assert client.post("/translate", json={"text": "a"}).status_code == 401
+    assert client.post("/translate", json=[], headers={"X-Api-Key": "k"}).status_code == 400
+    clock("2025-06-20 00:00")
+    assert client.get("/invoice", headers={"X-Api-Key": "k"}).json == {
+        "from": "2025-05-17",
+        "to": "2025-06-16",
+        "words": 1000,
+        "amount": "2.00",
+    }
+
+
+def test_the_usage_meter_runs_by_itself(run):
+    assert "429" in run("usage_meter.py")
+
+
 def test_change_history(run):
     assert run("change_history.py") == "3 changes: {'created': 1, 'edited': 2}\n"
 
@@ -54,6 +83,7 @@ def test_access_log(run, tmp_path, name):
     assert output.startswith("3 requests counted; 2 lines could not be read, the first at line 4.")
     assert section(output, "Daily totals") == [(1, "2015-05-17"), (2, "2015-05-18")]
     assert section(output, "Top pages") == [(2, "/a"), (1, "/b.$c")]
+    assert section(output, "Visitors")[-1][1] == "in all"
     assert section(output, "Top browsers") == [(2, "Firefox"), (1, "Chrome")]
     assert section(output, "Top referrers") == [(2, "http://r/")]
 
@@ -78,6 +108,21 @@ def test_a_page_is_a_path_that_did_not_fail(run, tmp_path):
     output = run("import_access_log.py", tmp_path / "log")
     assert section(output, "Top pages") == [(2, "/post")]
     assert section(output, "Daily totals") == [(4, "2015-05-17")]
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+def test_the_visitors_and_sizes_of_a_real_access_log(run, real_data, db):
+    output = run("import_access_log.py", real_data / "access.log.gz")
+    assert [n for n, _ in section(output, "Visitors")] == [
+        341,
+        627,
+        561,
+        505,
+        pytest.approx(1753, rel=0.01),
+    ]
+    middle = [pytest.approx(size, rel=0.01) for size in (12_292, 171_717, 1_199_558)]
+    assert [n for n, _ in section(output, "Response sizes")] == [35, *middle, 69_192_717]
+    assert sum(slot.get("count", 0) for slot in db.example_sites_sketches.find()) == 9331
 
 
 def test_temperatures(run, tmp_path):

@@ -10,7 +10,7 @@ from jinja2.sandbox import SandboxedEnvironment, SecurityError
 from mongoengine_tracking import UsageError, configure, use_timezone
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from tests.support.helpers import ago, fresh
-from tests.support.models import Page
+from tests.support.models import Meter, Page
 
 pytestmark = pytest.mark.usefixtures("django_settings")
 
@@ -50,11 +50,22 @@ def test_jinjas_sandbox_cannot_write(page):
         ("{% for k, n in page.visits.browsers|top:1 %}{{ k }}={{ n }}{% endfor %}", "firefox=3"),
         ("{% for k, n in page.visits.browsers|top:'5,7' %}{{ k }}{% endfor %}", "&lt;b&gt;"),
         ("{% for d in page.visits|last_days:1 %}{{ d.date|date:'j M' }}{% endfor %}", "15 Jun"),
+        ("{{ page.visits|in_zone:None|last_days:1 }} {{ page.visits|in_zone:'' }}", "[2] 5"),
         ("{{ nothing|last_days:3|sparkline }}{{ nothing|on:'x' }}{{ nothing|top }}", ""),
     ],
 )
 def test_django_filters(page, source, expected):
     assert render(source, page=page) == expected
+
+
+def test_django_shows_visitors_and_percentiles(db):
+    meter = Meter().save()
+    for n in (1, 2, 2, 100):
+        meter.visitors.add(n)
+        meter.latency.observe(n)
+    source = "{{ m.visitors.this_week.distinct }} {{ m.latency.today|percentile:100 }}"
+    source += "{{ m.latency.yesterday|percentile:'99.9' }} {{ m.visitors|last_days:7|sparkline }}"
+    assert render(source, m=meter).startswith("3 100.0 <svg")
 
 
 def test_django_leaves_a_sparkline_unescaped(page):
@@ -67,7 +78,7 @@ def test_django_leaves_a_sparkline_unescaped(page):
     [
         ("last_days:'many'", "whole number"),
         ("sparkline", "takes a series"),
-        ("in_zone:None", "time zone"),
+        ("in_zone:5", "time zone"),
     ],
 )
 def test_a_misused_filter_says_what_it_takes(page, filters, cause):
@@ -85,9 +96,12 @@ def test_django_loops_over_any_keys(page):
 
 def test_no_django_template_can_write(page, room, commands):
     names = "inc dec add set reset erase clear archive migrate record record_many append extend"
+    names += " consume merge observe"
     targets = {
         "counter": page.visits,
         "gauge": room.temperature,
+        "unique": Meter().visitors,
+        "histogram": Meter().latency,
         "breakdown": page.visits.browsers,
         "one_key": page.visits.browsers("firefox"),
         "model": Page.visits,

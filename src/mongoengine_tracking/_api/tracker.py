@@ -48,6 +48,14 @@ class Tracker(Whole[DayT, SeriesT]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._model().__name__}.{self._field.name}>"
 
+    def __str__(self) -> str:
+        """Its one figure, for an admin page or a template that shows it as it would a field."""
+        figure = self._shown()
+        return "" if figure is None else str(figure)
+
+    def _shown(self) -> Any:
+        return self.overall()
+
     def __iadd__(self, other: object) -> NoReturn:
         raise not_assignable(self._owner, self._field.name)
 
@@ -107,6 +115,7 @@ class Tracker(Whole[DayT, SeriesT]):
             return
         if origin == store.address():
             raise UsageError(f"{self!r} cannot be merged into itself.")
+        store.locate().gateway.require_server()
         if store.locate().update({}, store.conditions, create=True) is None:
             raise store.missing()
         shared = schema_of(self._model()).aggregates.keys() & schema_of(source._model()).aggregates

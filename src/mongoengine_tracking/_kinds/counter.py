@@ -163,6 +163,9 @@ class Counter(Tracker[Day, Series[Day]]):
         checked = None if value is None else self._field.kind.number(value)
         self._replace_everywhere(*self._replacing(checked, at))
 
+    def _shown(self) -> Number:
+        return self.sum
+
     def _add_guarded(
         self, n: Number, at: When | None, refresh: bool, once: object, within: timedelta
     ) -> Day | bool | None:

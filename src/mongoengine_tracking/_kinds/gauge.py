@@ -79,6 +79,9 @@ class Gauge(Tracker[Reading | None, ReadingSeries]):
         _order = max(_order + 1, time.time_ns())  # Of two for one instant, the later written wins.
         self._write(Summary.of(value, round(instant * 1e6), _order), at)
 
+    def _shown(self) -> Reading | None:
+        return self.last_value
+
 
 _order = 0
 _KIND = Kind(

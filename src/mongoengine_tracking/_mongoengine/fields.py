@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple, NoReturn
 
@@ -83,6 +85,7 @@ class TrackerField(Declaration):
         super().__set_name__(owner, name)
         self.fmt = self._format_for(name)
         self.db_field = self.fmt.main
+        _hide_from_serializers()
 
     def to_python(self, value: Any) -> Loaded:
         return Loaded(value)
@@ -96,6 +99,15 @@ class TrackerField(Declaration):
             f"Write with Model.{self.name}.of(pk), and sum or rank with "
             f"Model.{self.name}.across(queryset)."
         )
+
+
+@cache
+def _hide_from_serializers() -> None:
+    """marshmallow-mongoengine refuses a whole model for one field that it has not been told of."""
+    with suppress(ImportError):
+        from marshmallow_mongoengine import fields, register_field
+
+        register_field(TrackerField, fields.Skip)
 
 
 def check_name(name: object, what: str) -> str:

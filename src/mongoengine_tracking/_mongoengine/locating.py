@@ -147,7 +147,7 @@ def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
         )
     key = {name: _valid(model, name, value) for name, value in {**shard_key, "pk": pk}.items()}
     collections, stored_key = collections_of(model), _stored_key(model, key)
-    check_storable(stored_key, "this key", collections.documents.collection.codec_options)
+    check_storable(stored_key, "this key", collections.documents.codec_options)
     return _ref(model, collections, stored_key, _of_class(model))
 
 
@@ -171,9 +171,7 @@ def ref_by_key(model: Model, key: Doc, defaults: Doc) -> tuple[DocumentRef, Any]
     stored_key = {name: on_insert.pop(name, None) for name in fields}
     if any(value is None or isinstance(value, list) for value in stored_key.values()):
         raise InputError(f"upsert() needs one value for each of {list(key)}, not None or a list.")
-    check_storable(
-        stored_key | on_insert, "this document", collections.documents.collection.codec_options
-    )
+    check_storable(stored_key | on_insert, "this document", collections.documents.codec_options)
     return _ref(model, collections, stored_key, _of_class(model), on_insert), document
 
 

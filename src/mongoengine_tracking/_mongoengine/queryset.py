@@ -218,7 +218,7 @@ class TrackedQueries(BaseQuerySet):
             fields = fields | {"_text_score": score}
         if self._as_pymongo:  # These may be loaded again, by `from_json`, with no query.
             fields = fields | {key: {"$literal": days} for key, days in loading.windows.items()}
-        arguments["projection"] = fields
+        arguments["projection"] = dict(fields)  # mongomock edits it.
         return arguments
 
 

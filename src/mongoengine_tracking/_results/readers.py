@@ -62,10 +62,10 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
     def _read_end(self, end: int, shape: Shape) -> Any:
         """Return `shape` of a timeline that holds at least the first (0) or last (-1) hour."""
 
-    def in_zone(self: SelfT, zone: ZoneLike) -> SelfT:
-        """Return the same tracker in another zone."""
+    def in_zone(self: SelfT, zone: ZoneLike | None) -> SelfT:
+        """Return the same tracker in another zone. `None` keeps the one in force."""
         other = copy(self)
-        other._chosen_zone = zone_of(zone)
+        other._chosen_zone = self._chosen_zone if zone is None else zone_of(zone)
         return other
 
     @property

@@ -17,6 +17,7 @@ from .buffer.process import buffer_of
 from .direct import apply_all
 from .documents import Doc, batches, frozen
 from .gateway import Change, Gateway, detached, in_transaction
+from .mocked import MockGateway
 from .refs import DocumentRef, Row
 
 SIMPLE = {"locale": "simple"}
@@ -44,9 +45,9 @@ class ModelCollections:
         }
         self.client = collection.database.client
         self.buffer = buffer_of(collection)
-        name = collection.name
+        name, make = collection.name, Gateway if isinstance(collection, Collection) else MockGateway
         self.documents, self.rows, self.history, self.sketches, self.once = (
-            Gateway(collection.database.get_collection(each, **options), self.buffer.flush_before)
+            make(collection.database.get_collection(each, **options), self.buffer.flush_before)
             for each in (name, rows, f"{name}_history", f"{name}_sketches", f"{name}_once")
         )
         self.owner_field = owner_field
@@ -82,7 +83,7 @@ class ModelCollections:
         self, gateway: Gateway, match: Doc, owner_id: Any, row: Row | None
     ) -> DocumentRef:
         # Derived from the key, so that it stays single even if its index has been dropped.
-        encoded = bson.encode(match, False, gateway.collection.codec_options)
+        encoded = bson.encode(match, False, gateway.codec_options)
         new = {"_id": ObjectId(blake2b(encoded, digest_size=12).digest())}
         noun = self.documents.name
         return DocumentRef(self, gateway, match, noun, owner_id=owner_id, row=row, on_insert=new)
@@ -131,6 +132,8 @@ class ModelCollections:
         """Create the indexes that writes to one of the collections rely on."""
         if gateway is self.rows:
             self.check_owner_field()
+        elif gateway is self.sketches:
+            gateway.require_server()
         # A transaction could not commit to a collection that was created after it began.
         if gateway not in self._indexed and (not in_transaction() or gateway.indexes()):
             for index in self.indexes[gateway]:

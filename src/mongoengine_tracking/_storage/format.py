@@ -106,11 +106,11 @@ class TrackerFormat:
 
     def extend_update(self, update: Doc, addition: Holder) -> Doc:
         """Extend an update so that it adds `addition` to what is stored, and return it."""
-        guards = update.setdefault("$pop", {})
+        guards = update.setdefault("$pull", {})
         for hash_, day, cells in self.days(addition):
-            # Through a corrupt array, `$inc` would pad it with nulls. Popping a key that is never
-            # there does nothing in a hash and fails in an array, and unlike a condition in the
-            # filter it keeps the server's fast path for `_id`.
+            # Through a corrupt array, `$inc` would pad it with nulls. Pulling from a key that is
+            # never there does nothing in a hash and fails in an array, and unlike a condition in
+            # the filter it keeps the server's fast path for `_id`.
             path = f"{self.prefix}{hash_}.{day}"
             guards[f"{self.prefix}{hash_}.guard"] = guards[f"{path}.guard"] = 1
             for cell, new in cells.items():

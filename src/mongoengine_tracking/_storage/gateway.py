@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from bson.codec_options import CodecOptions
 from pymongo import IndexModel, ReturnDocument, UpdateOne
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
@@ -83,8 +84,15 @@ class Gateway:
             if not in_transaction():  # It may be what they wait for, and it reads a snapshot.
                 raise
 
+    @property
+    def codec_options(self) -> CodecOptions[Any]:
+        return self.collection.codec_options
+
+    def require_server(self) -> None:
+        """Refuse, if this is only a mock of MongoDB."""
+
     def with_options(self, **options: Any) -> Gateway:
-        return Gateway(self.collection.with_options(**options), self._flush)
+        return type(self)(self.collection.with_options(**options), self._flush)
 
     def find(self, query: Doc, projection: Doc | None = None, **options: Any) -> Iterator[Doc]:
         self.flush()

@@ -66,7 +66,7 @@ class DocumentRef:
     @cached_property
     def values(self) -> tuple[Hashable, ...]:
         """The matched values as a query would return them: datetimes lose their microseconds."""
-        match, options = self.match, self.gateway.collection.codec_options
+        match, options = self.match, self.gateway.codec_options
         if any(type(value) not in PLAIN for value in match.values()):
             match = bson.decode(bson.encode(match, False, options), options)
         return tuple(map(frozen, match.values()))

@@ -43,7 +43,8 @@ def _top(reader: Any, argument: Any = 10) -> Any:
 _TRACKER, _SERIES = "a tracker", "a series, such as page.visits|last_days:30"
 _filter("last_days", _TRACKER, _plain)
 _filter("last_hours", _TRACKER, _plain)
-_filter("in_zone", _TRACKER, _plain)
+_filter("in_zone", _TRACKER, lambda reader, zone: reader(zone or None))
+_filter("percentile", "a histogram's day or series", lambda reader, n: reader(float(n)))
 _filter("on", _TRACKER, _on)
 _filter("by", _SERIES, _plain)
 _filter("sparkline", _SERIES, _plain)

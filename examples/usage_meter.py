@@ -1,0 +1,85 @@
+"""A metered API: plans with hard quotas, safe retries, and an invoice in exact money."""
+
+from datetime import datetime, timezone
+from decimal import Decimal
+from hashlib import sha256
+from math import ceil
+from uuid import uuid4
+
+from demo_server import connected
+from flask import Flask, abort, request
+from mongoengine import Document, IntField, StringField
+
+from mongoengine_tracking import Tracking, track
+
+PLANS = {
+    "free": {"day": 1_000, "month": 5_000},
+    "pro": {"day": None, "month": 1_000_000},
+}
+PRICE_A_WORD = Decimal("0.002")
+
+
+class Account(Tracking, Document):
+    meta = {"collection": "example_accounts"}
+    api_key = StringField(unique=True)
+    plan = StringField(choices=PLANS)
+    tz = StringField()
+    billing_day = IntField()
+    words = track(timezone=lambda a: a.tz, month_start=lambda a: a.billing_day)
+    charges = track(timezone=lambda a: a.tz, month_start=lambda a: a.billing_day, decimal=True)
+
+
+app = Flask(__name__)
+
+
+def current_account():
+    return Account.objects(api_key=request.headers.get("X-Api-Key", "")).first() or abort(401)
+
+
+@app.post("/translate")
+def translate():
+    account, body = current_account(), request.get_json()
+    if not isinstance(body, dict) or not isinstance(body.get("text"), str):
+        abort(400, 'Send {"text": "..."}.')
+    words = body["text"].split()
+    # A client that sends its key again, after a timeout or a crash of ours, is charged once.
+    # With other text it is another request, or one key would pay for everything.
+    key = (
+        request.headers.get("Idempotency-Key", "")[:200] or uuid4(),
+        sha256(request.data).hexdigest(),
+    )
+
+    quota = account.words.consume(len(words), once=key, **PLANS[account.plan])
+    if not quota:
+        wait = ceil((quota.resets_at - datetime.now(timezone.utc)).total_seconds())
+        return {"error": "Quota exceeded", "remaining": quota.remaining}, 429, {"Retry-After": wait}
+    account.charges.add(PRICE_A_WORD * len(words), once=key)
+    return {"text": " ".join(reversed(words))}, {"X-Quota-Remaining": quota.remaining}
+
+
+@app.get("/invoice")
+def invoice():
+    """The last billing month that has ended, or with ?running, this one so far."""
+    account = current_account()
+    period = "this_month" if "running" in request.args else "last_month"
+    words, charges = getattr(account.words, period), getattr(account.charges, period)
+    return {
+        "from": words.dates[0].isoformat(),
+        "to": words.dates[-1].isoformat(),
+        "words": words.sum,
+        "amount": f"{charges.sum:.2f}",
+    }
+
+
+if __name__ == "__main__":
+    with connected(Account):
+        Account(api_key="demo", plan="free", tz="Europe/Madrid", billing_day=17).save()
+        client = app.test_client()
+        for key in ("first", "first", "second", "third"):
+            headers = {"X-Api-Key": "demo", "Idempotency-Key": key}
+            answer = client.post("/translate", json={"text": "word " * 400}, headers=headers)
+            wait = answer.headers.get("Retry-After")
+            print(
+                f"400 words, key {key}: {answer.status}" + (f", retry in {wait} s" if wait else "")
+            )
+        print(client.get("/invoice?running", headers={"X-Api-Key": "demo"}).json)

@@ -1,0 +1,74 @@
+"""An application's own tests may run on mongomock. This shows nothing about MongoDB."""
+
+import mongoengine
+import mongomock
+import pytest
+
+from mongoengine_tracking import UsageError, buffered
+from tests.conftest import forget_collections
+from tests.support.helpers import TODAY, ago, fresh
+from tests.support.models import Book, Meter, Page, Room, Section
+
+
+@pytest.fixture(autouse=True)
+def mock():
+    client = mongoengine.connect(
+        "mocked", mongo_client_class=mongomock.MongoClient, uuidRepresentation="standard"
+    )
+    forget_collections()
+    yield client.mocked
+    mongoengine.disconnect()
+    forget_collections()
+
+
+def everything(database):
+    return [
+        found
+        for name in sorted(database.list_collection_names())
+        for found in database[name].find()
+    ]
+
+
+def test_counting_and_reading_work(mock):
+    page, book = Page(url="/").save(), Book(sections=[Section()]).save()
+    page.visits.inc()
+    assert page.visits.today == fresh(page).visits.today == 1
+    page.visits(browsers="a", referrers="b").inc(ago(minutes=20))
+    for _ in range(300):
+        Page.visits.of(page.pk).inc(ago(1))
+    with buffered():
+        Page.visits.upsert(url="/").inc()
+        Page.visits.upsert(url="/new")(browsers="a").inc()
+        page.shares.inc()
+    assert page.visits.inc(refresh=True) == 4
+    assert Page.visits.of(page.pk).last_days(2) == page.reload().visits.last_days(2) == [300, 4]
+    assert Page.objects.with_tracking(days=7).get(url="/new").visits.today == 1
+    book.sections[0].clicks.inc()
+    assert fresh(book).sections[0].clicks.today == 1
+    Page.objects.delete()
+    assert mock.page_aggregates.count_documents({}) == 0
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda page: page.visits.set(5),
+        lambda page: page.visits.erase(TODAY),
+        lambda page: page.visits.browsers.clear(),
+        lambda page: page.visits.inc(once="k"),
+        lambda page: page.visits.consume(day=5),
+        lambda page: page.visits.merge(page.shares),
+        lambda page: page.visits.browsers.today,
+        lambda page: Page.visits.top(),
+        lambda page: Page.visits.archive(),
+        lambda page: Room.objects.get().temperature.set(20),
+        lambda page: Meter.objects.get().visitors.add("ann"),
+    ],
+)
+def test_what_cannot_work_says_so_before_it_writes(mock, call):
+    page, *_ = Page().save(), Meter().save(), Room().save()
+    page.visits(browsers="a").inc()
+    before = everything(mock)
+    with pytest.raises(UsageError, match="needs MongoDB itself"):
+        call(page)
+    assert everything(mock) == before
