@@ -1,5 +1,7 @@
 """Which errors drop a buffered write, who hears of them, and whom they hold up."""
 
+# ruff: noqa: PT012  # A block raises as it ends, so all of it is inside `raises`.
+
 import logging
 import threading
 from contextlib import contextmanager
@@ -181,7 +183,7 @@ def test_retries_of_a_failing_write_are_spaced_out(page, caplog):
 
 
 def test_an_instance_stops_showing_a_write_that_was_dropped(corrupt):
-    with pytest.raises(RefusedError), buffered():  # noqa: PT012
+    with pytest.raises(RefusedError), buffered():
         corrupt.visits.add(5)
         assert corrupt.visits.today == 5
     assert (corrupt.visits.today, corrupt.visits.sum) == (0, 0)
@@ -190,7 +192,7 @@ def test_an_instance_stops_showing_a_write_that_was_dropped(corrupt):
 @pytest.mark.parametrize("flusher", ["a reader", "another thread", "a full buffer"])
 def test_a_block_hears_of_its_refused_write_whoever_flushed_it(corrupt, page, monkeypatch, flusher):
     monkeypatch.setattr(buffering, "CAPACITY", 10)
-    with pytest.raises(RefusedError, match=str(corrupt.pk)), buffered():  # noqa: PT012
+    with pytest.raises(RefusedError, match=str(corrupt.pk)), buffered():
         corrupt.visits.inc()
         for hours in range(12 if flusher == "a full buffer" else 1):
             page.visits.inc(ago(hours=hours))
@@ -212,7 +214,7 @@ def test_a_block_hears_of_a_refusal_that_another_thread_is_still_logging(corrupt
     log, reader = logging.getLogger("mongoengine_tracking"), threading.Thread(target=page.reload)
     log.addFilter(slow_log)
     try:
-        with pytest.raises(RefusedError), buffered():  # noqa: PT012
+        with pytest.raises(RefusedError), buffered():
             corrupt.visits.inc()
             reader.start()
             assert logging_it.wait(30)
@@ -229,7 +231,7 @@ def test_a_block_does_not_hear_of_anothers_refused_write(corrupt, page):
         return fresh(page).visits.sum
 
     sums = []
-    with pytest.raises(RefusedError), buffered():  # noqa: PT012
+    with pytest.raises(RefusedError), buffered():
         corrupt.visits.inc()
         sums += race(1, innocent)
     assert sums == [1]
@@ -242,7 +244,7 @@ def test_a_refused_row_reaches_only_the_block_that_used_its_key(page):
         return page.visits.referrers.sum
 
     sums = []
-    with failing("'bad'", 121), pytest.raises(RefusedError, match="'bad'"), buffered():  # noqa: PT012
+    with failing("'bad'", 121), pytest.raises(RefusedError, match="'bad'"), buffered():
         page.visits(referrers="bad").inc()
         sums += race(1, innocent)
     assert sums == [{"good": 1}]
@@ -287,7 +289,7 @@ def test_ctrl_c_during_a_flush_loses_and_repeats_nothing(page, monkeypatch, appl
     with pytest.MonkeyPatch.context() as patch:
         for method in ("bulk_write", "update_one"):
             patch.setattr(Collection, method, interrupted(getattr(Collection, method)))
-        with pytest.raises(KeyboardInterrupt), buffered():  # noqa: PT012
+        with pytest.raises(KeyboardInterrupt), buffered():
             page.visits("Firefox").inc()
             stall.visits.inc()
     wait_until(lambda: fresh(page).visits.sum and fresh(stall).visits.sum, 20)
@@ -297,7 +299,7 @@ def test_ctrl_c_during_a_flush_loses_and_repeats_nothing(page, monkeypatch, appl
 
 @pytest.mark.parametrize("interrupt", [KeyboardInterrupt, SystemExit])
 def test_a_blocks_failed_flush_does_not_replace_an_interrupt(page, interrupt):
-    with failing(page.pk, 453), pytest.raises(interrupt), buffered():  # noqa: PT012
+    with failing(page.pk, 453), pytest.raises(interrupt), buffered():
         page.visits.inc()
         raise interrupt
     assert page.reload().visits.sum == 1
