@@ -40,12 +40,13 @@ STANDING = {
         "shop",
         "blog",
         "room",
+        "meter",
         "book",
         "rollups",
         "live_counters",
         "scoped_tails",
     )
-    for side in ("", "_aggregates", "_history")
+    for side in ("", "_aggregates", "_history", "_once", "_sketches")
 }
 
 

@@ -2,7 +2,7 @@ import time
 
 from mongoengine import DictField, Document, StringField
 
-from mongoengine_tracking import Tracking, track
+from mongoengine_tracking import Tracking, histogram, track, unique
 
 
 class Tracked(Tracking, Document):
@@ -18,6 +18,12 @@ class Whole(Tracking, Document):
 class Bounded(Tracking, Document):
     url = StringField()
     visits = track(keep_days=90)
+
+
+class Summarised(Tracking, Document):
+    url = StringField()
+    visitors = unique()
+    load_time = histogram()
 
 
 class Untracked(Document):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.benchmarks.data import today
 from tests.support.helpers import finish, start_script
-from tests.support.models import Page
+from tests.support.models import Meter, Page
 
 # `ru_maxrss` would not do: a process inherits it from its parent.
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc")
@@ -83,3 +83,28 @@ def test_a_year_of_a_breakdown_with_many_sparse_keys(db, uri, report):
     assert keys == total == "10000"
     label = "memory for a year of 10,000 sparse keys / the allowance"
     report(label, float(grown), 100, at_most=1, unit="MB")
+
+
+def test_reports_over_many_documents(db, uri, report):
+    days = {str(today() - n): {"12": 1} for n in range(30)}
+    script = """
+    meters = Meter.objects.limit(int(sys.argv[1]))
+    Meter.visitors.across(meters[:1]).top(), list(Meter.calls.across(meters[:1]).records(days=1))
+    before = peak()
+    assert sum(1 for _ in Meter.calls.across(meters).records(days=31)) == 30 * int(sys.argv[1])
+    records = peak() - before
+    assert len(Meter.visitors.across(meters).top(10, days=7)) == 10
+    print(records, peak() - before - records)
+    """
+    ids = db.meter.insert_many({"calls_data": days} for _ in range(10_000)).inserted_ids
+    Meter.visitors.of(ids[0]).add(0)
+    slot = db.meter_sketches.find_one({}, {"_id": 0})
+    db.meter_sketches.insert_many({**slot, "tracked_id": id_} for id_ in ids[1:])
+    small, large = (
+        finish(start_script(uri, PEAK + script, n), 0, 900).split() for n in (1000, 10_000)
+    )
+    for label, few, many in zip(
+        ("records(days=30)", "a unique top(10)"), small, large, strict=True
+    ):
+        label = f"more memory for {label} over 10,000 documents than 1,000 / allowed"
+        report(label, float(many) - float(few), 2, at_most=1, unit="MB")

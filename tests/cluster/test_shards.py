@@ -16,6 +16,7 @@ from tests.storage.test_concurrency import test_processes_flushing_to_one_new_ke
 from tests.storage.test_faults import (  # noqa: F401
     site,
     test_a_lost_or_late_message_counts_once,
+    test_lost_messages_lose_no_id_and_double_no_reading,
     test_with_the_server_away_the_buffer_is_bounded_and_nothing_is_lost,
 )
 from tests.storage.test_history import (  # noqa: F401
@@ -23,8 +24,8 @@ from tests.storage.test_history import (  # noqa: F401
     test_archiving_changes_no_reading,
     test_erased_days_are_physically_gone,
 )
-from tests.support.helpers import TODAY, ago, finish, start_script
-from tests.support.models import Shop, Site
+from tests.support.helpers import TODAY, ago, finish, race, start_script
+from tests.support.models import Meter, Shop, Site
 
 SHARD_KEYS = {
     "site": "_id",
@@ -34,6 +35,11 @@ SHARD_KEYS = {
     "blog_history": "tracked_id",
     "shop": "url",
     "shop_aggregates": "shop_id",
+    "meter": "_id",
+    "meter_aggregates": "meter_id",
+    "meter_history": "tracked_id",
+    "meter_once": "_id",
+    "meter_sketches": "tracked_id",
     "rollups": "_id",
     "rollups_aggregates": "rollup_id",
     "rollups_history": "tracked_id",
@@ -78,6 +84,43 @@ def test_every_writer_finds_its_shard(db):
     assert (shop.reload().visits.last_days(2), shop.visits.browsers.sum) == ([5, 1], {"a": 5})
     shop.delete()
     assert db.shop_aggregates.count_documents({}) == 0
+
+
+def test_metering_on_shards(db):
+    meter, old = Meter().save(), Meter().save()
+
+    def deliver(_):
+        calls = Meter.calls.of(meter.pk)
+        return [bool(calls(endpoints=n % 2).consume(once=n, day=40)) for n in range(45)]
+
+    assert race(3, deliver) == [[True] * 40 + [False] * 5] * 3
+    old.calls(endpoints=0).add(5, ago(1))
+    for _ in range(2):
+        meter.calls.merge(old.calls)
+    assert (meter.calls.sum, meter.calls.endpoints.sum) == (45, {"0": 25, "1": 20})
+    shop = Shop.visits.upsert(url="/")
+    assert [bool(shop.consume(once=key, day=1)) for key in "aab"] == [True, True, False]
+
+
+def test_sketches_and_reports_on_shards(db):
+    meters = [Meter().save() for _ in range(12)]
+    with buffered():
+        for size, meter in enumerate(meters):
+            meter.calls(endpoints="a").add(size)
+            for n in range(size * 10):
+                meter.visitors(endpoints=n % 2).add(n, ago(n % 3))
+                meter.latency.observe(size)
+    race(3, lambda index: [meters[0].visitors.add((index, n)) for n in range(50)])
+    visitors = Meter.visitors.across(Meter.objects)
+    assert (visitors.distinct, visitors.endpoints.distinct) == (260, {"0": 55, "1": 55})
+    assert [n for _, n in visitors.top(3, days=7)] == [150, 110, 100]
+    assert [r["value"] for r in visitors.records(by="year")] == [150, *range(10, 120, 10)]
+    assert [r["value"] for r in Meter.calls.across(Meter.objects).records()] == list(range(1, 12))
+    assert Meter.latency.top(1) == [(meters[-1], 11)]
+    meters[1].latency.merge(meters[2].latency)
+    assert meters[1].latency.today.readings == 30
+    Meter.objects.delete()
+    assert db.meter_sketches.count_documents({}) == 0
 
 
 def test_a_fork_with_a_full_buffer(db, uri):

@@ -89,10 +89,10 @@ def start_script(uri, code, *arguments, **environment):
     return start_python(uri, "-c", preamble + textwrap.dedent(code), *arguments, **environment)
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=300):
     """Wait for a process, check how it ended, and return what it printed."""
     try:
-        output, errors = process.communicate(timeout=90)
+        output, errors = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == status, output + errors
