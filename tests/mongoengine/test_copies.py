@@ -4,13 +4,14 @@ import copy
 import pickle
 
 import pytest
+from bson import ObjectId
 from bson.json_util import RELAXED_JSON_OPTIONS
 from mongoengine import Document, NotUniqueError, StringField, get_db
 from mongoengine.context_managers import switch_collection
 from mongoengine.errors import BulkWriteError
 
 from mongoengine_tracking import DeclarationError, Tracking, aggregate, buffered, track
-from tests.support.helpers import ago, collection, fresh, store
+from tests.support.helpers import ROOT, ago, collection, fresh, store
 from tests.support.models import Blog, Page, Site
 
 COPIES = {
@@ -175,3 +176,22 @@ def test_no_load_fetches_the_stamps(page, monkeypatch, load):
     monkeypatch.setattr(Page, "_from_son", lambda son, **o: fetched.append(son) or build(son, **o))
     load(page)
     assert ["_tracked_writers" in son for son in fetched] == [False]
+
+
+@pytest.mark.mongod("has no $merge into a new collection")
+def test_the_changelogs_step_brings_back_the_rows_of_a_switched_collection(db):
+    class Shared(Tracking, Document):
+        meta = {"aggregates": {"collection": "all_rows"}}
+        visits = track()
+        browsers = aggregate()
+
+    db.last_year.insert_one({"_id": (pk := ObjectId()), "visits_data": {"1": {"1": 2}}})
+    for owner in (pk, ObjectId()):
+        row = {"shared_id": owner, "ns": "browsers", "key": "a", "visits_data": {"1": {"1": 2}}}
+        db.all_rows.insert_one(row)
+    step = {}
+    exec((ROOT / "docs" / "changelog.md").read_text().split("```")[1].removeprefix("python"), step)
+    step["move_rows"](db, "all_rows", "last_year", "shared_id")
+    with switch_collection(Shared, "last_year"):
+        assert Shared.objects.get().visits.browsers.sum == {"a": 2}
+    assert db.last_year_aggregates.count_documents({}) == 1

@@ -39,7 +39,7 @@ def test_a_pages_examples_run_in_order(db, django_settings, monkeypatch, page):
         forget_collections()
 
 
-def test_the_fixture_to_copy_works(uri, tmp_path):
+def test_the_testing_page_works(uri, tmp_path):
     for _, code in FENCE.findall(TESTING.read_text()):
         (tmp_path / code.split()[1]).write_text(code)  # Each begins with "# its_name.py".
     strict = ["-W", "error", "-W", "ignore::DeprecationWarning:dateutil.tz.tz"]  # As in our own.
@@ -61,3 +61,21 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readmes_view_counts_only_a_person(db, monkeypatch):
+    monkeypatch.setattr(mongoengine, "connect", lambda *_, **__: None)
+    monkeypatch.setitem(sys.modules, "example", example := types.ModuleType("example"))
+    exec(FENCE.search((ROOT / "README.md").read_text())[2], vars(example))
+    example.render_template = lambda name, page: ""
+    page, client = example.Page(url="home").save(), example.app.test_client()
+    firefox = {
+        "User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
+    }
+    client.get("/home", headers=firefox)
+    client.head("/home", headers=firefox)
+    client.get("/home", headers={**firefox, "Sec-Purpose": "prefetch"})
+    client.get("/home", headers={"User-Agent": "Mozilla/5.0 (compatible; Googlebot/2.1)"})
+    assert page.reload().visits.sum == 1
+    db.drop_collection("page")
+    forget_collections()
