@@ -75,7 +75,8 @@ def _build_unique_indexes(root: Model, gateway: Gateway) -> None:
         for spec in (
             model._meta["index_specs"] if model._meta.get("auto_create_index", True) else ()
         ):
-            options = {**(model._meta.get("index_opts") or {}), **spec}
+            background = {"background": model._meta.get("index_background", False)}
+            options = {**background, **(model._meta.get("index_opts") or {}), **spec}
             options.pop("cls", None)
             if options.get("unique"):
                 gateway.create_index(IndexModel(options.pop("fields"), **options))

@@ -73,7 +73,8 @@ def end_days(scope: Scope, group: Group, end: int) -> list[int]:
     fmt, (pick, edge) = scope.fmt, (("$min", "first"), ("$max", "last"))[end]
     filled = (select(entries(f"${h}"), {"$ne": ["$$this.v", {"$literal": {}}]}) for h in fmt.hashes)
     days = each({"$concatArrays": list(filled)}, "day", {"$toInt": "$$day.k"})
-    ends = [{pick: days}, {pick: f"${fmt.chunks_path}.{edge}"}]
+    listing = {"$ifNull": [f"${fmt.chunks_path}", []]}
+    ends = [{pick: days}, {pick: each(listing, "entry", f"$$entry.{edge}")}]
     stages: list[Doc] = [
         {"$group": {"_id": field_of(scope, group), "day": {pick: {pick: ends}}}},
         {"$group": {"_id": "$day"}},
