@@ -236,7 +236,7 @@ EXITS = {
     "a signal in the middle of a write": """
         import threading
         page.slow.add(7)
-        with page.slow._store().locate().collections.buffer._merging:
+        with page.slow._store().locate().collections.buffer.merging:
             rival = threading.Thread(target=flush)
             rival.start()
             rival.join(0.2)

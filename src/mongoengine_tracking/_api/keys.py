@@ -6,7 +6,7 @@ from enum import Enum
 from operator import is_
 from typing import Any
 
-from bson import DBRef
+from bson import DBRef, ObjectId
 from mongoengine import Document
 from mongoengine.base import BaseDocument
 
@@ -24,6 +24,8 @@ def key_text(name: str, key: object) -> str:
     """Return the text that stands for one thing, and for no other."""
     if type(key) is str:
         text = key
+    elif type(key) in (int, ObjectId):
+        text = str(key)
     elif key is None:
         raise InputError(f"None is not a key of {name}. It only skips the aggregate in a write.")
     elif isinstance(key, list | Set):
@@ -42,7 +44,7 @@ def key_text(name: str, key: object) -> str:
 
 def nonempty_key(name: str, key: object) -> str:
     """For a key that stands for one event or one person, where a blank would merge them all."""
-    if key is None or not (text := key_text(name, key)).strip() or key == b"":
+    if key is None or not (text := key_text(name, key)).strip() or text == "b''":
         raise InputError(f"{key!r} is empty, so it cannot be {name}. Pass what tells them apart.")
     return text
 

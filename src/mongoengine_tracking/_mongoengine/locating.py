@@ -5,7 +5,8 @@ import weakref
 from functools import lru_cache, partial
 from typing import Any
 
-from mongoengine import Document, FieldDoesNotExist, ValidationError
+from bson import ObjectId
+from mongoengine import Document, FieldDoesNotExist, ObjectIdField, ValidationError
 from mongoengine.errors import LookUpError
 from pymongo import IndexModel
 
@@ -34,7 +35,7 @@ def collections_of(model: Model, collection: Any = None) -> ModelCollections:
     if model._meta.get("abstract"):
         raise UsageError(f"{model.__name__} is abstract, and has no documents. Use a subclass.")
     if collection is None:
-        collection = _opened(model)
+        collection = model._collection if _is_plain(model) else model._get_collection()
     if collection is None:
         database, name = model._get_db(), model._get_collection_name()
     else:
@@ -60,13 +61,9 @@ def collections_of(model: Model, collection: Any = None) -> ModelCollections:
     return found
 
 
-def _opened(model_or_document: Any) -> Any:
-    """Return MongoEngine's collection, or `None` where it would wait for the server to open it."""
-    get = model_or_document._get_collection
-    return model_or_document._collection if getattr(get, "__func__", None) is _PLAIN_GET else get()
-
-
-_PLAIN_GET = Document._get_collection.__func__
+def _is_plain(model: Model) -> bool:
+    """If so, `_collection` is its collection, or `None` where opening that would take I/O."""
+    return getattr(model._get_collection, "__func__", None) is Document._get_collection.__func__
 
 
 def _build_unique_indexes(root: Model, gateway: Gateway) -> None:
@@ -109,7 +106,7 @@ def check_meta(model: Model) -> None:
 class Locator:
     """Finds a document's ref, following `switch_db`. It does not keep the document alive."""
 
-    __slots__ = ("_collection", "_document", "_ref", "_stored", "_using")
+    __slots__ = ("_collection", "_document", "_plain", "_ref", "_stored", "_using")
 
     _ref: DocumentRef
 
@@ -118,15 +115,19 @@ class Locator:
         self._using = using  # MongoEngine itself forgets the database of `using(alias)`.
         self._stored = stored
         self._collection = None
+        # Whether `_collection`, which switching sets too, is all that decides where it is.
+        self._plain = stored and using is None and _is_plain(type(document))
 
     def ref(self) -> DocumentRef:
         document: Any = self._document()
-        if not self._stored:
+        if self._plain:
+            collection = document._collection
+        elif not self._stored:
             raise NotSavedError(
                 f"This {type(document).__name__} is not stored yet. Call save() first."
             )
-        if self._using is None or "_get_collection" in vars(document):  # The latter: switched.
-            collection = _opened(document)
+        elif self._using is None or "_get_collection" in vars(document):  # The latter: switched.
+            collection = document._get_collection()
         else:
             collection = self._using
         if collection is not self._collection or collection is None:
@@ -140,6 +141,9 @@ class Locator:
 
 
 def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
+    collections, field = collections_of(model), model._fields.get(model._meta.get("id_field"))
+    if type(pk) is ObjectId and type(field) is ObjectIdField and not shard_key:  # Nothing to check.
+        return _ref(model, collections, {"_id": pk}, _of_class(model))
     allowed = [name.replace(".", "__") for name in model._meta.get("shard_key", ())]
     if shard_key.keys() - allowed:
         raise UsageError(
@@ -147,7 +151,7 @@ def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
             "For another unique key, use upsert()."
         )
     key = {name: _valid(model, name, value) for name, value in {**shard_key, "pk": pk}.items()}
-    collections, stored_key = collections_of(model), _stored_key(model, key)
+    stored_key = _stored_key(model, key)
     check_storable(stored_key, "this key", collections.documents.codec_options)
     return _ref(model, collections, stored_key, _of_class(model))
 
@@ -225,7 +229,7 @@ def _valid(model: Model, name: str, value: Any) -> Any:
 
 def _of_class(model: Model) -> Doc | None:
     """Keep a subclass's tracker off other classes' documents, which could not load its keys."""
-    is_subclass = len(concrete_bases(model)) > 1
+    is_subclass = "." in model._class_name
     return {"_cls": {"$in": list(model._subclasses)}} if is_subclass else None
 
 

@@ -72,12 +72,14 @@ class Cache:
             with suppress(CorruptDataError):  # That is for a reader to report.
                 _ = self.live
 
-    def add_buffered(self, write: BufferedWrite, start: int, amount: Amount) -> None:
+    def add_buffered(self, write: BufferedWrite, start: int, amount: Amount) -> dict[int, Amount]:
+        """Note a buffered amount. Return all that this instance has in that write."""
         amounts = self._buffered.get(write)
         if amounts is None:
             self._take_ended()
             amounts = self._buffered[write] = {}
         amounts[start] = amounts[start] + amount if start in amounts else amount
+        return amounts
 
     @property
     def live(self) -> Decoder:

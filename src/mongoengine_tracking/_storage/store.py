@@ -15,6 +15,7 @@ from .._results.timeline import Amount, Number, Timeline
 from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError, NotSavedError, TrackingError
 from . import direct, rows
+from .buffer.delivery import BufferedWrite
 from .buffer.process import current_block
 from .cache import Cache
 from .decoding import Decoder
@@ -52,6 +53,7 @@ class TrackerStore:
         self.conditions: Doc = {}
         self.can_buffer = True
         self._remembers = remembers
+        self._last: tuple[object, BufferedWrite, list[dict[int, Amount]]] | None = None
         # Held from a command until the cache shows it, so that a fetch cannot count it twice.
         self.lock: AbstractContextManager[Any] = _UNLOCKED
         if remembers:
@@ -126,9 +128,22 @@ class TrackerStore:
             return
         ref = self.locate()
         with self.lock:
+            # Most writes repeat the last, and then only its amounts need to grow.
+            alike, last = (ref, start, keys, block, self.cache), self._last
+            if last is not None and last[0] == alike:
+                _, write, tallies = last
+                with ref.collections.buffer.merging:
+                    if write.is_open:
+                        for amounts in tallies:
+                            amounts[start] += amount
+                        return
             write = ref.collections.buffer.add(ref, self.fmt, start, amount, keys, block, seconds)
-            if self.cache is not None:
-                self.cache.add_buffered(write, start, amount)
+            tallies = [self.cache.add_buffered(write, start, amount)] if self.cache else []
+            with ref.collections.buffer.merging:
+                if write.is_open:
+                    own = (write, *map(write.rows.__getitem__, keys))
+                    tallies += [each.tallies[self.fmt.main_path].amounts for each in own]
+                    self._last = alike, write, tallies
 
     def add_now(self, start: int, amount: Amount, keys: Sequence[Row]) -> None:
         write = self.plan(start, amount, keys)

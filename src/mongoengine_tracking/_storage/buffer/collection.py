@@ -44,9 +44,9 @@ class CollectionBuffer:
         self._open: dict[Hashable, BufferedWrite] = {}
         self._closed: deque[BufferedWrite] = deque()  # On their way from there to the outbox.
         self._added = 0
-        # No thread waits for `_merging` while it holds `_sending`, so a signal handler that
+        # No thread waits for `merging` while it holds `_sending`, so a signal handler that
         # flushes in the middle of a write cannot deadlock. Only the latter is held during I/O.
-        self._merging = threading.RLock()
+        self.merging = threading.RLock()
         self._sending = threading.RLock()
         self._outage: tuple[PyMongoError, float | None] | None = None  # And that try's patience.
         self._timer: threading.Thread | None = None
@@ -82,7 +82,7 @@ class CollectionBuffer:
         """Merge an amount in, to be sent when `block` ends or else within `seconds`."""
         if self._added - self.outbox.gone >= CAPACITY:
             self._make_room()
-        with self._merging:
+        with self.merging:
             write = self._open.get(ref.identity) or self._open_write(ref)
             if new := write.add(fmt, start, amount, rows):
                 self._grow(write, fmt, new)
@@ -106,10 +106,10 @@ class CollectionBuffer:
         failed: Failures = {}
         try:
             self._send(patience, failed)  # During an outage, open writes go on merging.
-            with self._merging:
+            with self.merging:
                 # So does the next write of a document whose last one keeps failing.
                 for identity in [key for key in self._open if key not in self.outbox.queues]:
-                    self._closed.append(self._open.pop(identity))
+                    self._close(identity)
             self._send(patience, failed)
         finally:
             if self.outbox.queues:
@@ -150,11 +150,15 @@ class CollectionBuffer:
         self._on_first_write()
         return self._open.setdefault(ref.identity, BufferedWrite(ref))
 
+    def _close(self, identity: Hashable) -> None:
+        self._open[identity].is_open = False
+        self._closed.append(self._open.pop(identity))
+
     def _grow(self, write: BufferedWrite, fmt: TrackerFormat, new: int) -> None:
         write.size += new
         self._added += new
         if write.slots * (len(fmt.main_path) + 20) > _LONGEST_PATHS:
-            self._closed.append(self._open.pop(write.ref.identity))
+            self._close(write.ref.identity)
 
     def _take_turn(self, patience: float | None) -> bool:
         """Wait for another thread's flush, for as long as it gets answers."""
@@ -200,7 +204,7 @@ class CollectionBuffer:
 
     def _start_timer(self, seconds: float) -> bool:
         """See that a flush begins within some seconds, or when the main thread ends."""
-        with suppress(RuntimeError), self._merging:  # Raised if it is too late for a thread.
+        with suppress(RuntimeError), self.merging:  # Raised if it is too late for a thread.
             if seconds < self._timer_seconds and not exiting.is_set():
                 timer = threading.Thread(target=self._wait, args=(seconds,), daemon=False)
                 timer.start()
@@ -214,7 +218,7 @@ class CollectionBuffer:
             threading.main_thread().join(seconds)
         else:  # Other threads may work on for long, or this one may be all that holds up the exit.
             time.sleep(min(seconds, RETRY_SECONDS))
-        with self._merging:
+        with self.merging:
             if self._timer is not threading.current_thread():
                 return  # A shorter timer has taken over.
         sender = threading.Thread(target=self._flush_on_time, args=(seconds,), daemon=True)
@@ -225,7 +229,7 @@ class CollectionBuffer:
     def _flush_on_time(self, seconds: float) -> None:
         timer = self._timer
         self._flush_and_log()
-        with self._merging:
+        with self.merging:
             if self._timer is timer:
                 self._timer, self._timer_seconds = None, math.inf
         if self.outbox.queues:

@@ -45,7 +45,17 @@ class Block:
 class BufferedWrite(Write):
     """A write that waits. It ends as `stored`, or with the `error` for which it was dropped."""
 
-    __slots__ = ("attempts", "blocks", "ended", "error", "sequence", "size", "stamp", "stored")
+    __slots__ = (
+        "attempts",
+        "blocks",
+        "ended",
+        "error",
+        "is_open",
+        "sequence",
+        "size",
+        "stamp",
+        "stored",
+    )
 
     rows: dict[Any, BufferedWrite]  # type: ignore[assignment]
 
@@ -54,6 +64,7 @@ class BufferedWrite(Write):
         self.blocks: set[Block] = set()  # Those that wrote to it, and must hear of a refusal.
         self.size = self.attempts = 0
         self.stamp, self.sequence = "", 0  # Given when it is first sent.
+        self.is_open = True  # Whether amounts may still merge into it.
         self.ended = self.stored = False
         self.error: Exception | None = None  # Until it has ended, why it failed the last time.
 
@@ -67,7 +78,7 @@ class BufferedWrite(Write):
         return write
 
     def end(self, error: Exception | None = None, *, stored: bool = False) -> None:
-        self.stored, self.error, self.ended = stored, error, True
+        self.stored, self.error, self.ended, self.is_open = stored, error, True, False
 
     def fail(self, error: Exception) -> None:
         """Drop it if the error is one of ours, which are final, and otherwise keep it."""
