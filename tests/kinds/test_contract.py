@@ -149,6 +149,8 @@ def test_a_write_needs_a_stored_document(db, case):
     fresh(document.save()).delete()
     with pytest.raises(case.model.DoesNotExist):
         case.write(document.it(browsers="a"), value, None)
+    with pytest.raises(case.model.DoesNotExist):
+        _ = case.model.it.of(document.pk).today
     assert [n for n in db.list_collection_names() if "contract" in n and db[n].find_one()] == []
 
 
@@ -168,3 +170,11 @@ def test_a_declared_zone_holds(db, case):
     case.write(document.it, value, "2025-05-31 20:00Z")
     assert Zoned.it.across(Zoned.objects).on("2025-06-01") == case.figure([value])
     assert document.it.last_date.tzinfo == ZoneInfo("Asia/Tokyo")
+
+
+def test_as_text_it_is_a_figure_and_a_wrong_call_lists_the_right_ones(db, case):
+    document, (value,) = case.model().save(), case.samples[:1]
+    case.write(document.it, value, None)
+    assert float(str(document.it)) == float(f"{document.it:.1f}") == case.figure([value])
+    with pytest.raises(AttributeError, match=r"has no 'count'.*erase, .*merge"):
+        document.it.count()

@@ -10,7 +10,7 @@ from mongoengine_tracking import NotSavedError, Tracking, UsageError, aggregate,
 from mongoengine_tracking._storage.metering import merging
 from tests.kinds.cases import assert_reads, every_kind
 from tests.support.helpers import TODAY, ago, fresh, stored, utc
-from tests.support.models import Account, Page
+from tests.support.models import Account, Meter, Page
 from tests.support.oracle import Events
 from tests.support.steps import killed_at
 
@@ -104,3 +104,22 @@ def test_what_cannot_be_merged_writes_nothing(page, room):
     with pytest.raises(NotSavedError):
         page.visits.merge(Page().visits)
     assert stored(page) == before
+
+
+def test_merging_again_brings_back_nothing_that_was_erased(page):
+    source = Page().save()
+    source.visits(browsers="a").add(5)
+    page.visits.merge(source.visits)
+    page.visits.erase(TODAY)
+    page.visits.merge(source.visits)
+    assert (page.visits.sum, page.visits.browsers.sum) == (0, {})
+
+
+def test_other_readings_of_the_same_number_are_a_change(db):
+    target, source = Meter().save(), Meter().save()
+    source.latency.observe(1)
+    target.latency.merge(source.latency)
+    source.latency.clear()
+    source.latency.observe(999)
+    with pytest.raises(UsageError, match="has changed"):
+        target.latency.merge(source.latency)

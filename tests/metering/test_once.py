@@ -159,6 +159,7 @@ def test_what_it_costs(account, commands):
     [
         ({"once": ""}, InputError, "empty"),
         ({"once": " "}, InputError, "empty"),
+        ({"once": True}, UsageError, "such as an id"),
         ({"once": object()}, UsageError, "does not say which"),
         ({"once": "k", "within": timedelta()}, InputError, "positive"),
         ({"once": None, "within": timedelta(-1)}, InputError, "positive"),
@@ -177,3 +178,21 @@ def test_a_deleted_document_is_reported(account):
     for write in (lambda: account.calls.inc(once=1), lambda: account.calls.consume(day=1)):
         with pytest.raises(Account.DoesNotExist):
             write()
+
+
+def test_a_row_that_cannot_be_written_holds_up_no_other_key(account, caplog):
+    account.calls(endpoints="bad").inc()
+    collection(Account, "_aggregates").update_one({}, {"$set": {"calls_data": None}})
+    with pytest.raises(PartialWriteError):
+        account.calls(endpoints="bad").inc(once="k")
+    fill(account.calls, FULL + 1)
+    account.calls.endpoints("bad").clear()
+    assert (account.calls.inc(once="k"), account.calls.sum) == (False, FULL + 3)
+    assert "Dropped a count under the endpoints row 'bad'" in caplog.text
+
+
+def test_long_aggregate_keys_do_not_make_the_document_grow(account):
+    for n in range(8):
+        account.calls(endpoints=[f"{each}" * 300 for each in range(5)]).inc(once=n)
+        assert len(bson.encode(stored(account))) < 8000
+    assert set(account.calls.endpoints.sum.values()) == {8}

@@ -56,6 +56,8 @@ def test_buffered_writes_and_other_keys_count_towards_the_limit(account):
 def test_a_key_is_used_up_only_by_a_call_that_is_allowed(account):
     consume = Account.calls.of(account.pk)(endpoints="a").consume
     assert [bool(consume(3, once="k", day=limit)) for limit in (2, 3, 3, 0)] == [0, 1, 1, 1]
+    assert [consume(9, once=key, day=5).repeat for key in "km"] == [True, False]
+    assert consume(0, day=float("inf")) == Quota(True, None, None)
     assert (fresh(account).calls.sum, account.calls.endpoints.sum) == (3, {"a": 3})
 
 
@@ -72,6 +74,8 @@ def test_money_and_floats(account):
     answers = [account.owed.consume(Decimal("0.1"), day=1) for _ in range(11)]
     assert list(map(bool, answers)) == [True] * 10 + [False]
     assert (answers[6].remaining, type(answers[10].remaining)) == (Decimal("0.3"), Decimal)
+    account.brief.add(0.1)
+    assert account.brief.consume(0.9, day=1)
     allowed = sum(bool(account.calls.consume(0.1, at=ago(hours=n), day=1)) for n in range(12))
     assert allowed in (9, 10)
     assert fresh(account).calls.sum == pytest.approx(allowed / 10)

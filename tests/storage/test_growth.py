@@ -11,6 +11,7 @@ from mongoengine import (
     Document,
     ListField,
     ReferenceField,
+    StringField,
     UUIDField,
 )
 
@@ -166,3 +167,21 @@ def test_what_was_left_undecoded_is_exported_plain(db):
     exported = page.to_mongo()["visits_data"]
     assert {type(exported), *map(type, exported.values())} == {dict}
     assert pickle.loads(pickle.dumps(fresh(page))).visits.sum == 3 * 72 + 1
+
+
+def test_a_models_own_loading_and_equality_are_left_alone(db):
+    class Migrated(Tracking, Document):
+        title = StringField()
+        visits = track()
+
+        @classmethod
+        def _from_son(cls, son, *args, **kwargs):
+            son["title"] = son.pop("name", "old")
+            return super()._from_son(son, *args, **kwargs)
+
+        def __eq__(self, other):
+            return self.title == other.title
+
+    insert(Migrated, name="old", **dense(1))
+    for queryset in (Migrated.objects, Migrated.objects.with_tracking(days=1)):
+        assert [(each.title, each.visits.sum) for each in queryset] == [("old", 72)]

@@ -1,10 +1,10 @@
 """`keep_days`: old days move to a side collection, and nothing reads differently."""
 
 import logging
+from contextlib import ExitStack
 
 import pytest
 from mongoengine import Document
-from pymongo.collection import Collection
 from pymongo.errors import AutoReconnect
 
 from mongoengine_tracking import (
@@ -18,6 +18,7 @@ from mongoengine_tracking import (
 )
 from mongoengine_tracking._storage.history import upkeep
 from mongoengine_tracking.events import Rollup
+from tests.support import steps
 from tests.support.helpers import TODAY, ago, collection, fresh, insert, key, race, store, stored
 from tests.support.models import Blog, Greenhouse
 
@@ -236,29 +237,15 @@ def test_many_rows_are_archived_a_few_to_a_write(blog):
 @pytest.fixture
 def at_step(monkeypatch):
     """`at_step(n, action)` runs an action once, just before (even n) or after (odd n) a write."""
-    plan = {}
+    with ExitStack() as stack:
+        reached = []
 
-    def tick():
-        if plan:
-            plan["steps"] -= 1
-            if plan["steps"] < 0:
-                action = plan["action"]
-                plan.clear()
-                action()
+        def plan(step, action):
+            reached.append(False)
+            stack.enter_context(steps.at_step(step, lambda: (reached.pop(), action())))
 
-    def ticking(real):
-        def around(self, *args, **kwargs):
-            tick()
-            result = real(self, *args, **kwargs)
-            tick()
-            return result
-
-        return around
-
-    for name in ("insert_many", "update_one", "update_many", "delete_many"):
-        monkeypatch.setattr(Collection, name, ticking(getattr(Collection, name)))
-    yield lambda steps, action: plan.update(steps=steps, action=action)
-    assert not plan, "The step was never reached"
+        yield plan
+    assert not reached, "The step was never reached"
 
 
 def crash():

@@ -208,6 +208,7 @@ def test_a_documents_own_zone_holds_when_it_is_not_loaded(db):
     with pytest.raises(UsageError, match="in_zone"):
         _ = everyone.today
     assert everyone.in_zone("Asia/Tokyo").on(date(2025, 6, 2)) == everyone.sum == 2
+    assert [total for _, total in everyone.top()] == [1, 1]
     customer.delete()
     with pytest.raises(Customer.DoesNotExist):
         Customer.calls.of(customer.pk).inc()

@@ -44,6 +44,8 @@ def key_text(name: str, key: object) -> str:
 
 def nonempty_key(name: str, key: object) -> str:
     """For a key that stands for one event or one person, where a blank would merge them all."""
+    if isinstance(key, bool):
+        raise UsageError(f"{key} cannot be {name}. Pass what tells them apart, such as an id.")
     if key is None or not (text := key_text(name, key)).strip() or text == "b''":
         raise InputError(f"{key!r} is empty, so it cannot be {name}. Pass what tells them apart.")
     return text

@@ -36,7 +36,7 @@ def number(value: object) -> Number:
     else:
         raise UsageError(
             f"An amount is an int or a float, not the {type(value).__name__} {value!r:.100}. "
-            "Convert it first."
+            "Convert it first, or for money declare track(decimal=True)."
         )
     if not -INT64 <= plain < INT64:  # NaN fails this too.
         shown = plain if isinstance(plain, float) else "an integer this large"

@@ -22,6 +22,8 @@ class Quota:
     """The least room left under any limit, never below 0. `None` without limits."""
     resets_at: datetime | None
     """When that limit's period ends, or the last of those that refused. `None` for `total`."""
+    repeat: bool = False
+    """Whether it was allowed because its `once` key had been, and so counted nothing."""
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -42,15 +44,15 @@ def period_span(name: Any, instant: int, zone: Zone, month_start: int | None) ->
     return days_span(period_days(zone.day_at(instant), name, month_start), zone)
 
 
-def quota(allowed: bool, asked: Any, rooms: Mapping[Span, Any], zone: Zone) -> Quota:
+def quota(state: str, asked: Any, rooms: Mapping[Span, Any], zone: Zone) -> Quota:
     """`rooms` is each period's limit less what it holds now."""
+    allowed = state != "declined" and (state != "looked" or all(r >= 0 for r in rooms.values()))
     if not rooms:
-        return Quota(allowed, None, None)
+        return Quota(allowed, None, None, state == "repeat")
     least = min(rooms.values())
     deciding = [
         span for span, room in rooms.items() if room == least or (not allowed and room < asked)
     ]
     end = max(span.end for span in deciding)
-    return Quota(
-        allowed, max(least, least - least), None if end == FOREVER.end else zone.moment(end)
-    )
+    resets_at = None if end == FOREVER.end else zone.moment(end)
+    return Quota(allowed, max(least, least - least), resets_at, state == "repeat")

@@ -10,7 +10,7 @@ from .._results.readers import DateT, DayT, SeriesT, Shape, ValueT
 from .._results.timeline import Timeline
 from .._storage.scope import Group, Ranking, Scope
 from .._time.moments import When
-from .._time.periods import chosen_span, compared_spans, whole_number
+from .._time.periods import compared_spans, whole_number
 from .._time.spans import DAY, FOREVER, Span
 from ..errors import InputError, UsageError
 from .keys import key_text
@@ -76,7 +76,7 @@ class Summed(OfKind[DayT, SeriesT, DateT, ValueT]):
         That is a counter's total, or the kind's measure that `by` names. Those with nothing are
         left out, or with `zeros` come last. `containing` searches the keys, in any letter case.
         """
-        span, scope = chosen_span(days, first, last, self._zone()), self._scope()
+        span, scope = self._span(days, first, last), self._scope()
         if containing is not None:
             if self._ranks != "key" or not isinstance(containing, str):
                 raise UsageError("containing= takes text, to search the keys of a breakdown for.")
@@ -138,10 +138,10 @@ class Summed(OfKind[DayT, SeriesT, DateT, ValueT]):
         days = (scope and sums.end_days(scope, self._group, end)) or [0]
         return self._read(Span((min(days) - 1) * DAY, (max(days) + 2) * DAY), shape)
 
-    def _overall(self, span: Span) -> Any:
+    def _overall(self, span: Span, by: str | None = None) -> Any:
         scope, kind = self._scope(), self._field.kind
         found = (
-            kind.storage.sums.figures(scope, [span], self._group, kind.measure(), None)
+            kind.storage.sums.figures(scope, [span], self._group, kind.measure(by), None)
             if scope
             else []
         )
@@ -153,4 +153,4 @@ class Summed(OfKind[DayT, SeriesT, DateT, ValueT]):
             raise UsageError(
                 f"A {kind.name} has no {measure!r}. It has {', '.join(kind.measures)}."
             )
-        return self._overall(FOREVER)
+        return self._overall(FOREVER, measure)

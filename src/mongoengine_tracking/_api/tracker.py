@@ -32,17 +32,17 @@ SelfT = TypeVar("SelfT", bound="Tracker[Any, Any]")
 
 
 class Tracker(Whole[DayT, SeriesT]):
-    """`find` gives the store of `owner`, which is a document or an `Unloaded`."""
+    """`store_of` gives the store of `owner`, which is a document or an `Unloaded`."""
 
-    __slots__ = ("_field", "_find", "_keys", "_owner")
+    __slots__ = ("_field", "_keys", "_owner", "_store_of")
 
     def __init__(
-        self, field: Options, owner: Any, find: Callable[[Any, Any], TrackerStore]
+        self, field: Options, owner: Any, store_of: Callable[[Any, Any], TrackerStore]
     ) -> None:
         self._chosen_zone = None
         self._field = field
         self._owner = owner
-        self._find = find
+        self._store_of = store_of
         self._keys: tuple[Row, ...] | None = None
 
     def __repr__(self) -> str:
@@ -50,8 +50,11 @@ class Tracker(Whole[DayT, SeriesT]):
 
     def __str__(self) -> str:
         """Its one figure, for an admin page or a template that shows it as it would a field."""
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
         figure = self._shown()
-        return "" if figure is None else str(figure)
+        return "" if figure is None else format(figure, spec)
 
     def _shown(self) -> Any:
         return self.overall()
@@ -63,7 +66,7 @@ class Tracker(Whole[DayT, SeriesT]):
 
     def __call__(self: SelfT, /, *argument: Any, **keys: object) -> SelfT:
         """Return this tracker for writing under aggregate keys: of one argument, or by name."""
-        keyed = type(self)(self._field, self._owner, self._find)
+        keyed = type(self)(self._field, self._owner, self._store_of)
         keyed._chosen_zone = self._chosen_zone
         keyed._keys = rows_for(schema_of(self._model()).aggregates, argument, keys)
         return keyed
@@ -106,14 +109,18 @@ class Tracker(Whole[DayT, SeriesT]):
         """
         if not isinstance(source, Tracker) or source._series_class() is not self._series_class():
             raise UsageError(
-                f"{self!r} can merge one document's tracker of its kind, not {source!r:.100}."
+                f"{self!r} can merge one document's tracker of its kind, not {source!r:.100}. "
+                "Of two counters, both must be decimal, or neither."
             )
         if self._keys is not None or source._keys is not None:
             raise UsageError("merge takes every key along, so give neither tracker any.")
         store, theirs = self._store(), source._store()
         if (origin := theirs.address()) is None:
             return
-        if origin == store.address():
+        if (
+            origin == store.address()
+            and theirs.locate().collections.client == store.locate().collections.client
+        ):
             raise UsageError(f"{self!r} cannot be merged into itself.")
         store.locate().gateway.require_server()
         if store.locate().update({}, store.conditions, create=True) is None:
@@ -124,14 +131,16 @@ class Tracker(Whole[DayT, SeriesT]):
         ):
             raise UsageError(
                 f"{source!r} has changed in hours that were merged before, and those changes were "
-                "not added; all else was. Add the difference, or clear() and merge anew."
+                "not added; all else was. Write them to the target yourself."
             )
 
     def _write(self, amount: Amount, at: When | None) -> None:
         """Add an amount under this tracker's keys: now, or through the buffer."""
         field = self._field
         start = slot_at(time.time()) if at is None else self._slot(at)
-        self._find(self._owner, field).add(start, amount, self._keys or (), field.buffer_seconds)
+        self._store_of(self._owner, field).add(
+            start, amount, self._keys or (), field.buffer_seconds
+        )
 
     def _slot(self, at: When | None) -> int:
         """Return the start of the slot that a write goes to. One for now needs no zone."""
@@ -149,7 +158,7 @@ class Tracker(Whole[DayT, SeriesT]):
         self._store().replace(span, amounts, every_row=True)
 
     def _store(self) -> TrackerStore:
-        return self._find(self._owner, self._field)
+        return self._store_of(self._owner, self._field)
 
     def _readable(self) -> TrackerStore:
         if self._keys is not None:
@@ -158,7 +167,7 @@ class Tracker(Whole[DayT, SeriesT]):
                 f"With keys, {name} only writes. Read one key with {name}.{ns}({key!r:.100}), "
                 f"or the total with {name} alone."
             )
-        return self._find(self._owner, self._field)
+        return self._store_of(self._owner, self._field)
 
     def _model(self) -> Model:
         return self._owner.model if isinstance(self._owner, Unloaded) else type(self._owner)

@@ -27,6 +27,12 @@ class Whole(OfKind[DayT, SeriesT, datetime | None, DayT | None]):
 
     def __getattr__(self, name: str) -> Breakdown[DayT, SeriesT]:
         if name.startswith("_") or name not in schema_of(self._model()).aggregates:
+            if not name.startswith("_") and not hasattr(type(self), name):
+                calls = ", ".join(each for each in dir(type(self)) if not each.startswith("_"))
+                raise AttributeError(
+                    f"This {self._field.kind.name} has no {name!r}, and its model no such "
+                    f"aggregate. It has {calls.replace(' do_not_call_in_templates,', '')}."
+                )
             object.__getattribute__(self, name)  # Raises, with the cause if a property failed.
         return Breakdown(self, name)
 
@@ -49,7 +55,7 @@ class Whole(OfKind[DayT, SeriesT, datetime | None, DayT | None]):
         if per in ("date", "value", *kind.details):
             raise UsageError(f"A record has a {per!r} of its own. Rename that aggregate.")
         zone = self._zone()
-        span = self._closed(periods.chosen_span(days, first, last, zone), zone)
+        span = self._closed(self._span(days, first, last), zone)
         buckets = periods.buckets(span, by, zone, self._month_start() if by == "month" else 1)
         return (
             {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from datetime import timedelta
 from decimal import Decimal
+from math import inf
 from typing import Any, Literal, overload
 
 from .._api import quotas
@@ -131,7 +132,7 @@ class Counter(Tracker[Day, Series[Day]]):
         )
         most: dict[Span, Number] = {}
         for name, limit in limits.items():
-            if limit is not None:
+            if limit is not None and limit != inf:
                 months = self._month_start() if name == "month" else 1
                 most[quotas.period_span(name, start, zone, months)] = self._positive(limit)
         read = Span(min(s.start for s in most), max(s.end for s in most)) if most else None
@@ -147,8 +148,7 @@ class Counter(Tracker[Day, Series[Day]]):
         used = {span: guarded.total(snapshot, span) for span in most if snapshot}
         plain = self._series_class()._day._plain
         rooms = {span: plain(most[span] - total) for span, total in used.items()}
-        over = state == "declined" or (state == "looked" and any(r < 0 for r in rooms.values()))
-        return quotas.quota(not over, amount, rooms, zone)
+        return quotas.quota(state, amount, rooms, zone)
 
     @writer
     def set(self, value: float | Decimal, at: When | None = None) -> None:

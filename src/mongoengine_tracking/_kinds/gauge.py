@@ -59,8 +59,6 @@ if not TYPE_CHECKING:
 
     class FloatReading(Reading, float): ...
 
-    Reading._by_type = {int: IntReading, float: FloatReading}
-
 
 class ReadingSeries(SummarySeries[Reading | None]):
     _day = Reading

@@ -111,8 +111,6 @@ if not TYPE_CHECKING:
 
     class FloatPercentile(Percentile, float): ...
 
-    Percentile._by_type = {float: FloatPercentile}
-
 
 class PercentileSeries(_WithPercentiles, SummarySeries[Percentile | None]):
     _day = Percentile

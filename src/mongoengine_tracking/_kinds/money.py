@@ -99,8 +99,6 @@ if not TYPE_CHECKING:
         def __reduce__(self):
             return type(self), (str(self),), vars(self)
 
-    _Amount._by_type = {Decimal: DecimalDay}
-
 
 class DecimalSeries(Series[Day]):
     _day = _Amount

@@ -131,8 +131,6 @@ if not TYPE_CHECKING:
 
     class IntDistinct(Distinct, int): ...
 
-    Distinct._by_type = {int: IntDistinct}
-
 
 class UniqueSeries(Series[Day]):
     _day = Distinct

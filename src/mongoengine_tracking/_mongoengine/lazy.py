@@ -13,6 +13,11 @@ from .schema import Model, family, schema_of
 _NO_CODECS = DEFAULT_CODEC_OPTIONS.type_registry
 
 
+def takes_packed(model: Model) -> bool:
+    """Whether our `_from_son` is the first to see a document. A model's own may well edit it."""
+    return bool(model._from_son.__module__.startswith(__package__))
+
+
 def undecoded(collection: Any) -> Any:
     """Return a collection whose documents come as bytes, unless that could change a field."""
     options = collection.codec_options

@@ -4,7 +4,7 @@ import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from mongoengine import Document
@@ -18,7 +18,7 @@ from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from . import children
 from .copying import arriving
-from .lazy import undecoded
+from .lazy import takes_packed, undecoded
 from .locating import KNOWN, collections_of, concrete_bases, stored_id
 from .projection import WHOLE, Window, plan, trackers_in
 from .schema import Model, schema_of
@@ -145,10 +145,8 @@ class TrackedQueries(BaseQuerySet):
         found: Iterator[Any] = super().__iter__()
         if self._window is None or self._as_pymongo or self._scalar:
             return found
-        # Not `iter(found)`: a queryset without a cache is its own iterator.
-        return chain.from_iterable(
-            map(self._with_history, batches(iter(found.__next__, None), 100))
-        )
+        # By `next`, since a queryset without a cache is its own iterator, and `iter` rewinds it.
+        return chain.from_iterable(map(self._with_history, batches(map(next, repeat(found)), 100)))
 
     def __next__(self) -> Any:
         return self._load(super().__next__)
@@ -200,7 +198,7 @@ class TrackedQueries(BaseQuerySet):
 
     @property
     def _cursor(self) -> Any:
-        lazy = self._lazy and not self._as_pymongo and schema_of(self._document).stored_fields
+        lazy = self._lazy and not self._as_pymongo and takes_packed(self._document)
         if self._cursor_obj is not None or not lazy:
             return super()._cursor
         plain, self._collection_obj = self._collection_obj, undecoded(self._collection)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._time.zones import Zone
@@ -25,6 +26,13 @@ class Day(_Number):
 
     _pieces: tuple[Piece, ...]
     _by_type: ClassVar[dict[type, Any]]  # The subclass that is a real number of each type.
+
+    def __init_subclass__(cls) -> None:
+        """`class IntDay(Day, int)` makes itself the class of each `Day` that is an `int`."""
+        kind, *others = cls.__bases__
+        if others and issubclass(others[0], Number):
+            assert issubclass(kind, Day)
+            kind._by_type = {**vars(kind).get("_by_type", {}), others[0]: cls}
 
     @classmethod
     def _of(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
@@ -65,5 +73,3 @@ if not TYPE_CHECKING:
     class IntDay(Day, int): ...
 
     class FloatDay(Day, float): ...
-
-    Day._by_type = {int: IntDay, float: FloatDay}

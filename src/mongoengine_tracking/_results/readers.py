@@ -110,10 +110,7 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
         self, *, days: int | None = None, first: When | None = None, last: When | None = None
     ) -> Any:
         """Return the one figure of a range, or of all time, as `top` would rank it."""
-        bounded = any(option is not None for option in (days, first, last))
-        return self._overall(
-            periods.chosen_span(days, first, last, self._zone()) if bounded else FOREVER
-        )
+        return self._overall(self._span(days, first, last))
 
     def last_days(self, n: int = 7) -> SeriesT:
         """Return the `n` days that end with today, oldest first."""
@@ -190,6 +187,12 @@ class Readers(ABC, Generic[DayT, SeriesT, DateT, ValueT]):
     def last_value(self) -> ValueT:
         result: ValueT = self._end_hour(-1, lambda hour: hour)
         return result
+
+    def _span(self, days: int | None, first: When | None, last: When | None) -> Span:
+        """All time is the same in every zone, so it asks for none."""
+        if days is None and first is None and last is None:
+            return FOREVER
+        return periods.chosen_span(days, first, last, self._zone())
 
     def _zone(self, fallback: Zone | None = None) -> Zone:
         return self._chosen_zone or self._declared_zone() or fallback or zone_in_force()

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from copy import copy
-from functools import partial
 from threading import RLock
 from typing import Any
 from weakref import WeakSet
@@ -19,7 +17,7 @@ from .buffer.delivery import BufferedWrite
 from .buffer.process import current_block
 from .cache import Cache
 from .decoding import Decoder
-from .documents import Doc, frozen
+from .documents import Doc, dig, frozen
 from .failures import after_total
 from .format import TrackerFormat
 from .gateway import in_transaction
@@ -180,17 +178,19 @@ class TrackerStore:
         with self.lock:
             self.cache = None
             unchanged = merge(ref, self.fmt, self.conditions, timeline, mark, self.missing)
+        if not aggregates or not timeline.starts:
+            return unchanged
+        theirs.check_owner_field()
+        ref.collections.prepare(ref.collections.rows)
         query = rows.selector(theirs, source.owner_id()) | {"ns": {"$in": list(aggregates)}}
-        if aggregates:
-            theirs.check_owner_field()
-            ref.collections.prepare(ref.collections.rows)
-        for row in theirs.matching(theirs.rows, query) if aggregates else ():
+        rows_done = f"{self.fmt.merged}.{mark}_rows"
+        owner = ref.find({rows_done: 1}) or {}
+        floor = dig(owner, rows_done)
+        for row in theirs.matching(theirs.rows, query):
             assert row.row is not None
-            own = ref.collections.row(self.owner_id(), row.row)
-            timeline = TrackerStore(source.fmt, partial(copy, row), remembers=False).timeline(
-                FOREVER, True
-            )
-            unchanged &= merge(own, self.fmt, {}, timeline, mark, own.missing)
+            own, slots = ref.collections.row(owner.get("_id"), row.row), _all_of(source.fmt, row)
+            unchanged &= merge(own, self.fmt, {}, slots, mark, own.missing, floor)
+        ref.update({"$max": {rows_done: timeline.starts[-1]}}, {})
         return unchanged
 
     def replace(
@@ -313,6 +313,10 @@ class TrackerStore:
         elif cache is not None:
             with suppress(CorruptDataError):
                 self.cache = cache if cache.absorb(holder, days) else None
+
+
+def _all_of(fmt: TrackerFormat, row: DocumentRef) -> Timeline:
+    return TrackerStore(fmt, lambda: row, remembers=False).timeline(FOREVER, True)
 
 
 def fetch_history(stores: Sequence[TrackerStore], days: range) -> None:

@@ -68,8 +68,12 @@ def add(
         guards: Doc = {}
         conditions = [key.guard(guards)] if key else []
         if limits:
-            rooms = {span: limit - amount - archived.get(span, 0) for span, limit in limits.items()}
-            conditions += [history, *(_at_most(fmt, span, room) for span, room in rooms.items())]
+            conditions.append(history)
+            for span, limit in limits.items():
+                after = {
+                    "$add": [_used(fmt, span), storable(archived.get(span, 0)), storable(amount)]
+                }
+                conditions.append({"$expr": {"$lte": [after, storable(limit)]}})
         document = store.send(write, {"$and": conditions} if conditions else {}, days, guards)
         if document is not None:
             if key and keys:
@@ -78,10 +82,10 @@ def add(
             elif keys:
                 direct.send_dependents(write, document)
             store.archive_if_due(write)
-            after = Cache(fmt, fmt.holder(document), days) if days else None
-            if after and snapshot:
-                after.chunks = snapshot.chunks
-            return Outcome("applied", after)
+            left = Cache(fmt, fmt.holder(document), days) if days else None
+            if left and snapshot:
+                left.chunks = snapshot.chunks
+            return Outcome("applied", left)
         if not limits:
             if not key or not write.ref.find({"_id": 1}, store.conditions):
                 raise store.missing()
@@ -121,10 +125,6 @@ def _sum(timeline: Timeline, span: Span) -> Number:
         n for start, n in zip(*timeline, strict=True) if span.start <= start < span.end
     )
     return found
-
-
-def _at_most(fmt: TrackerFormat, span: Span, room: Number) -> Doc:
-    return {"$expr": {"$lte": [_used(fmt, span), storable(room)]}}
 
 
 @lru_cache(maxsize=256)

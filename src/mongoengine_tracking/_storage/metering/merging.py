@@ -26,8 +26,12 @@ def merge(
     source: Timeline,
     mark: str,
     missing: Callable[[], TrackingError],
+    floor: int | None = None,
 ) -> bool:
-    """Add the slots that are past the mark. Return whether those before it are still the same."""
+    """Add the slots that are past the mark. Return whether those before it are still the same.
+
+    Those up to `floor` count as added even without a mark, which an erase takes with a row.
+    """
     whole = Write(ref)
     for start, amount in zip(*source, strict=True):
         whole.add(fmt, start, amount)
@@ -42,9 +46,10 @@ def merge(
         if document is None and (ref.on_insert is None or ref.find({"_id": 1})):
             raise missing()
         reached = dig(document, path)
-        done = sum(start <= reached["until"] for start, _ in slots) if reached else 0
+        until = reached["until"] if reached else floor
+        done = 0 if until is None else sum(start <= until for start, _ in slots)
         if unchanged is None:
-            unchanged = not done or reached["digest"] == digest(done)
+            unchanged = not (done and reached) or reached["digest"] == digest(done)
         if not (step := slots[done : done + _SLOTS_A_STEP]):
             return unchanged
         write = Write(ref)

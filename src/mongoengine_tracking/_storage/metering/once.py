@@ -11,22 +11,27 @@ remembers the entries of the latest epoch that it has taken, and takes none of a
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Sequence
 from datetime import timedelta
 from hashlib import blake2b
 
+import bson
 from bson import ObjectId
 
 from ..direct import apply_all
 from ..documents import Doc, dig, storable
-from ..failures import after_total
+from ..failures import after_total, is_final
 from ..format import TrackerFormat
 from ..gateway import Change
 from ..refs import DocumentRef
 from ..write import Write
 
 LEDGER_ENTRIES = 32
+_LEDGER_BYTES = 4000  # Entries that name many rows fill it sooner.
+
+_log = logging.getLogger("mongoengine_tracking")
 
 
 class Once:
@@ -66,7 +71,7 @@ class Once:
             own = [e for e in entries if e["key"] == self._key and e["until"] > self._now]
             if own and "rows" in own[0]:
                 with after_total(ref.label, "adding to its aggregate rows"):
-                    _finish(ref, self._fmt, owner_id, ledger, own)
+                    apply_all(_unfinished(ref, self._fmt, owner_id, ledger, own))
                 return True
             # An update that changes nothing still waits until what it saw is safe from a rollback.
             if (
@@ -75,7 +80,11 @@ class Once:
                 is not None
             ):
                 return True
-            if not own and len(entries) < LEDGER_ENTRIES:
+            if (
+                not own
+                and len(entries) < LEDGER_ENTRIES
+                and len(bson.encode(ledger)) < _LEDGER_BYTES
+            ):
                 return False
             if not own:
                 _spill(ref, self._fmt, owner_id, ledger)
@@ -126,7 +135,12 @@ def close(ref: DocumentRef, fmt: TrackerFormat, document: Doc, *, forget: bool =
 def _spill(ref: DocumentRef, fmt: TrackerFormat, owner_id: object, ledger: Doc) -> bool:
     """Move a ledger's keys out. Any number of callers may, and may stop at any step."""
     collections, entries, path = ref.collections, ledger["keys"], fmt.once_path
-    _finish(ref, fmt, owner_id, ledger, entries)
+    if unfinished := _unfinished(ref, fmt, owner_id, ledger, entries):
+        for index, error in collections.rows.apply(unfinished, commutes=True).failures.items():
+            if not is_final(error):
+                raise error
+            # Its writer was told. Or that one row would keep the ledger full for good.
+            _log.error("Dropped a count under %s: %s", unfinished[index].ref.label, error)
     collections.prepare(collections.once)
     now, changes = round(time.time() * 1000), []
     for entry in entries:
@@ -151,20 +165,15 @@ def _spill(ref: DocumentRef, fmt: TrackerFormat, owner_id: object, ledger: Doc) 
     return ref.update(update, unchanged, commutes=True) is not None
 
 
-def _finish(
+def _unfinished(
     ref: DocumentRef, fmt: TrackerFormat, owner_id: object, ledger: Doc, entries: Sequence[Doc]
-) -> None:
-    """Add some entries to those of their rows that lack them."""
-    changes, path = _row_changes(ref, fmt, owner_id, ledger, entries), fmt.once_path
-    rows = ref.collections.rows.find_each([change.ref for change in changes], {path: 1})
-    apply_all(
-        [
-            change
-            for change in changes
-            if change.conditions[f"{path}.taken"]["$ne"]
-            not in (dig(rows.get(change.ref), f"{path}.taken") or ())
-        ]
-    )
+) -> list[Change]:
+    """Return the changes that add some entries to those of their rows that lack them."""
+    changes, taken = _row_changes(ref, fmt, owner_id, ledger, entries), f"{fmt.once_path}.taken"
+    rows = ref.collections.rows.find_each([change.ref for change in changes], {taken: 1})
+    return [
+        c for c in changes if c.conditions[taken]["$ne"] not in (dig(rows.get(c.ref), taken) or ())
+    ]
 
 
 def _row_changes(

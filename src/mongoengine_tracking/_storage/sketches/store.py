@@ -21,8 +21,6 @@ from . import reading
 from .compacting import ADDITIONS_A_LOOK, compact_if_due, compactions
 from .format import SketchCodec
 
-_EMPTY = Timeline([], [])
-
 
 class SketchStore(TrackerStore):
     def __init__(
@@ -31,28 +29,29 @@ class SketchStore(TrackerStore):
         locate: Callable[[], DocumentRef],
         cache: Cache | None = None,
         *,
-        remembers: bool = False,
+        remembers: bool = True,
     ) -> None:
         super().__init__(fmt, locate, remembers=False)
+        self._is_loaded = remembers
         assert isinstance(fmt.codec, SketchCodec)
         self._codec = fmt.codec
 
     def timeline(self, span: Span, parts: bool) -> Timeline:
         scope = self.scope()
         found = reading.timelines(scope, span, None, parts) if scope else {}
-        return found.get(None, _EMPTY)
+        return found.get(None) or self._nothing()
 
     def end_timeline(self, end: int) -> Timeline:
         scope = self.scope()
         for day in reading.end_days(scope, None, end) if scope else ():
             return self.timeline(Span((day - 1) * DAY, (day + 2) * DAY), True)
-        return _EMPTY
+        return self._nothing()
 
     def merged(self, span: Span) -> Timeline:
         scope = self.scope()
         for _, amount in reading.figures(scope, [span], None, lambda a: a, None) if scope else ():
             return Timeline([span.start], [amount])
-        return _EMPTY
+        return self._nothing()
 
     def add_now(self, start: int, amount: Amount, keys: Sequence[Row]) -> None:
         """One command shows that the owner exists, and a second writes all the slots."""
@@ -98,7 +97,7 @@ class SketchStore(TrackerStore):
                 row, start = slot["ns"] and (slot["ns"], slot["key"]), slot["minute"] * MINUTE
                 write = Write(collections.slot(owner_id, self.fmt.name, row, start))
                 write.add(self.fmt.slot_format or self.fmt, start, reading.amount_of(scope, slot))
-                writes[write] = slot.get("count")
+                writes[write] = [slot.get(field) for field in ("count", "sum", "min", "max")]
             found = collections.sketches.find_each([write.ref for write in writes], {path: 1})
             changes = []
             for write, fingerprint in writes.items():
@@ -112,6 +111,12 @@ class SketchStore(TrackerStore):
             direct.apply_all(changes)
             compact_if_due(list(writes))
         return unchanged
+
+    def _nothing(self) -> Timeline:
+        """Return no slots, unless that is because there is no such document."""
+        if not self._is_loaded:
+            self.address()
+        return Timeline([], [])
 
     def _delete(self, owner_id: Any, query: Doc) -> None:
         self.locate().collections.sketches.delete_many({"tracked_id": {"$eq": owner_id}, **query})
