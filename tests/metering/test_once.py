@@ -150,7 +150,7 @@ def test_what_it_costs(account, commands):
         with commands() as sent:
             for n in range(4 * FULL):
                 account.calls.inc(once=(key, n))
-        assert len(sent) <= 4 * FULL * 2.1
+        assert len(sent) <= 4 * (2 * FULL + 4)  # Two each, and four to move them out.
     assert len(sent) <= 4 * FULL * 1.1
 
 

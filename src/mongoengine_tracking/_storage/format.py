@@ -40,7 +40,6 @@ class TrackerFormat:
         self.codec = codecs[0]
         self.keep_days = keep_days
         self.by_size = by_size  # Whether older days move only once the holder is large.
-        self.by_age = keep_days is not None and not by_size
         self.child = child
 
         self.hashes = {hash_: codec for codec in codecs for hash_ in codec.hashes}
@@ -60,6 +59,10 @@ class TrackerFormat:
         self.once_path = f"{self.prefix}{name}_once"
         self.chunks_path = f"{self.prefix}{self.history}.chunks"
         self.rev_path = f"{self.prefix}{self.history}.rev"
+
+    @property
+    def by_age(self) -> bool:
+        return self.keep_days is not None and not self.by_size
 
     def under(self, child: str) -> TrackerFormat:
         return TrackerFormat(self.name, self.codecs, self.keep_days, self.by_size, child)

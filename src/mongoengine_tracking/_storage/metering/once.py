@@ -20,6 +20,8 @@ from hashlib import blake2b
 import bson
 from bson import ObjectId
 
+from ..._time.spans import DAY
+from ..._time.zones import UTC
 from ..direct import apply_all
 from ..documents import Doc, dig, storable
 from ..failures import after_total, is_final
@@ -142,25 +144,31 @@ def _spill(ref: DocumentRef, fmt: TrackerFormat, owner_id: object, ledger: Doc) 
             # Its writer was told. Or that one row would keep the ledger full for good.
             _log.error("Dropped a count under %s: %s", unfinished[index].ref.label, error)
     collections.prepare(collections.once)
-    now, changes = round(time.time() * 1000), []
-    for entry in entries:
-        match = {"_id": {"ledger": ledger["id"], "key": entry["key"]}}
-        # The server deletes it by its own clock, and a day late, in case a writer's is behind.
-        expiry = {"$add": ["$$NOW", entry["until"] - now + _milliseconds(timedelta(days=1))]}
-        fields = {
-            "tracked_id": {"$literal": owner_id},
-            "ns": None,
-            "until": {"$max": ["$until", entry["until"]]},
-            "expires_at": {"$max": ["$expires_at", expiry]},
-        }
-        spilled = DocumentRef(collections, collections.once, match, "a once key")
-        changes.append(Change(spilled, [{"$set": fields}], {}, True))
-    apply_all(changes)
     unchanged = {
         f"{path}.id": ledger["id"],
         f"{path}.epoch": ledger.get("epoch"),
         f"{path}.keys": {"$size": len(entries)},
     }
+    clock: list[Doc] = [
+        {"$match": ref.filter | unchanged},
+        {"$project": {"now": {"$toLong": "$$NOW"}}},
+    ]
+    if not (found := list(ref.gateway.aggregate(clock, commutes=True, **ref.options))):
+        return False  # Another writer has done it.
+    ahead, changes = found[0]["now"] / 1000 - time.time(), []
+    for entry in entries:
+        # The server deletes it by its own clock: a day late, in case a writer's is behind, and at
+        # a midnight, so that racing spills agree.
+        expiry = UTC.moment((entry["until"] / 1000 + ahead) // DAY * DAY + 2 * DAY)
+        update: Doc = {
+            "$set": {"tracked_id": owner_id, "ns": None},
+            "$max": {"until": entry["until"], "expires_at": expiry},
+        }
+        match = {"_id": {"ledger": ledger["id"], "key": entry["key"]}}
+        changes.append(
+            Change(DocumentRef(collections, collections.once, match, "a key"), update, {}, True)
+        )
+    apply_all(changes)
     update = {"$set": {f"{path}.keys": []}, "$inc": {f"{path}.epoch": 1}}
     return ref.update(update, unchanged, commutes=True) is not None
 
