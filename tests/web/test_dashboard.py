@@ -1,9 +1,14 @@
 """The dashboard's responses. The browser suite covers what its script does."""
 
+import ast
 import re
+import threading
+import time
 from datetime import datetime
+from pathlib import Path
 
 import flask
+import mongoengine
 import pytest
 from django.core.handlers.wsgi import WSGIHandler
 from django.http import HttpRequest, HttpResponseRedirect
@@ -16,13 +21,14 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client
 from werkzeug.utils import redirect
 
-from mongoengine_tracking import DeclarationError, flush
+from mongoengine_tracking import DeclarationError, flush, web
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from mongoengine_tracking.web import dashboard
 from tests.support.helpers import NOW, ago, insert, utc
 from tests.support.models import Blog, Room, Section
+from tests.support.servers import wait_until
+from tests.web.dashboard_support import MARKUP, bars, client, figures, found, rows, table
 
-MARKUP = '<img src=x onerror="alert(1)">'
 ROLLUP = Rollup("web", time="at", dimensions={"ids": "id"})
 TAIL, LIVE = Tail("latest"), LiveCounter("requests")
 
@@ -32,41 +38,33 @@ def server(own_server):
     return own_server
 
 
-def client(*sources, authorize=lambda request: True):
-    return Client(dashboard(*sources, authorize=authorize))
-
-
-def figures(response):
-    return dict(re.findall(r"<dt>(.*?)</dt><dd>(.*?)</dd>", response.text))
-
-
-def bars(response):
-    return re.findall(r"<title>([^<]*: [^<]*)</title>", response.text)
-
-
 def test_a_models_totals_chart_and_rankings(blog):
     blog.visits(browsers="firefox").add(1200, ago(40))
     blog.visits(browsers="chrome").add(-2, ago(1))
     blog.visits(browsers="chrome").add(5.5)
     response = client(Blog).get("/?days=7")
-    assert figures(response) == {"Today": "5.5", "In this range": "3.5", "All time": "1,204"}
-    assert bars(response)[-2:] == ["14 Jun: -2", "15 Jun: 5.5"]
-    assert re.findall(r">([^<]*)</span><b>3.5", response.text) == [str(blog.pk), "chrome"]
+    assert figures(response) == {"Today": "5.5", "In this range": "3.5", "All time": "1,203.5"}
+    assert bars(response)[-2:] == ["14 Jun 2025: -2", "15 Jun 2025 (so far): 5.5"]
+    assert rows(response) == [(f"Blog {blog.pk}", "3.5"), ("chrome", "3.5")]
 
 
 @pytest.mark.parametrize(
     ("query", "count", "filled"),
     [
-        ("", 30, "01 Jun: 1"),
-        ("zone=asia/kolkata", 30, "02 Jun: 1"),
-        ("first=2025-06-01&last=2025-06-01", 24, "01 Jun 18:00: 1"),
-        ("last=2025-06-01&first=&by=day", 30, "01 Jun: 1"),
-        ("days=365", 13, "Jun 2025: 1"),
+        ("", 30, "1 Jun 2025: 1"),
+        ("zone=asia/kolkata", 30, "2 Jun 2025: 1"),
+        ("first=2025-06-01&last=2025-06-01", 24, "1 Jun 2025, 18:00: 1"),
+        ("last=2025-06-01&first=&by=day", 30, "1 Jun 2025: 1"),
+        ("days=365", 13, "1 to 15 Jun 2025 (so far): 1"),
+        ("zone=Kolkata", 30, "2 Jun 2025: 1"),
+        ("days=this-month&by=week", 3, "1 Jun 2025 (part of a week): 1"),
+        ("first=2025-01-01&last=2025-12-31&by=quarter", 4, "Q2 2025 (so far): 1"),
+        ("days=365&by=hour", 13, "1 to 15 Jun 2025 (so far): 1"),
     ],
 )
 def test_range_grouping_and_zone(db, query, count, filled):
     ROLLUP.record({"at": utc("2025-06-01 18:45")})
-    for path in ("/", "/panels/0"):
+    for path in ("/", "/panel"):
         drawn = bars(client(ROLLUP).get(f"{path}?{query}"))
         assert (len(drawn), [bar for bar in drawn if not bar.endswith(": 0")]) == (count, [filled])
 
@@ -79,9 +77,21 @@ def test_gauges_live_counters_and_tails(room, clock):
     LIVE.add(3)
     Tail("latest").append({"time": NOW, "text": "hello", "never": datetime.max})
     response = client(Room, LIVE, TAIL).get("/?zone=Asia/Tokyo")
-    assert figures(response) == {"This minute": "3", "Last 60 minutes": "3"}
-    assert re.findall(r"<td>([\d.]+)</td>", response.text) == ["21", "20", "20.5", "21"]
-    assert all(text in response.text for text in ("15 Jun 21:00:00", "hello", "21:00: 3"))
+    assert figures(response) == {
+        **{"mean": "20.5", "min": "20", "max": "21", "last": "21", "readings": "2"},
+        **{"This minute": "3", "Last 60 minutes": "3"},
+    }
+    assert all(text in response.text for text in ("15 Jun 2025, 21:00:00", "hello", "21:00: 3"))
+
+
+def test_a_tails_data_is_json(db):
+    data = {"plan": "pró", "paid": True, "coupon": None, "at": NOW, "raw": b"a", "n": [1.5]}
+    Tail("latest").append({"data": data, "ok": False, "none": None, "empty": {}})
+    assert found("<bdi>(.*?)</bdi>", client(TAIL).get("/")) == [
+        '{"plan": "pró", "paid": true, "coupon": null, "at": "2025-06-15T12:00:00+00:00", '
+        '"raw": {"$binary": {"base64": "YQ==", "subType": "00"}}, "n": [1.5]}',
+        "false",
+    ]
 
 
 def test_users_text_is_text_and_nothing_is_written(db, commands):
@@ -91,7 +101,13 @@ def test_users_text_is_text_and_nothing_is_written(db, commands):
     everything = client(ROLLUP, TAIL, Tail("absent"), LIVE, Blog)
     Blog.objects.first()
     with commands() as sent:
-        pages = [everything.get("/"), everything.get("/", query_string={"zone": MARKUP})]
+        queries = [{}, {"zone": MARKUP}, {"first": MARKUP}, {"source": MARKUP}]
+        queries += [
+            {"source": "web", "per": "ids", "key": MARKUP},
+            {"source": "Blog", "id": MARKUP},
+        ]
+        queries += [{"source": "web", "list": "ids", "q": MARKUP}]
+        pages = [everything.get("/", query_string=query) for query in queries]
     assert set(sent) == {"find", "aggregate"}
     for page in pages:
         assert "<img" not in page.text
@@ -101,10 +117,10 @@ def test_users_text_is_text_and_nothing_is_written(db, commands):
     assert everything.post("/").status_code == 405
 
 
-@pytest.mark.parametrize("path", ["/", "/panels/0", "/dashboard.css"])
+@pytest.mark.parametrize("path", ["/", "/panel", "/status", "/export.csv", "/dashboard.css"])
 def test_only_true_lets_a_request_in(db, path):
     def status(verdict):
-        return client(TAIL, authorize=lambda request: verdict).get(path).status_code
+        return client(ROLLUP, authorize=lambda request: verdict).get(path).status_code
 
     assert [status(v) for v in (True, False, None, "yes", redirect("/in"))] == [
         200,
@@ -125,19 +141,19 @@ def test_a_mistaken_dashboard_is_refused():
 
 def in_dispatcher():
     app = flask.Flask(__name__)
-    app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {"/a/stats": dashboard(TAIL, authorize=bool)})
+    app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {"/a/stats": dashboard(LIVE, authorize=bool)})
     return app.test_client()
 
 
 def in_flask():
     app = flask.Flask(__name__)
-    stats = dashboard(TAIL, authorize=lambda request: flask.current_app.name == app.name)
+    stats = dashboard(LIVE, authorize=lambda request: flask.current_app.name == app.name)
     app.register_blueprint(stats.flask_blueprint(), url_prefix="/a/stats")
     return app.test_client()
 
 
 def in_django(verdict=True):
-    stats = dashboard(TAIL, authorize=lambda request: isinstance(request, HttpRequest) and verdict)
+    stats = dashboard(LIVE, authorize=lambda request: isinstance(request, HttpRequest) and verdict)
     urlpatterns[:] = [route("a/stats/", include(stats.django_urls()))]
     clear_url_caches()
     return Client(WSGIHandler())
@@ -151,9 +167,13 @@ urlpatterns = []
 @pytest.mark.parametrize("mount", [in_dispatcher, in_flask, in_django])
 def test_it_mounts_under_a_prefix(mount):
     site = mount()
-    links = re.findall(r'(?:href|src|data-source)="(/.*?)"', site.get("/a/stats/").text)
-    assert links == ["/a/stats/dashboard.css", "/a/stats/dashboard.js", "/a/stats/panels/0"]
-    assert [site.get(link).status_code for link in links] == [200] * 3
+    links = found(r'(?:href|src|data-source|data-status)="(/.*?)"', site.get("/a/stats/"))
+    names = ["dashboard.css", "dashboard.js", "status", "panel", "export.csv"]
+    assert [each.partition("?")[0] for each in links] == [f"/a/stats/{name}" for name in names]
+    assert [site.get(each, buffered=True).status_code for each in links] == [200] * 5
+    export = site.get(links[-1])
+    assert "Content-Length" not in export.headers  # It is streamed.
+    assert table(export)[-1] == ["2025-06-15T12:00:00+00:00", "0"]
 
 
 @pytest.mark.usefixtures("db", "django_settings")
@@ -168,15 +188,51 @@ def test_django_can_refuse_or_redirect():
     [
         ("zone=Mars", "Unknown time zone"),
         ("days=8", "days must be one of"),
-        ("by=week", "by must be one of"),
-        ("days=365&by=hour", "at most 31 days"),
+        ("zone=Kolkatta", "Did you mean Asia/Kolkata?"),
+        ("by=decade", "by must be one of"),
+        ("first=2000-01-01", "at most ten years"),
+        ("first=0025-06-01", "From must be a date"),
+        ("last=soon", "To must be a date"),
         ("first=2025-06-02&last=2025-06-01", "before it starts"),
     ],
 )
 def test_a_bad_query_names_its_cause(db, query, cause):
-    for path in ("/", "/panels/0"):
+    for path in ("/", "/panel", "/status", "/export.csv"):
         response = client(ROLLUP).get(f"{path}?{query}")
         assert (response.status_code, cause in response.text) == (400, True)
+
+
+def test_a_mistake_keeps_all_that_was_typed(db):
+    response = client(ROLLUP).get("/?first=2024-12-01&last=2024-12-31&by=week&zone=Kolkatta")
+    typed = found(r'<input [^>]*value="(.*?)"', response) + found("selected>(.*?)<", response)
+    assert typed == ["2024-12-01", "2024-12-31", "Kolkatta", "week"]
+    assert "tzdata" not in response.text
+
+
+def test_a_grouping_that_cannot_be_drawn_gives_way_and_says_so(db):
+    response = client(ROLLUP).get("/?first=2025-04-01&last=2025-05-31&by=hour")
+    assert (response.status_code, len(bars(response))) == (200, 61)
+    assert "at most 31 days, so these are by day" in response.text
+
+
+def test_sources_of_one_name_each_have_their_address(db):
+    Tail("web").append({"text": "hello"})
+    site = client(ROLLUP, Tail("web"))
+    panels = [site.get(source) for source in found('data-source="(.*?)"', site.get("/"))]
+    assert [("hello" in panel.text, bool(bars(panel))) for panel in panels] == [
+        (False, True),
+        (True, False),
+    ]
+
+
+def test_it_uses_only_public_names():
+    for path in (Path(web.__file__).parent / "_dashboard").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level <= 1, path
+                assert "._" not in (node.module or ""), path
+            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
+                assert node.attr == "_replace" or not re.match("_[a-z]", node.attr), path
 
 
 def test_one_corrupt_source_does_not_hide_the_others(db):
@@ -191,25 +247,63 @@ def test_with_the_database_away(proxy):
     assert (response.status_code, response.text.count("is unavailable")) == (503, 2)
 
 
+def test_an_outage_is_told_in_seconds_though_a_flush_waits(proxy, db):
+    mongoengine.disconnect()
+    mongoengine.connect(db.name, host=proxy.uri, uuidRepresentation="standard")  # It waits 30 s.
+    site = client(LIVE, ROLLUP, TAIL, Blog)
+    assert site.get("/").status_code == 200
+    proxy.go_away()
+    LIVE.inc()
+    for path in ("/", "/status", "/panel?source=requests", "/export.csv?source=requests"):
+        began = time.monotonic()
+        response = site.get(path)
+        assert time.monotonic() - began < 5
+        assert "The database is unavailable." in response.text
+        assert "127.0.0.1" not in response.text
+    assert sum("(run)" in thread.name for thread in threading.enumerate()) <= 4
+    proxy.come_back()
+    wait_until(lambda: site.get("/status").json["away"] == {})
+    assert figures(site.get("/"))["This minute"] == "1"
+
+
+def test_an_outage_leaves_the_sources_of_another_connection(proxy):
+    Tail("elsewhere", alias="other").append({"text": "hello"})
+    proxy.go_away()
+    site = client(ROLLUP, Tail("elsewhere", alias="other"))
+    assert list(site.get("/status").json["away"]) == ["web"]
+    assert "hello" in site.get("/").text
+
+
 dates = st.dates().map(str) | st.sampled_from(
     ["2011-12-30", "2025-06-01", "1000-01-01", "9000-12-31"]
 )
 queries = st.fixed_dictionaries(
     {},
     optional={
-        "days": st.sampled_from(["1", "365"]) | st.text(max_size=4),
+        "days": st.sampled_from(["1", "365", "this-month", "last-month"]) | st.text(max_size=4),
         "first": dates | st.text("0123456789-/:.+ TZamJ\0", max_size=24),
         "last": dates | st.text(max_size=8),
-        "by": st.sampled_from(["hour", "day", "month", "", "x"]),
+        "by": st.sampled_from(["hour", "day", "week", "month", "quarter", "year", "", "x"]),
+        "source": st.sampled_from(["web", "Blog", "Blog", "latest", "x"]),
+        "tracker": st.sampled_from(["", "total", "visits", "x"]),
+        "id": st.sampled_from(["", "0" * 24]) | st.text(max_size=3),
+        "per": st.sampled_from(["", "ids", "browsers", "clear"]),
+        "key": st.text(max_size=3),
+        "list": st.sampled_from(["", "id", "ids", "browsers", "clear"]),
+        "q": st.text("a(\\*$\0", max_size=3),
+        "order": st.sampled_from(["", "trending", "max"]),
+        "page": st.sampled_from(["", "2", "0", "999999", "9" * 30, "²"]),
         "zone": st.sampled_from(["Pacific/Apia", "asia/manila", "../x"]) | st.text(max_size=5),
     },
 )
 
 
 @settings(max_examples=200)
-@given(path=st.sampled_from(["/", "/panels/0", "/panels/-1", "/../x", "/%ff"]), query=queries)
+@given(path=st.sampled_from(["/", "/panel", "/export.csv", "/../x", "/%ff"]), query=queries)
 def test_no_query_gives_a_server_error(db, path, query):
-    assert client(ROLLUP, TAIL).get(path, query_string=query).status_code in (200, 400, 404)
+    response = client(ROLLUP, TAIL, Blog).get(path, query_string=query)
+    assert response.status_code in (200, 400, 404)
+    assert "This panel failed" not in response.text
 
 
 def test_a_range_that_the_zone_skipped_is_an_empty_chart(db):

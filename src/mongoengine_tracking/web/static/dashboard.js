@@ -1,26 +1,158 @@
 "use strict";
 
-// Each panel fetches its own markup again, one request at a time, while the page is in view.
-for (const panel of document.querySelectorAll("[data-source]")) {
-  let shown = null;
-  const refresh = async () => {
-    if (!document.hidden) {
-      try {
-        // A redirect is a login page, which does not belong inside a panel.
-        const response = await fetch(panel.dataset.source + location.search, { redirect: "error" });
-        if (!response.ok) throw new Error(response.statusText);
-        const markup = await response.text();
-        if (markup !== shown) {
-          const scrolled = panel.querySelector("ol")?.scrollTop;
-          panel.innerHTML = shown = markup;
-          panel.querySelector("ol")?.scrollTo(0, scrolled);
-        }
-        panel.classList.remove("stale");
-      } catch {
-        panel.classList.add("stale");
-      }
-    }
-    setTimeout(refresh, panel.dataset.seconds * 1000);
-  };
-  setTimeout(refresh, panel.dataset.seconds * 1000);
+// Keeping panels fresh. A cheap status request runs on a steady beat, so that every panel learns
+// of trouble within seconds, however seldom it is read.
+
+const BEAT_MS = 2000, STATUS_WAIT_MS = 6000, PANEL_WAIT_MS = 120000;
+// A browser opens six connections to a host, and the status request needs one of them.
+const MOST_AT_ONCE = 4;
+const SIGNED_OUT = "You are signed out.", SILENT = "The server is not answering.";
+
+const statusUrl = document.querySelector("main").dataset.status;
+const panels = [...document.querySelectorAll("[data-source]")].map((element) => {
+  const pace = element.dataset.seconds * 1000, failed = element.classList.contains("failed");
+  return { element, pace, updated: failed ? null : new Date(), due: failed ? 0 : Date.now() + pace };
+});
+
+async function ask(url, patience) {
+  let response, text;
+  try {
+    response = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(patience) });
+    text = await response.text();
+  } catch {
+    throw new Error(SILENT);
+  }
+  const ours = response.headers.has("Tracking-Dashboard");
+  if (ours && response.ok) return text;
+  // A redirect has the status 0. That, or a page that is not ours, comes from a login.
+  if (response.status < 400 || [401, 403].includes(response.status)) throw new Error(SIGNED_OUT);
+  throw new Error(ours ? text : SILENT);
 }
+
+function mark(panel, reason) {
+  const when = panel.updated?.toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
+  panel.element.classList.toggle("failed", Boolean(reason));
+  panel.element.querySelector(".problem").textContent =
+    reason && when ? `${reason} Last updated ${when}.` : reason;
+}
+
+// Replaces a panel's markup, and keeps the reader's place in it.
+function redraw(body, markup) {
+  const stops = () => [...body.querySelectorAll("a[href], summary, [tabindex]")];
+  const active = document.activeElement, focused = stops().indexOf(active);
+  const picked = stops().indexOf(body.querySelector(".picked"));
+  const open = body.querySelector("details")?.open;
+  const scrolled = body.querySelector(".scrolls")?.scrollTop;
+  body.innerHTML = markup;
+  if (open) body.querySelector("details").open = true;
+  body.querySelector(".scrolls")?.scrollTo(0, scrolled);
+  const same = active.href && stops().find((stop) => stop.href === active.href);
+  if (focused >= 0) (same || stops()[focused])?.focus({ preventScroll: true });
+  if (stops()[picked]?.matches(".bar")) pick(stops()[picked]);
+}
+
+async function refresh(panel) {
+  panel.asked = Date.now();
+  panel.due = Infinity;
+  try {
+    const markup = await ask(panel.element.dataset.source, PANEL_WAIT_MS);
+    if (markup !== panel.markup) redraw(panel.element.querySelector(".body"), markup);
+    Object.assign(panel, { markup, updated: new Date() });
+    mark(panel, "");
+  } catch (error) {
+    mark(panel, error.message);
+  }
+  panel.asked = null;
+  panel.due = Math.min(panel.due, Date.now() + panel.pace); // So a slow panel also rests.
+}
+
+async function check() {
+  const heading = document.querySelector("#heading");
+  let status = { heading: heading.textContent, away: {} }, trouble = "";
+  try {
+    status = JSON.parse(await ask(statusUrl, STATUS_WAIT_MS));
+  } catch (error) {
+    trouble = error.message;
+  }
+  const away = new Map(Object.entries(status.away)), newDay = status.heading !== heading.textContent;
+  const [outage = ""] = away.values(), alert = document.querySelector("#alert");
+  const news = trouble === SIGNED_OUT ? "" : trouble || outage;
+  if (alert.textContent !== news) alert.textContent = news;
+  if (newDay) heading.textContent = status.heading;
+  document.querySelector("#sign-in").hidden = trouble !== SIGNED_OUT;
+
+  for (const panel of [...panels].sort((a, b) => a.due - b.due)) {
+    const reason = trouble || away.get(panel.element.dataset.name);
+    if (reason || newDay) panel.due = 0;
+    if (reason) mark(panel, reason);
+    else if (panel.asked) {
+      if (Date.now() - panel.asked > STATUS_WAIT_MS) mark(panel, "Still loading.");
+    } else if (panel.due <= Date.now() && panels.filter((p) => p.asked).length < MOST_AT_ONCE) {
+      refresh(panel);
+    }
+  }
+}
+
+async function beat() {
+  if (!document.hidden) await check();
+  setTimeout(beat, BEAT_MS);
+}
+if (statusUrl) setTimeout(beat, BEAT_MS);
+
+// Reading a chart. It is one stop for Tab, and its caption shows the bar that is picked.
+
+function pick(bar, figure = bar.closest("figure")) {
+  const caption = figure.querySelector("figcaption");
+  figure.querySelector(".picked")?.classList.remove("picked");
+  caption.textContent = bar ? bar.querySelector("title").textContent : caption.dataset.summary;
+  if (!bar) return;
+  figure.querySelector('[tabindex="0"]').tabIndex = -1;
+  bar.tabIndex = 0;
+  bar.classList.add("picked");
+}
+
+function point(event) {
+  const plot = event.target.closest(".plot");
+  if (!plot) return;
+  const bars = plot.querySelectorAll(".bar"), { left, width } = plot.getBoundingClientRect();
+  const bar = bars[Math.floor(((event.clientX - left) / width) * bars.length)];
+  if (bar) pick(bar);
+}
+
+function leave(event) {
+  const plot = event.target.closest(".plot");
+  if (!plot || event.pointerType === "touch" || plot.contains(event.relatedTarget)) return;
+  pick(plot.querySelector(":focus"), plot.closest("figure"));
+}
+
+document.addEventListener("pointerdown", point);
+document.addEventListener("pointermove", point);
+document.addEventListener("pointerout", leave);
+document.addEventListener("focusout", leave);
+document.addEventListener("focusin", ({ target }) => target.matches(".bar") && pick(target));
+document.addEventListener("keydown", (event) => {
+  if (!event.target.matches(".bar") || event.altKey || event.metaKey) return;
+  const bars = [...event.target.parentNode.querySelectorAll(".bar")], at = bars.indexOf(event.target);
+  const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: bars.length - 1 }[event.key];
+  if (to === undefined) return;
+  event.preventDefault();
+  bars[to]?.focus();
+});
+
+// The forms. New dates get the grouping that suits them, unless one is chosen with them.
+
+const range = document.querySelector("#range");
+let grouped = false;
+range.addEventListener("change", ({ target }) => {
+  grouped ||= target.name === "by";
+  if (target.type === "date" && !grouped) range.elements.by.value = "";
+});
+range.addEventListener("formdata", ({ formData }) => {
+  if (formData.get("first") || formData.get("last")) formData.delete("days");
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+// Back may restore the page as it was left, with the values that led away from it.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const form of document.forms) form.reset();
+  grouped = false;
+});

@@ -1,4 +1,4 @@
-"""A read-only dashboard, as a WSGI app or as views of Flask or Django."""
+"""The dashboard behind its `authorize`, as a WSGI app or as views of Flask or Django."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from typing import Any
 
 from werkzeug import Request, Response
 
-from ..errors import DeclarationError
-from ._pages import PageRequest, respond, text
-from ._panels import Panel, panels_of
+from mongoengine_tracking import DeclarationError
+
+from .pages import PageRequest, respond, text
+from .sources import Panel, panels_of
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -17,6 +18,7 @@ _HEADERS = {
     ),
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
+    "Tracking-Dashboard": "1",  # By which the script tells an answer from a login page.
 }
 
 
@@ -30,7 +32,7 @@ def dashboard(
     """
     if not callable(authorize):
         raise DeclarationError("authorize must be a function from a request to True or False.")
-    return Dashboard([panel for source in sources for panel in panels_of(source)], authorize, title)
+    return Dashboard(list(panels_of(sources)), authorize, title)
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,15 @@ class Dashboard:
 
     def flask_blueprint(self, name: str = "dashboard") -> Any:
         """Return a blueprint to register under a `url_prefix`."""
-        from flask import Blueprint, request
+        from flask import Blueprint, request, stream_with_context
 
         def view(path: str = "") -> Response:
             root = (request.root_path + request.path).removesuffix(f"/{path}")
             page_request = PageRequest(request.method, root, f"/{path}", request.args)
-            return self._answer(self.authorize(request), page_request)
+            answer = self._answer(self.authorize(request), page_request)
+            if answer.is_streamed:  # A document's `__str__` may need the request.
+                answer.response = stream_with_context(answer.iter_encoded())
+            return answer
 
         blueprint = Blueprint(name, __name__)
         for rule in ("/", "/<path:path>"):
@@ -62,7 +67,7 @@ class Dashboard:
 
     def django_urls(self) -> list[Any]:
         """Return URL patterns to `include` under a prefix."""
-        from django.http import HttpResponse, HttpResponseBase
+        from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
         from django.urls import re_path
 
         def view(request: Any, path: str) -> Any:
@@ -73,9 +78,8 @@ class Dashboard:
             answer = self._answer(
                 verdict, PageRequest(request.method, root, f"/{path}", request.GET)
             )
-            return HttpResponse(
-                answer.data, status=answer.status_code, headers=dict(answer.headers)
-            )
+            reply = StreamingHttpResponse if answer.is_streamed else HttpResponse
+            return reply(answer.response, status=answer.status_code, headers=dict(answer.headers))
 
         return [re_path("^(?P<path>.*)$", view)]
 

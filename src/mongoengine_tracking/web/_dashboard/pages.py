@@ -1,0 +1,163 @@
+"""The dashboard's responses: its page, its assets, and what its script and its links ask for."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import pytz
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from werkzeug import Response
+from werkzeug.exceptions import HTTPException, NotFound, ServiceUnavailable
+
+from mongoengine_tracking import InputError
+
+from . import documents, wording
+from .address import DOCUMENTS, Address
+from .clock import this_hour, zone_name, zone_named
+from .export import export
+from .panels import AWAY, explained, read
+from .period import PRESETS, UNITS, Period, period_of
+from .probe import unanswered
+from .sources import Panel
+
+_WEB = __package__.rpartition(".")[0]
+_ASSETS = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
+
+_templates = Environment(
+    loader=PackageLoader(_WEB),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {"number": wording.number, "shortened": wording.shortened}
+_templates.globals |= {"change": wording.change, "presets": PRESETS, "units": UNITS}
+
+
+class PageRequest(NamedTuple):
+    """A request, from whichever framework."""
+
+    method: str
+    root_path: str
+    path: str
+    args: Mapping[str, str]
+
+
+class Shown(NamedTuple):
+    panel: Panel
+    body: Markup | None = None
+    failure: HTTPException | None = None
+    opened: str | None = None  # The label of the document that it is about.
+
+
+def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
+    if request.method not in ("GET", "HEAD"):
+        return Response("The dashboard only reads.", 405, {"Allow": "GET, HEAD"})
+    if request.path in _ASSETS:
+        asset = files(_WEB) / "static" / request.path[1:]
+        return Response(asset.read_bytes(), mimetype=_ASSETS[request.path])
+
+    root, address = quote(request.root_path), Address.of(request.args)
+    if request.path == "/":
+        return _page(panels, address, root, title)
+    if request.path not in ("/status", "/panel", "/export.csv"):
+        return text("Not found.", 404)
+    try:
+        period, chosen = _understand(address, panels)
+        away = unanswered(panel.probe for panel in chosen)
+        if request.path == "/status":
+            status = {
+                "heading": period.heading,
+                "away": {p.name: AWAY for p in chosen if p.probe in away},
+            }
+            return Response(json.dumps(status), mimetype="application/json")
+        if len(chosen) != 1:
+            raise NotFound("Name one source and tracker.")
+        if away:
+            raise ServiceUnavailable(AWAY)
+        if request.path == "/panel":
+            return Response(_show(chosen[0], address, root).body, mimetype="text/html")
+        with explained(chosen[0]):
+            return export(chosen[0], address)
+    except InputError as error:
+        return text(str(error), 400)
+    except HTTPException as error:
+        return text(error.description or "", error.code or 500)
+
+
+def text(message: str, status: int) -> Response:
+    return Response(message, status, mimetype="text/plain")
+
+
+def _understand(address: Address, panels: list[Panel]) -> tuple[Period, list[Panel]]:
+    period = period_of(address, this_hour(zone_named(address.zone)))
+    if "\0" in address.q:
+        raise InputError("A search cannot hold a null character.")
+    chosen = [
+        panel
+        for panel in panels
+        if address.source in ("", panel.name) and address.tracker in ("", panel.tracker)
+    ]
+    narrowed = address.id or address.per or address.list or address.tracker
+    if (address.source and not chosen) or (narrowed and not address.source):
+        raise NotFound("This dashboard has no such source or tracker.")
+    return period, chosen
+
+
+def _show(panel: Panel, address: Address, root: str) -> Shown:
+    address = replace(address, source=panel.name, tracker=panel.tracker)
+    with explained(panel):
+        template, data = read(panel, address)
+        body = _render(f"{template}.html", panel=panel, address=address, root=root, **data)
+        return Shown(panel, Markup(body), opened=data.get("opened"))
+
+
+def _show_all(panels: list[Panel], address: Address, root: str) -> list[Shown]:
+    shown, away = [], unanswered(panel.probe for panel in panels)
+    for panel in panels:
+        try:
+            if panel.probe in away:
+                raise ServiceUnavailable(AWAY)
+            shown.append(_show(panel, address, root))
+        except HTTPException as failure:
+            shown.append(Shown(panel, failure=failure))
+            if failure.code == 503 and panel.probe not in away:  # It has only just gone.
+                away = {panel.probe} | unanswered(panel.probe for panel in panels)
+    return shown
+
+
+def _page(panels: list[Panel], address: Address, root: str, title: str) -> Response:
+    period, problem, shown, searched = None, None, [], []
+    try:
+        period, chosen = _understand(address, panels)
+        shown = _show_all(chosen, address, root)
+        # One panel's own failure is not the page's.
+        codes = [s.failure.code if s.failure and s.failure.code != 500 else 200 for s in shown]
+        status = 503 if 503 in codes else min((code or 200 for code in codes), default=200)
+        if address.list == DOCUMENTS and isinstance(chosen[0].source, type):
+            searched = [*documents.searched_fields(chosen[0].source), "id"]
+    except InputError as error:
+        problem, status = str(error), 400
+    except NotFound as error:
+        problem, status = error.description, 404
+    page = _render(
+        "page.html",
+        title=title,
+        root=root,
+        address=address,
+        period=period,
+        problem=problem,
+        shown=shown,
+        searched=searched,
+        default_zone=zone_name(this_hour()),
+        zone_names=pytz.common_timezones,
+    )
+    return Response(page, status, mimetype="text/html")
+
+
+def _render(template: str, **context: Any) -> str:
+    return _templates.get_template(template).render(context)

@@ -1,0 +1,64 @@
+"""Numbers, changes and dates as a person reads them."""
+
+import math
+from datetime import date
+from decimal import Decimal
+
+Figure = float | Decimal | None
+
+
+def number(value: Figure) -> str:
+    """Keep every digit of a decimal. Give a float two decimals, or four digits if that is more."""
+    if value is None:
+        return "\N{EN DASH}"
+    if isinstance(value, Decimal):
+        whole, _, fraction = format(value.real, ",f").partition(".")
+        return f"{whole}.{fraction.rstrip('0'):0<2}" if fraction else whole
+    if isinstance(value, int) or not value:
+        return f"{int(value):,}"
+    if abs(value) < 1e-6:
+        return f"{value:.4g}"
+    decimals = max(2, 3 - math.floor(math.log10(abs(value))))
+    return f"{value:,.{decimals}f}".rstrip("0").rstrip(".")
+
+
+def change(now: Figure, before: Figure, relative: bool = True) -> str:
+    """Return "+12%", or the plain difference for readings, whose zero may be arbitrary."""
+    if now is None:
+        return ""
+    if before is None or math.isclose(now, before, rel_tol=1e-12):
+        return "new" if before is None else "no change"
+    rise = float(now) - float(before)
+    if relative and not before and rise > 0:
+        return "new"
+    if not (relative and before):
+        size = round(abs(rise), 2) if abs(float(now)) >= 10 else None  # As precise as the figure.
+        return f"{'+' if rise > 0 else '-'}{number(size or abs(rise))}"
+    percent = 100 * rise / abs(float(before))
+    return f"{percent:+,.{0 if abs(percent) >= 10 else 1}f}%"
+
+
+def day_text(day: date) -> str:
+    return f"{day.day} {day:%b %Y}"
+
+
+def days_text(first: date, last: date) -> str:
+    """Return "20 to 31 Dec 2026": what both ends share is said once."""
+    if first == last:
+        return day_text(last)
+    parts = 3 if first.year != last.year else 2 if first.month != last.month else 1
+    return f"{' '.join(day_text(first).split()[:parts])} to {day_text(last)}"
+
+
+def spelled(measure: str) -> str:
+    """Return "95th percentile" for "p95". Any other measure's name is a word already."""
+    if not (rank := measure.partition("p")[2]):
+        return measure
+    endings = {} if "." in rank or rank[-2:-1] == "1" else {"1": "st", "2": "nd", "3": "rd"}
+    return "median" if rank == "50" else f"{rank}{endings.get(rank[-1], 'th')} percentile"
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut the middle, since names such as addresses tend to differ at their ends."""
+    half = most // 2
+    return text if len(text) <= most else f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
