@@ -1,6 +1,7 @@
 """Turning `only`, `exclude` and `with_tracking` into one projection."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from .._storage.documents import Doc
 from .._storage.format import CHILDREN, WRITERS
@@ -16,17 +17,21 @@ Window = tuple[tuple[str, ...], range]
 
 
 class Plan(NamedTuple):
-    fields: Doc
+    fields: tuple[tuple[str, Any], ...]  # The projection's items, since plans are shared.
     loading: Loading
 
 
-WHOLE = Plan({WRITERS: 0}, Loading(None, {}))  # No load needs the buffer's stamps.
+WHOLE = Plan(((WRITERS, 0),), Loading(None, ()))  # No load needs the buffer's stamps.
 
 
 def plan(model: Model, fields: Doc, window: Window | None) -> Plan:
     """Extend MongoEngine's projection so that a tracker's keys come together or not at all."""
     if not fields:
-        return WHOLE if window is None else _with_window(model, {}, window)
+        return (
+            WHOLE
+            if window is None
+            else _window_only(model, window, model._subclasses, schema_of(model).stored_fields)
+        )
 
     for tracker in trackers_in(model):
         for key in fields.keys() & tracker.fmt.fields:
@@ -56,6 +61,11 @@ def _bring_children(model: Model, fields: Doc) -> None:
             del fields[path]
 
 
+@lru_cache(maxsize=256)
+def _window_only(model: Model, window: Window, *_outdated_by: object) -> Plan:
+    return _with_window(model, {}, window)
+
+
 def _with_window(model: Model, fields: Doc, window: Window) -> Plan:
     """Load some days of some trackers, and no tracker that was not asked for."""
     (names, days), trackers = window, trackers_in(model)
@@ -79,13 +89,13 @@ def _with_window(model: Model, fields: Doc, window: Window) -> Plan:
         fields = {path: value for path, value in fields.items() if path not in fmt.fields}
         fields |= fmt.projection(days)
     days = loaded_days(days)
-    return _planned(model, fields, {fmt.window: [days.start, days.stop] for fmt in chosen})
+    return _planned(model, fields, {fmt.window: (days.start, days.stop) for fmt in chosen})
 
 
 def _planned(model: Model, fields: Doc, windows: Doc) -> Plan:
-    ours, fields = _ours_in(model), fields if _includes(fields) else fields | WHOLE.fields
+    ours, fields = _ours_in(model), fields if _includes(fields) else fields | dict(WHOLE.fields)
     loaded = ours & fields.keys() if _includes(fields) else ours - fields.keys()
-    return Plan(fields, Loading(frozenset(loaded), windows))
+    return Plan(tuple(fields.items()), Loading(frozenset(loaded), tuple(windows.items())))
 
 
 def _includes(fields: Doc) -> bool:

@@ -110,7 +110,7 @@ class TrackedQueries(BaseQuerySet):
 
     def modify(self, *args: Any, **update: Any) -> Any:
         self._refuse_trackers(update)
-        if update.get("remove") and self._plan.fields.get("_id") == 0:
+        if update.get("remove") and ("_id", 0) in self._plan.fields:
             return self.all_fields().modify(*args, **update)
         result = self._load(super().modify, *args, **update)
         if update.get("remove") and result is not None:
@@ -198,7 +198,9 @@ class TrackedQueries(BaseQuerySet):
 
     @property
     def _cursor(self) -> Any:
-        lazy = self._lazy and not self._as_pymongo and takes_packed(self._document)
+        lazy = (
+            self._lazy and not (self._as_pymongo or self._window) and takes_packed(self._document)
+        )
         if self._cursor_obj is not None or not lazy:
             return super()._cursor
         plain, self._collection_obj = self._collection_obj, undecoded(self._collection)
@@ -210,13 +212,13 @@ class TrackedQueries(BaseQuerySet):
     @property
     def _cursor_args(self) -> Doc:
         arguments: Doc = super()._cursor_args
-        fields, loading = self._plan
+        fields, loading = dict(self._plan.fields), self._plan.loading
         # MongoEngine's own may have gained a text score.
         if score := arguments.get("projection", {}).get("_text_score"):
             fields = fields | {"_text_score": score}
         if self._as_pymongo:  # These may be loaded again, by `from_json`, with no query.
-            fields = fields | {key: {"$literal": days} for key, days in loading.windows.items()}
-        arguments["projection"] = dict(fields)  # mongomock edits it.
+            fields = fields | {key: {"$literal": list(days)} for key, days in loading.windows}
+        arguments["projection"] = fields
         return arguments
 
 

@@ -52,7 +52,7 @@ def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, ...]]) -> list[tuple
     plain = type(queryset)(queryset._document, queryset._collection)
     plain._using, plain._read_preference = queryset._using, queryset._read_preference
     fields, loading = queryset._plan
-    plain._plan = Plan({k: v for k, v in fields.items() if k != "_id" or v}, loading)
+    plain._plan = Plan(tuple((k, v) for k, v in fields if k != "_id" or v), loading)
     winners = plain(__raw__={"_id": {"$in": [pk for pk, *_ in ranking]}}).batch_size(
         len(ranking) + 1
     )

@@ -24,7 +24,9 @@ class Loading(NamedTuple):
     """What the query under way is known to load, even where a document lacks the key."""
 
     fields: frozenset[str] | None  # `None` for whole documents.
-    windows: Doc  # By each tracker's window key, the UTC days that are loaded.
+    windows: tuple[
+        tuple[str, Any], ...
+    ]  # By each tracker's window key, the UTC days that are loaded.
     # The stored paths that were named, if the query leaves out any ordinary field.
     narrowed: frozenset[str] = frozenset()
 

@@ -1,6 +1,7 @@
 """What one tracker held when it was read, plus what its instance has written since."""
 
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import bson
@@ -89,8 +90,10 @@ class Cache:
         if self._written:
             written, self._written = self._written, []
             with malformed(self.fmt, "it is not a hash of days"):
-                for addition in map(self.fmt.encode, written):
-                    self.fmt.merge(self._own_holder(), addition)
+                for amounts, repeats in groupby(written):
+                    addition = self.fmt.encode(amounts)
+                    for _ in repeats:
+                        self.fmt.merge(self._own_holder(), addition)
                     for day in addition[self.fmt.main]:
                         self._live.decoded.pop(int(day), None)
         return self._live

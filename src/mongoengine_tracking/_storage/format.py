@@ -107,6 +107,13 @@ class TrackerFormat:
         """Extend an update so that it adds some amounts, given by the starts of their slots."""
         self.extend_update(update, self.encode(amounts))
 
+    def update_for(self, start: int, amount: Amount) -> Doc:
+        """Return the update that adds one amount. A number's paths are worked out once a slot."""
+        if type(amount) is not int:
+            return self.extend_update({}, self.encode({start: amount}))
+        guards, counts = _paths_of_slot(self, start)
+        return {"$pull": dict.fromkeys(guards, 1), "$inc": dict.fromkeys(counts, amount)}
+
     def extend_update(self, update: Doc, addition: Holder) -> Doc:
         """Extend an update so that it adds `addition` to what is stored, and return it."""
         guards = update.setdefault("$pull", {})
@@ -134,3 +141,9 @@ def _paths(fmt: TrackerFormat, days: range) -> tuple[str, ...]:
     for hash_, codec in fmt.hashes.items():
         paths += [hash_] if days == ALL_DAYS else (f"{hash_}.{d}" for d in codec.days_to_load(days))
     return tuple(fmt.prefix + path for path in paths)
+
+
+@lru_cache(maxsize=256)
+def _paths_of_slot(fmt: TrackerFormat, start: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    update = fmt.extend_update({}, fmt.encode({start: 1}))
+    return tuple(update["$pull"]), tuple(update["$inc"])

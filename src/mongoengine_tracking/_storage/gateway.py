@@ -20,7 +20,7 @@ from pymongo.errors import (
 
 from ..errors import FlushError, RefusedError
 from .documents import Doc, batches, dig, frozen
-from .failures import DUPLICATE_KEY, is_final, is_retryable, is_transient, message
+from .failures import DUPLICATE_KEY, explained, is_final, is_retryable, is_transient, message
 
 if TYPE_CHECKING:
     from .refs import DocumentRef
@@ -167,6 +167,16 @@ class Gateway:
         failures = {i: error for i, error in result.failures.items() if i not in raced}
         failures |= {raced[i]: error for i, error in again.failures.items()}
         return Result(result.applied + again.applied, failures, again.document)
+
+    def add(self, ref: DocumentRef, update: Doc) -> bool:
+        """`apply`, for one update that only adds to a stored document. Return whether it did."""
+        try:
+            sent = self.collection.update_one(ref.filter, update).raw_result
+        except OperationFailure as error:
+            if is_final(error):
+                raise explained(ref.label, error) from error
+            raise
+        return bool(sent and sent["n"])
 
     def insert_many(self, documents: list[Doc]) -> None:
         self.collection.insert_many(documents)

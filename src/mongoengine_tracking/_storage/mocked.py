@@ -37,6 +37,9 @@ class MockGateway(Gateway):
     def require_server(self) -> None:
         raise _needs_a_server()
 
+    def add(self, ref: DocumentRef, update: Doc) -> bool:
+        return bool(self._send([Change(ref, update, {})], None).applied)
+
     def _send(self, changes: Sequence[Change], returning: Doc | None) -> Result:
         if any(
             isinstance(c.update, list) or "$max" in c.update or "$and" in c.conditions

@@ -22,7 +22,7 @@ from .failures import after_total
 from .format import TrackerFormat
 from .gateway import in_transaction
 from .history import chunks
-from .history.upkeep import archive_if_due
+from .history.upkeep import SLOTS_A_LOOK, archive_if_due, chance
 from .metering import once
 from .metering.merging import merge
 from .pipelines.expressions import ALL_DAYS, loaded_days
@@ -144,6 +144,21 @@ class TrackerStore:
                     self._last = alike, write, tallies
 
     def add_now(self, start: int, amount: Amount, keys: Sequence[Row]) -> None:
+        ref, fmt = self.locate(), self.fmt
+        if not (keys or self.conditions or ref.on_insert is not None or in_transaction()):
+            # The commonest write is its update and no more. A whole plan costs a third as much
+            # again as the command.
+            with self.lock:
+                if not ref.gateway.add(ref, fmt.update_for(start, amount)):
+                    raise self.missing()
+                if (cache := self.cache) is not None:
+                    cache.add({start: amount})
+            draw = chance.random() * SLOTS_A_LOOK if cache is None else 0
+            if not fmt.by_size or (
+                draw < 1 and not (cache and cache.is_small and cache.days == ALL_DAYS)
+            ):
+                self.archive_if_due(self.plan(start, amount, keys), draw or None)
+            return
         write = self.plan(start, amount, keys)
         if (document := self.send(write, {})) is None:
             raise self.missing()
@@ -255,14 +270,14 @@ class TrackerStore:
     def gather(self) -> None:
         """Bring all that counts into the holder, where the server can see it."""
 
-    def archive_if_due(self, write: Write) -> None:
+    def archive_if_due(self, write: Write, draw: float | None = None) -> None:
         fmt, cache = self.fmt, self.cache
         if cache is not None and cache.days != ALL_DAYS:
             cache = None
         if fmt.keep_days is None or (fmt.by_size and cache is not None and cache.is_small):
             return
         with self.lock:
-            archive_if_due([write], cache, few=True)
+            archive_if_due([write], cache, few=True, draw=draw)
         if write.owner_id is not None:
             archive_if_due(list(write.rows.values()), few=True)
 

@@ -51,14 +51,18 @@ _watches: dict[Hashable, _Watch] = {}
 
 
 def archive_if_due(
-    writes: Sequence[Write], cache: Cache | None = None, *, few: bool = False
+    writes: Sequence[Write],
+    cache: Cache | None = None,
+    *,
+    few: bool = False,
+    draw: float | None = None,
 ) -> None:
     """Archive what is due, or a `few` holders, after some stored writes of one shape.
 
     `cache` is that of a wholly loaded document. A failure is logged and not raised, since the
     writes themselves have succeeded.
     """
-    draw = chance.random() * SLOTS_A_LOOK  # One for all, so that they share a query.
+    draw = draw or chance.random() * SLOTS_A_LOOK  # One for all, so that they share a query.
     by_tracker: dict[Hashable, tuple[TrackerFormat, dict[DocumentRef, _Watch]]] = {}
     for write in writes:
         for path, (fmt, amounts) in write.tallies.items():

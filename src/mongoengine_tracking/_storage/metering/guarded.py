@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import lru_cache
@@ -121,9 +122,8 @@ def _straddling(snapshot: Cache, span: Span) -> Number:
 
 
 def _sum(timeline: Timeline, span: Span) -> Number:
-    found: Number = sum(
-        n for start, n in zip(*timeline, strict=True) if span.start <= start < span.end
-    )
+    starts, amounts = timeline
+    found: Number = sum(amounts[bisect_left(starts, span.start) : bisect_left(starts, span.end)])
     return found
 
 
