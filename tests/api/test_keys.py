@@ -74,7 +74,7 @@ def test_documents_inside_a_key_stay_apart(page, holding):
         (("x", frozenset("cab")), "('x', ['a', 'b', 'c'])"),
         ("<b at 0x1f>", "<b at 0x1f>"),
     ],
-    ids=repr,
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )
 def test_the_text_of_a_key(page, key, text):
     page.visits(referrers=key).inc()

@@ -1,5 +1,6 @@
 """Exactly once, while processes are killed, replies are lost and the primary steps down."""
 
+import os
 import random
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from tests.support.helpers import finish, start_script, stored
 from tests.support.models import Meter
 from tests.support.servers import wait_until
 
-KEYS, WORKERS = 2000, 4
+KEYS, WORKERS = int(os.environ.get("ONCE_KEYS", 2000)), 4
 
 # As a task queue would, it notes a delivery only once it has succeeded, and resumes from there.
 WORKER = """
@@ -65,8 +66,8 @@ def test_each_key_counts_once_whatever_happens(db, uri, replica_set, tmp_path):
 
     workers = [start(index) for index in range(WORKERS)]
     try:
-        for step, due in enumerate(range(200, 3 * KEYS - 1000, 400)):
-            wait_until(lambda due=due: delivered() >= due)
+        for step, due in enumerate(range(KEYS // 10, KEYS * 5 // 2, KEYS // 5)):
+            wait_until(lambda due=due: delivered() >= due, 600)
             victim = chance.randrange(WORKERS)
             workers[victim].kill()
             workers[victim].communicate()
