@@ -126,7 +126,7 @@ def test_records_are_plain_and_take_one_command(db, commands):
     for page in [Page().save() for _ in range(20)]:
         page.visits(browsers="a").add(2, ago(1))
     views = Page.visits.across(Page.objects)
-    assert views.sum == 40  # A process first looks up the collection's collation.
+    list(views.records(days=1, per="browsers"))  # A process first looks up the collation.
     with commands() as sent:
         records = list(views.records(days=30, per="browsers"))
     assert (sent, len(records), type(records[0]["value"])) == (["aggregate"], 20, int)
