@@ -104,3 +104,23 @@ def test_a_keyed_write_whose_reply_is_lost_says_what_may_have_been_applied(proxy
         site.visits("Firefox").inc()
     assert isinstance(caught.value.__cause__, AutoReconnect)
     assert (fresh(site).visits.sum, site.visits.browsers.sum) == (1, {})
+
+
+def test_failed_attempts_keep_no_earlier_errors_in_memory(away):
+    script = """
+        import gc, signal
+        from pymongo.errors import ServerSelectionTimeoutError
+        Page.slow.of('a' * 24).inc()
+        for _ in range(6):
+            try:
+                flush()
+            except FlushError:
+                gc.collect()
+                kept = sum(isinstance(o, ServerSelectionTimeoutError) for o in gc.get_objects())
+                print(kept, flush=True)
+        signal.raise_signal(signal.SIGKILL)
+    """
+    process = start_script(f"{away}?serverSelectionTimeoutMS=1", script)
+    kept = [int(count) for count in process.communicate(timeout=90)[0].split()]
+    assert len(kept) == 6
+    assert max(kept) <= 3

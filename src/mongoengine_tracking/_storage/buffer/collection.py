@@ -49,6 +49,7 @@ class CollectionBuffer:
         self.merging = threading.RLock()
         self._sending = threading.RLock()
         self._outage: tuple[PyMongoError, float | None] | None = None  # And that try's patience.
+        self._outages = 0
         self._timer: threading.Thread | None = None
         self._timer_seconds = math.inf
 
@@ -169,19 +170,21 @@ class CollectionBuffer:
         return False
 
     def _send(self, patience: float | None, failed: Failures) -> None:
-        earlier = self._outage
+        # No local may hold an earlier error: each traceback would keep the last, and its batch.
+        earlier = self._outages
         if not self._take_turn(patience):
             raise self._kept("another flush is still waiting for the server")
         try:
             while self._closed:
                 self.outbox.put(self._closed.popleft())
             # Those who waited for an attempt share its failure, unless they would wait longer.
-            outage = self._outage
-            if outage and outage is not earlier and (outage[1] is None or patience is not None):
-                raise self._kept(outage[0]) from outage[0]
+            shared = self._outage if self._outages != earlier else None
+            if shared and (shared[1] is None or patience is not None):
+                raise self._kept(shared[0]) from shared[0]
+            shared = self._outage = None
             detached(lambda: self.outbox.send(patience, failed))
         except PyMongoError as error:
-            self._outage = error, patience
+            self._outage, self._outages = (error, patience), self._outages + 1
             raise self._kept(error) from error
         finally:
             self._sending.release()
