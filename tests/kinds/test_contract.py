@@ -13,7 +13,7 @@ from mongoengine import Document
 
 from mongoengine_tracking import NotSavedError, Tracking, UsageError, buffered
 from tests.kinds.cases import assert_ranks, assert_reads, every_kind
-from tests.support.helpers import TODAY, ago, fresh
+from tests.support.helpers import NOW, TODAY, ago, fresh
 from tests.support.oracle import AWKWARD, Events, clock_hour, instants, zone_names
 
 pytestmark = every_kind
@@ -178,3 +178,15 @@ def test_as_text_it_is_a_figure_and_a_wrong_call_lists_the_right_ones(db, case):
     assert float(str(document.it)) == float(f"{document.it:.1f}") == case.figure([value])
     with pytest.raises(AttributeError, match=r"has no 'count'.*erase, .*merge"):
         document.it.count()
+
+
+def test_buffered_writes_after_a_reload_merge(db, case):
+    document, events = case.model().save(), Events()
+    case.write(document.it, 1, NOW)
+    document.reload()
+    with buffered():
+        for value in (2, 3, 3):
+            case.write(document.it(browsers="a" if value == 2 else None), value, NOW)
+    for value in (1, 2, 3, 3):
+        events.add(value, NOW)
+    assert_reads(case, document.it, events, NOW.date(), NOW.date(), "UTC")

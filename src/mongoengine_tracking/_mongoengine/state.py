@@ -94,8 +94,7 @@ class State:
         self.requested = (self.requested - keys) | (other.requested & keys)
         for key, store in list(self.stores.items()):
             if key is field or (field is None and store.fmt.child is not None):
-                with store.lock:
-                    store.cache = self._loaded(store.fmt)
+                store.remember(self._loaded(store.fmt))
 
     def export(self, document: Any, *, windows: bool = False) -> Doc:
         """Return the stored keys that are wholly known or, given `windows`, known in part too."""

@@ -58,6 +58,11 @@ class TrackerStore:
             self.lock = RLock()
             _locked_stores.add(self)
 
+    def remember(self, cache: Cache | None) -> None:
+        """Take what a fresher load of the document brought, if this store keeps a cache."""
+        with self.lock:
+            self.cache = cache if self._remembers else None
+
     def timeline(self, span: Span, parts: bool) -> Timeline:
         days = span.utc_days
         with self.lock:
