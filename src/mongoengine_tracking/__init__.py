@@ -9,10 +9,10 @@
 The idea and the stored format are those of the Ruby gem Trackoid.
 """
 
-from ._api.across import Across
-from ._api.breakdowns import Breakdown, KeyCounter
 from ._api.declarations import aggregate
 from ._api.quotas import Quota
+from ._api.ranking import Ranking
+from ._api.views import Across, Breakdown, Groups, KeyCounter
 from ._kinds.counter import Counter, track
 from ._kinds.gauge import Gauge, Reading, gauge
 from ._kinds.histogram import Histogram, Percentile, histogram
@@ -43,6 +43,7 @@ __all__ = [
     "DeclarationError",
     "FlushError",
     "Gauge",
+    "Groups",
     "Histogram",
     "InputError",
     "KeyCounter",
@@ -50,6 +51,7 @@ __all__ = [
     "PartialWriteError",
     "Percentile",
     "Quota",
+    "Ranking",
     "Reading",
     "RefusedError",
     "Series",

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ._api.across import Across
 from ._api.declarations import Aggregate, aggregate
 from ._api.tracker import Tracker
+from ._api.views import Across
 from ._kinds.counter import track
 from ._mongoengine import hooks
 from ._mongoengine.fields import Declaration, check_name

@@ -29,18 +29,18 @@ def test_any_reader_is_summed_in_one_query(pages, commands):
     visits = Page.visits.across(pages)
     with commands() as sent:
         assert visits.last_days(2) == [1, 3]
-    assert sent == ["aggregate"]
+    assert sent == ["find"]
     assert (visits.sum, visits.first_date, visits.today.hourly[12]) == (14, ago(30), 3)
     assert visits.browsers.sum == {"chrome": 1, "firefox": 13}
     assert visits.browsers.top(5, days=7) == [("firefox", 3), ("chrome", 1)]
     assert visits.browsers("firefox").all_values == [10, *[0] * 29, 3]
 
 
-def test_top_is_one_aggregation_and_one_fetch(pages, commands):
+def test_top_is_one_scan_and_one_fetch(pages, commands):
     top = Page.visits.across(pages).top
     with commands() as sent:
         assert urls(top(10, days=7)) == [("b", 4)]
-    assert sent == ["aggregate", "find"]
+    assert sent == ["find", "find"]
     assert urls(top()) == [("a", 10), ("b", 4)]
     assert urls(top(1, skip=1)) == [("b", 4)]
 
@@ -86,7 +86,7 @@ def test_the_querysets_own_limits_apply(pages, narrow, total):
 
 
 def test_across_refuses_what_it_cannot_do(pages):
-    for other in (list(pages), Book.objects, pages.where("true")):
+    for other in (list(pages), Book.objects):
         with pytest.raises(UsageError):
             Page.visits.across(other)
     with pytest.raises(UsageError, match="only reads"):

@@ -72,7 +72,7 @@ def test_every_reader_by_key(page, commands):
     browsers = page.visits.browsers
     with commands() as sent:
         assert browsers.last_days(2) == {"a": [2, 0], "b": [0, 1.5]}
-    assert sent == ["aggregate"]
+    assert sent == ["find"]
     assert browsers.sum == browsers.first_value == {"a": 2, "b": 1.5}
     assert browsers.on(ago(9)) == {"a": 0, "b": 0}
     assert browsers.last_date == {"a": ago(1), "b": ago(0)}

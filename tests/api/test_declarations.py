@@ -230,7 +230,7 @@ MISTAKES = {
     "field in the way": (TRACKED, lambda: {"a": track(), "a_parts": IntField()}, "both be stored"),
     "one object twice": (TRACKED, twice, "one object"),
     "hides a reader": (TRACKED, lambda: {"today": aggregate()}, "hide Counter.today"),
-    "hides top": (TRACKED, lambda: {"top": aggregate()}, "hide Across.top"),
+    "hides top": (TRACKED, lambda: {"top": aggregate()}, "hide Counter.top"),
     "hides save": (TRACKED, lambda: {"save": track()}, "MongoEngine's"),
     "hides a field": ((Parent,), lambda: {"slug": aggregate()}, "twice"),
     "path as name": (TRACKED, lambda: {"a": track("a.$b")}, "letters"),

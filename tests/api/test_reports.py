@@ -122,14 +122,13 @@ def test_keys_can_be_searched_as_text(page):
     ]
 
 
-def test_records_are_plain_and_take_one_command(db, commands):
+def test_records_are_plain_and_take_two_commands(db, commands):
     for page in [Page().save() for _ in range(20)]:
         page.visits(browsers="a").add(2, ago(1))
     views = Page.visits.across(Page.objects)
-    list(views.records(days=1, per="browsers"))  # A process first looks up the collation.
     with commands() as sent:
         records = list(views.records(days=30, per="browsers"))
-    assert (sent, len(records), type(records[0]["value"])) == (["aggregate"], 20, int)
+    assert (sent, len(records), type(records[0]["value"])) == (["find", "find"], 20, int)
     assert list(json.loads(json.dumps(records[0], default=str))) == [
         "id",
         "date",

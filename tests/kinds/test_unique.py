@@ -53,7 +53,7 @@ def test_the_owner_stores_nothing_and_ids_are_not_stored(meter, commands):
     with commands() as sent:
         assert fresh(meter).visitors.last_days(3650).distinct == 1
         assert meter.visitors.endpoints.yesterday == {"a": 0}
-    assert sent == ["find", "aggregate", "aggregate"]
+    assert sent == ["find", "find", "find", "aggregate"]  # The last lists the keys.
 
 
 def test_direct_writes_are_two_commands_and_keep_their_slots_small(meter, commands):

@@ -199,8 +199,8 @@ def test_a_period_between_two_instants(account):
         assert calls.between("2026-05-17", "2026-05-17") == []
     account.calls.inc()
     assert account.calls.between(ago(1)) == [0, 1]
-    with pytest.raises(InputError, match=r"14:00\+05:30 or 2026-05-17 15:00\+05:30"):
-        account.calls.in_zone("Asia/Kolkata").between("2026-05-17 09:00Z")
+    with pytest.raises(InputError, match=r"14:30\+05:30 or 2026-05-17 14:45\+05:30"):
+        account.calls.in_zone("Asia/Kolkata").between("2026-05-17 09:05Z")
     with pytest.raises(InputError, match="earlier one first"):
         account.calls.between(NOW, TODAY)
 

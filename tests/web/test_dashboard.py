@@ -1,11 +1,8 @@
 """The dashboard's responses. The browser suite covers what its script does."""
 
-import ast
-import re
 import threading
 import time
 from datetime import datetime
-from pathlib import Path
 
 import flask
 import mongoengine
@@ -21,7 +18,7 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client
 from werkzeug.utils import redirect
 
-from mongoengine_tracking import DeclarationError, flush, web
+from mongoengine_tracking import DeclarationError, flush
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from mongoengine_tracking.web import dashboard
 from tests.support.helpers import NOW, ago, insert, utc
@@ -223,16 +220,6 @@ def test_sources_of_one_name_each_have_their_address(db):
         (False, True),
         (True, False),
     ]
-
-
-def test_it_uses_only_public_names():
-    for path in (Path(web.__file__).parent / "_dashboard").glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                assert node.level <= 1, path
-                assert "._" not in (node.module or ""), path
-            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
-                assert node.attr == "_replace" or not re.match("_[a-z]", node.attr), path
 
 
 def test_one_corrupt_source_does_not_hide_the_others(db):

@@ -90,7 +90,7 @@ def test_a_steady_count_is_not_falling_while_its_range_runs(story, days, zone):
         ("2025-03-15", "days=last-month", "1 to 28 Feb 2025", "1 to 31 Jan 2025"),
         ("2025-01-01", "days=last-month", "1 to 31 Dec 2024", "1 to 30 Nov 2024"),
         ("2025-03-30", "days=this-month", "1 to 30 Mar 2025", "1 to 28 Feb 2025"),
-        ("2025-06-30", "days=30", "1 to 30 Jun 2025", "2 to 31 May 2025, until 09:00"),
+        ("2025-06-30", "days=30", "1 to 30 Jun 2025", "2 to 31 May 2025, until 09:30"),
         (
             "2025-06-15",
             "first=2025-01-01&last=2025-03-31",
@@ -133,8 +133,8 @@ def test_each_point_and_its_earlier_one_against_brute_force(story, by, zone):
     assert [p[0] for p in points] == ["2024-12-20", *map(str, starts[1:])]
 
 
-def test_a_ranges_first_hour_is_not_compared(story, clock):
-    clock("2025-06-15 00:30")
+def test_a_range_that_has_only_just_begun_is_not_compared(story, clock):
+    clock("2025-06-15 00:00")
     story.views.inc()
     response = client(Story).get("/?days=1")
     assert (changes(response), "Too early to compare" in response.text) == ([], True)

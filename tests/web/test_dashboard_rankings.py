@@ -205,4 +205,5 @@ def test_hours_in_a_csv_have_their_offset(db):
     assert lines[0] == ["first", "last", "total", "earlier_first", "earlier_total"]
     hour = "2025-06-15T17:00:00+05:30"
     assert lines[17][3:] == ["2025-06-14T16:00:00+05:30", "0"]
-    assert lines[18] == [hour, hour, "0.1234567890123", "", ""]
+    assert lines[18] == [hour, hour, "0.1234567890123", "2025-06-14T17:00:00+05:30", "0"]
+    assert lines[19][3:] == ["", ""]

@@ -57,6 +57,20 @@ def key_texts(name: str, keys: object) -> list[str]:
     return list({key_text(name, key): None for key in several if key is not None})
 
 
+def keys_to_read(name: str, keys: tuple[object, ...]) -> tuple[str, ...]:
+    """Return the different keys among the arguments of `visits.browsers(...)`."""
+    if not keys:
+        raise UsageError(f"{name}() needs a key. For every key, leave out the brackets.")
+    for key in keys:
+        if isinstance(key, list | Set):
+            shown = ", ".join(f'"{each!s:.50}"' for each in list(key)[:5]) or "key"
+            raise UsageError(
+                f"{name} takes each key as an argument of its own, not a {type(key).__name__}. "
+                f"To read several as one, write {name}({shown}), or {name}(*keys)."
+            )
+    return tuple({key_text(name, key): None for key in keys})
+
+
 def rows_for(
     aggregates: Mapping[str, AggregateField], arguments: tuple[Any, ...], keys: dict[str, object]
 ) -> tuple[Row, ...]:

@@ -1,13 +1,13 @@
 """All that the shared code asks of a kind of tracker."""
 
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from .._results import readers
 from .._results.day import Day
 from .._results.series import Series
-from .._results.timeline import Number
+from .._results.timeline import Amount, Number
 from .._storage.codec import Codec
 from .._storage.documents import INT64
 from .._storage.format import TrackerFormat
@@ -48,19 +48,33 @@ def month_day(value: Any) -> int:
     return whole_number(value, "month_start", 1, 31)
 
 
+# Gives one figure of a merged amount. It gets `None` for a period that has nothing.
+Measure = Callable[[Amount | None], Any]
+
+
+def _all_or_nothing(amount: Amount, share: Fraction) -> Amount | None:
+    """An amount that cannot be divided counts if most of its slot does. That leans neither way."""
+    return amount if share >= Fraction(1, 2) else None
+
+
 class Kind(NamedTuple):
     name: str
     # Given the stored name, how amounts are stored. Writes go to the first; reads merge all.
     codecs: Callable[[str], list[Codec]]
     # What readers return. Its `_day` turns amounts into a value.
     series: type[Series[Any]]
-    # What `top(by=)` ranks by; the first is the default. Each is a figure of a merged amount: in
-    # the document, an expression on `$$it`, and in sketches, a function.
-    measures: Mapping[str, Any]
+    # What `top(by=)` ranks by. The first is the default, and is what `overall` gives.
+    measures: Mapping[str, Measure]
+    # What the dashboard shows of a range, by its column in a CSV. The default measure is first.
+    columns: Mapping[str, Measure]
     # The figure of a period that has nothing.
     nothing: Any = None
     # The attributes of a value that `records` gives beside it.
     details: tuple[str, ...] = ()
+    # Whether its figures are levels, such as temperatures, whose zero may be arbitrary.
+    is_level: bool = False
+    # Gives the part of a slot's amount that stands for a share of its time, in a comparison.
+    share_of: Callable[[Amount, Fraction], Amount | None] = _all_or_nothing
     storage: Storage = IN_DOCUMENT
     # The days that always stay in the document under `keep_days="auto"`.
     least_days: int = 7
@@ -69,7 +83,16 @@ class Kind(NamedTuple):
     # The options of its own that it was declared with, which `Model.tracker` shows.
     options: Mapping[str, Any] = {}
 
-    def measure(self, name: str | None = None) -> Any:
+    @property
+    def counts(self) -> bool:
+        """Whether it counts things, so that a period with nothing has the figure 0."""
+        return self.nothing is not None
+
+    def measure(self, name: str | None = None) -> Measure:
+        if name is not None and name not in self.measures:
+            raise InputError(
+                f"A {self.name} can be ranked by {', '.join(self.measures)}, not {name!r}."
+            )
         return self.measures[name or next(iter(self.measures))]
 
 
@@ -83,17 +106,6 @@ class Options(Protocol):
     zone: Zone | None
     zone_from: Callable[[Any], Any] | None
     month_start: int | Callable[[Any], Any]
-
-
-class OfKind(readers.Readers[readers.DayT, readers.SeriesT, readers.DateT, readers.ValueT]):
-    """Readers whose results are those of a declared kind."""
-
-    __slots__ = ()
-
-    _field: Options
-
-    def _series_class(self) -> type[Series[Any]]:
-        return self._field.kind.series
 
 
 def writer(method: T) -> T:

@@ -14,10 +14,13 @@ from .._storage.refs import DocumentRef
 from .._storage.trackoid.migration import migrate_all
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
-from .across import Across
 from .kind import DayT, SeriesT, writer
+from .many_documents import ManyDocuments
+from .one_document import Unloaded
+from .ranking import Ranking
+from .read import Read
 from .tracker import Tracker
-from .unloaded import Unloaded
+from .views import Across
 
 if TYPE_CHECKING:
     from .declarations import Declared
@@ -77,10 +80,11 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         return self._unloaded(ref, blank)
 
     def across(self, queryset: Any) -> Across[DayT, SeriesT]:
-        """Return this tracker merged, by the server, over the documents of a queryset."""
-        return Across(self._field, self._root("across"), queryset)
+        """Return this tracker merged over the documents of a queryset."""
+        documents = ManyDocuments(self._field, self._root("across"), queryset)
+        return Across(Read(self._field, documents))
 
-    def top(self, n: int | None = 10, **options: Any) -> list[tuple[Any, Number]]:
+    def top(self, n: int | None = 10, **options: Any) -> Ranking[tuple[Any, Number]]:
         """Short for `across(Model.objects).top(...)`."""
         return self.across(self._root("top").objects).top(n, **options)
 

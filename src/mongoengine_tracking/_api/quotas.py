@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from .._time.periods import days_span, period_days
+from .._time.periods import period_at
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone
 from ..errors import UsageError
@@ -39,9 +39,7 @@ def check_periods(limits: Mapping[str, Any]) -> None:
 def period_span(name: Any, instant: int, zone: Zone, month_start: int | None) -> Span:
     if name == "total":
         return FOREVER
-    if name == "hour":
-        return zone.clock_hour(instant)
-    return days_span(period_days(zone.day_at(instant), name, month_start), zone)
+    return period_at(instant, name, zone, month_start)
 
 
 def quota(state: str, asked: Any, rooms: Mapping[Span, Any], zone: Zone) -> Quota:

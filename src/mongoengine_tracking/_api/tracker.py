@@ -3,47 +3,57 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from datetime import date
+from collections.abc import Callable
+from copy import copy
 from hashlib import blake2b
 from typing import Any, NoReturn, TypeVar
 
-from .._mongoengine.access import not_assignable, with_all_fields
-from .._mongoengine.locating import primary_key
+from .._mongoengine.access import not_assignable
 from .._mongoengine.schema import Model, schema_of
-from .._results.readers import Shape
 from .._results.timeline import Amount
 from .._storage.refs import Row
-from .._storage.scope import Scope
 from .._storage.store import TrackerStore
 from .._time.moments import When, instant_of, span_of
-from .._time.periods import Bucket, day_range
+from .._time.periods import check_length
 from .._time.slots import slot_at, slot_in
 from .._time.spans import FOREVER, Span
-from .._time.zones import UTC, Zone, zone_of
+from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import InputError, UsageError
-from .breakdowns import Breakdown
 from .keys import rows_for
-from .kind import DayT, Options, SeriesT, month_day, writer
-from .unloaded import Unloaded
-from .whole import Whole
+from .kind import DayT, Options, SeriesT, writer
+from .one_document import OneDocument, model_of
+from .read import Read
+from .views import WithBreakdowns
 
 SelfT = TypeVar("SelfT", bound="Tracker[Any, Any]")
 
 
-class Tracker(Whole[DayT, SeriesT]):
+class Tracker(WithBreakdowns[DayT, SeriesT]):
     """`store_of` gives the store of `owner`, which is a document or an `Unloaded`."""
 
-    __slots__ = ("_field", "_keys", "_owner", "_store_of")
+    __slots__ = ("_chosen_zone", "_field", "_keys", "_owner", "_store_of")
 
     def __init__(
         self, field: Options, owner: Any, store_of: Callable[[Any, Any], TrackerStore]
     ) -> None:
-        self._chosen_zone = None
+        self._chosen_zone: Zone | None = None
         self._field = field
         self._owner = owner
         self._store_of = store_of
         self._keys: tuple[Row, ...] | None = None
+
+    @property
+    def _read(self) -> Read:
+        """Made on demand, so that a write does not pay for it."""
+        document = OneDocument(self._field, self._owner, self._store_of, self._keys)
+        return Read(self._field, document, self._chosen_zone)
+
+    def in_zone(self: SelfT, zone: ZoneLike | None) -> SelfT:
+        """Return the same tracker in another zone, for writes too. `None` changes nothing."""
+        other = copy(self)
+        if zone is not None:
+            other._chosen_zone = zone_of(zone)
+        return other
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._model().__name__}.{self._field.name}>"
@@ -86,7 +96,7 @@ class Tracker(Whole[DayT, SeriesT]):
                 span = Span(span.start, span_of(last, zone).end)
                 if span.end <= span.start:
                     raise InputError(f"{last} is before {first}. Give the earlier one first.")
-                day_range(zone.day_at(span.start), zone.day_at(span.end - 1))
+                check_length(span, zone)
         elif before is not None and first is None and last is None:
             span = Span(FOREVER.start, span_of(before, zone).start)
         else:
@@ -107,7 +117,10 @@ class Tracker(Whole[DayT, SeriesT]):
 
         The source stays as it is. If this is interrupted, call it again: it adds nothing twice.
         """
-        if not isinstance(source, Tracker) or source._series_class() is not self._series_class():
+        if (
+            not isinstance(source, Tracker)
+            or source._field.kind.series is not self._field.kind.series
+        ):
             raise UsageError(
                 f"{self!r} can merge one document's tracker of its kind, not {source!r:.100}. "
                 "Of two counters, both must be decimal, or neither."
@@ -160,67 +173,8 @@ class Tracker(Whole[DayT, SeriesT]):
     def _store(self) -> TrackerStore:
         return self._store_of(self._owner, self._field)
 
-    def _readable(self) -> TrackerStore:
-        if self._keys is not None:
-            name, (ns, key) = self._field.name, (*self._keys, ("<aggregate>", "key"))[0]
-            raise UsageError(
-                f"With keys, {name} only writes. Read one key with {name}.{ns}({key!r:.100}), "
-                f"or the total with {name} alone."
-            )
-        return self._store_of(self._owner, self._field)
-
     def _model(self) -> Model:
-        return self._owner.model if isinstance(self._owner, Unloaded) else type(self._owner)
+        return model_of(self._owner)
 
-    def _declared_zone(self) -> Zone | None:
-        field = self._field
-        if field.zone_from is None:
-            return field.zone
-        zone = self._of_document(field.zone_from, "timezone")
-        return zone_of(zone) if zone else None
-
-    def _of_document(self, function: Callable[[Any], Any], option: str) -> Any:
-        owner = self._owner
-        document = owner.document if isinstance(owner, Unloaded) else with_all_fields(owner)
-        try:
-            return function(document)
-        except AttributeError as error:  # A template would swallow it.
-            raise InputError(f"The {option} function of {self!r} raised {error!r}.") from error
-
-    def _read(self, span: Span, shape: Shape, parts: bool = True) -> Any:
-        return shape(self._readable().timeline(span, parts))
-
-    def _read_end(self, end: int, shape: Shape) -> Any:
-        return shape(self._readable().end_timeline(end))
-
-    def _overall(self, span: Span) -> Any:
-        shape = self._series_class()._shaper([(date.min, *span)], UTC)
-        return shape(self._readable().merged(span))._overall
-
-    def _month_start(self) -> int:
-        start = self._field.month_start
-        if not callable(start):
-            return start
-        own = self._of_document(start, "month_start")
-        return 1 if own is None else month_day(own)
-
-    def _values(
-        self, buckets: Sequence[Bucket], zone: Zone, ns: str | None
-    ) -> Iterator[tuple[Any, str | None, date, Any]]:
-        reader = self if ns is None else Breakdown(self, ns)
-        found = reader._read(
-            Span(buckets[0][1], buckets[-1][2]), self._series_class()._shaper(buckets, zone)
-        )
-        if isinstance(self._owner, Unloaded):
-            pk = primary_key(self._owner.model, self._store().owner_id())
-        else:
-            pk = getattr(self._owner, "pk", getattr(self._owner, "id", None))
-        for key, series in found.items() if ns else [(None, found)]:
-            yield from ((pk, key, start, value) for start, value in series.items())
-
-    def _scope(self, ns: str | None = None, key: str | None = None) -> Scope | None:
-        scope = self._readable().scope()
-        return scope and scope._replace(ns=ns, key=key)
-
-    def _clear_rows(self, ns: str, key: str | None) -> None:
-        self._readable().clear_rows(ns, key)
+    def _zone(self) -> Zone:
+        return self._read.zone()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from datetime import timedelta
 from decimal import Decimal
+from fractions import Fraction
 from math import inf
 from typing import Any, Literal, overload
 
@@ -18,6 +19,7 @@ from .._results.series import Series
 from .._results.timeline import Amount, Number
 from .._storage.failures import after_total
 from .._storage.metering import guarded
+from .._storage.request import Request
 from .._storage.trackoid.codec import TrackoidCodec
 from .._time.moments import When, is_day, span_of
 from .._time.slots import stored_start
@@ -28,12 +30,24 @@ from .money import in_decimals
 WEEK = timedelta(days=7)
 _LONGEST_WINDOW = timedelta(days=36_500)
 
-_KIND = Kind(
+
+def _total(amount: Number | None) -> Number:
+    return 0 if amount is None else amount.real
+
+
+def _share_of(amount: Number, share: Fraction) -> Number:
+    """A share of a whole number is a whole number."""
+    return round(amount * share) if isinstance(amount, int) else amount * float(share)
+
+
+COUNTER = Kind(
     "counter",
     lambda name: [TrackoidCodec(name)],
     Series,
-    {"sum": "$$it.total"},
+    measures={"sum": _total},
+    columns={"total": _total},
     nothing=0,
+    share_of=_share_of,
     least_days=62,
 )
 
@@ -46,7 +60,7 @@ class Counter(Tracker[Day, Series[Day]]):
     @property
     def sum(self) -> Number:
         """The all-time total."""
-        total: Number = self._series_class()._day._plain(self._readable().total())
+        total: Number = self.overall()
         return total
 
     # fmt: off
@@ -133,7 +147,7 @@ class Counter(Tracker[Day, Series[Day]]):
         most: dict[Span, Number] = {}
         for name, limit in limits.items():
             if limit is not None and limit != inf:
-                months = self._month_start() if name == "month" else 1
+                months = self._read.source.month_start() if name == "month" else 1
                 most[quotas.period_span(name, start, zone, months)] = self._positive(limit)
         read = Span(min(s.start for s in most), max(s.end for s in most)) if most else None
         store = self._store()
@@ -145,8 +159,8 @@ class Counter(Tracker[Day, Series[Day]]):
         else:
             store.gather()
             state, snapshot = "looked", store.snapshot(read.utc_days, list(most)) if read else None
-        used = {span: guarded.total(snapshot, span) for span in most if snapshot}
-        plain = self._series_class()._day._plain
+        used = {span: snapshot.total(span) or 0 for span in most if snapshot}
+        plain = self._field.kind.series._day._plain
         rooms = {span: plain(most[span] - total) for span, total in used.items()}
         return quotas.quota(state, amount, rooms, zone)
 
@@ -163,9 +177,6 @@ class Counter(Tracker[Day, Series[Day]]):
         checked = None if value is None else self._field.kind.number(value)
         self._replace_everywhere(*self._replacing(checked, at))
 
-    def _shown(self) -> Number:
-        return self.sum
-
     def _add_guarded(
         self, n: Number, at: When | None, refresh: bool, once: object, within: timedelta
     ) -> Day | bool | None:
@@ -180,8 +191,8 @@ class Counter(Tracker[Day, Series[Day]]):
         _, snapshot = guarded.add(store, start, n, keys, once=key, read=span)
         assert snapshot is not None
         with after_total(store.locate().label, "reading the day back"):
-            timeline = store.timeline_of(snapshot, span.utc_days)
-        result: Day = self._shape_one((to_date(day), *span), zone)(timeline)
+            timeline = store.read(Request(span, sub_hour=True), snapshot).timeline
+        result: Day = self._field.kind.series._of(timeline, [(to_date(day), *span)], zone)[0]
         return result
 
     def _positive(self, value: object) -> Number:
@@ -221,5 +232,5 @@ def track(
     `keep_days` move to a side collection: by default once the counter is large, and with `None`
     never. With `decimal`, it counts in `Decimal`s, for money.
     """
-    kind = in_decimals(_KIND) if decimal else _KIND
+    kind = in_decimals(COUNTER) if decimal else COUNTER
     return Declared(Counter, kind, name, timezone, buffer_seconds, keep_days, month_start)

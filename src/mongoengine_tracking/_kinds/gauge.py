@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from .._api.declarations import Declared, KeepDays, MonthStart, TimezoneOption
 from .._api.kind import Kind, number, writer
 from .._api.tracker import Tracker
-from .._results.summaries import SummaryDay, SummarySeries
+from .._results.summaries import SummaryDay, SummarySeries, count_of, max_of, mean_of, min_of
 from .._results.timeline import Amount, Number, Timeline
 from .._storage.amounts import MAX, MIN, SUM, Fields
 from .._storage.codec import Codec, Holder
-from .._storage.pipelines.expressions import Expression, each
 from .._storage.trackoid.codec import TrackoidCodec
 from .._time.moments import When, instant_of
 
@@ -22,26 +20,29 @@ class Summary(Fields):
     operators = {"last": MAX, "min": MIN, "max": MAX, "sum": SUM, "count": SUM}
 
     @classmethod
-    def of(cls, value: Expression, microseconds: Expression, order: int = 0) -> Summary:
+    def of(cls, value: Number, microseconds: int, order: int = 0) -> Summary:
         # `$max` compares `last` field by field, so the order of these three matters.
         last = {"at": microseconds, "order": order, "value": value}
-        total = float(value) if isinstance(value, int) else value  # It may not overflow.
+        total = float(value)  # So that it cannot overflow.
         return cls(last=last, min=value, max=value, sum=total, count=1)
 
 
 class _SetOnACounter(TrackoidCodec):
     """Trackoid has no gauges, so its users `set` a counter. Each such slot is one reading."""
 
-    def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.sub_hour_hashes = ()  # An hour's total is no reading, if the hour has parts.
+
+    def decode(self, holder: Holder, day: int, sub_hour: bool) -> Timeline:
         starts, values = super().decode(holder, day, True)
         return Timeline(
             starts, [Summary.of(v, s * 10**6) for s, v in zip(starts, values, strict=True)]
         )
 
-    def slots_on_server(self, source: str, days: range, cut: Collection[int]) -> Expression:
-        reading = Summary.of("$$slot.total", {"$multiply": ["$$slot.minute", 60 * 10**6]})
-        slots = each("$$slots", "slot", {"minute": "$$slot.minute", **reading})
-        return each(super().slots_on_server(source, days, days), "slots", slots)
+
+def _last_of(summary: Amount | None) -> Number | None:
+    return None if summary is None else summary["last"]["value"].real
 
 
 class Reading(SummaryDay):
@@ -86,12 +87,9 @@ _KIND = Kind(
     "gauge",
     lambda name: [Codec(f"{name}_readings", Summary), _SetOnACounter(name)],
     ReadingSeries,
-    {
-        "mean": {"$cond": ["$$it.count", {"$divide": ["$$it.sum", "$$it.count"]}, None]},
-        "max": "$$it.max",
-        "min": "$$it.min",
-        "last": "$$it.last.value",
-    },
+    measures={"mean": mean_of, "max": max_of, "min": min_of, "last": _last_of},
+    columns={"mean": mean_of, "min": min_of, "max": max_of, "last": _last_of, "readings": count_of},
+    is_level=True,
     details=("min", "max", "mean", "readings"),
 )
 

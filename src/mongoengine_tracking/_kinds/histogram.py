@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from fractions import Fraction
+from functools import partial
 from math import ceil, log
 from typing import TYPE_CHECKING, Any
 
 from .._api.declarations import Declared, MonthStart, TimezoneOption
 from .._api.kind import Kind, number, writer
 from .._api.tracker import Tracker
-from .._results.summaries import OfReadings, SummaryDay, SummarySeries
+from .._results.summaries import (
+    OfReadings,
+    SummaryDay,
+    SummarySeries,
+    count_of,
+    max_of,
+    mean_of,
+    min_of,
+)
 from .._results.timeline import Number
 from .._storage.codec import Holder, finite
 from .._storage.documents import Doc
@@ -65,6 +74,8 @@ class Readings(dict[str, Any]):
 
 
 class _Codec(SketchCodec):
+    fields = ("min", "max", "sum", "count", "buckets")
+
     def __init__(self, name: str, shown: float) -> None:
         super().__init__(name)
         self._shown = shown
@@ -92,11 +103,14 @@ def _percent(value: object) -> Number:
     return percent
 
 
+def _percentile_of(percent: float, summary: Readings | None) -> float | None:
+    return None if summary is None else summary.percentile(percent)
+
+
 class _WithPercentiles(OfReadings):
     def percentile(self, percent: float) -> float | None:
         """Return any percentile of all the readings, within 1%."""
-        percent, summary = _percent(percent), self._summary
-        return summary.percentile(percent) if summary else None
+        return _percentile_of(_percent(percent), self._summary)
 
 
 class Percentile(_WithPercentiles, SummaryDay):
@@ -114,11 +128,6 @@ if not TYPE_CHECKING:
 
 class PercentileSeries(_WithPercentiles, SummarySeries[Percentile | None]):
     _day = Percentile
-
-    @property
-    def _overall(self) -> Number | None:
-        summary = self._summary
-        return Percentile._figure(summary) if summary else None
 
 
 class Histogram(Tracker[Percentile | None, PercentileSeries]):
@@ -149,11 +158,16 @@ def histogram(
         "histogram",
         lambda name: [_Codec(name, shown)],
         PercentileSeries,
-        {
-            "percentile": lambda readings: readings and readings.percentile(shown),
-            "mean": lambda readings: readings and readings["sum"] / readings["count"],
-            "max": lambda readings: readings and readings["max"],
-            "min": lambda readings: readings and readings["min"],
+        measures={
+            "percentile": partial(_percentile_of, shown),
+            "mean": mean_of,
+            "max": max_of,
+            "min": min_of,
+        },
+        columns={
+            **{f"p{percent:g}": partial(_percentile_of, percent) for percent in (shown, 50, 99)},
+            "max": max_of,
+            "readings": count_of,
         },
         details=("min", "max", "mean", "readings"),
         storage=IN_SKETCHES,

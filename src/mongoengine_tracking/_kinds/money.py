@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from decimal import Context, Decimal, DecimalException
+from fractions import Fraction
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -78,9 +79,6 @@ class _Codec(TrackoidCodec):
     def amount(self, fields: Holder) -> Any:
         return finite(_exact(fields["total"]))  # type: ignore[arg-type]
 
-    def figure(self, value: Any) -> Any:
-        return Decimal(self.amount({"total": value}))
-
 
 class _Amount(Day):
     @classmethod
@@ -108,11 +106,25 @@ class DecimalSeries(Series[Day]):
         return Decimal(sum(map(Exact, self._numbers())))
 
 
+def _total(amount: Exact | None) -> Decimal:
+    return Decimal(0 if amount is None else amount)
+
+
+def _share_of(amount: Exact | int, share: Fraction) -> Exact:
+    """A share of an amount has as many decimal places as the amount."""
+    exponent = min(int(Decimal(amount).as_tuple().exponent), 0)
+    units = round(Fraction(amount) * share * 10**-exponent)
+    return Exact(_AS_THE_SERVER.scaleb(units, exponent))
+
+
 def in_decimals(counter: Kind) -> Kind:
     return counter._replace(
         codecs=lambda name: [_Codec(name)],
         series=DecimalSeries,
+        measures={"sum": _total},
+        columns={"total": _total},
         nothing=Decimal(0),
+        share_of=_share_of,
         number=_checked,
         options={"decimal": True},
     )

@@ -85,6 +85,7 @@ def _count(several: Iterable[Ids]) -> int:
 
 
 class _Codec(SketchCodec):
+    fields = ("hashes", "sketches")
     is_repeatable = True
     crowded = {
         "$or": [{f"hashes.{_MOST_STORED}": {"$exists": True}}, {"sketches.1": {"$exists": True}}]
@@ -107,7 +108,7 @@ class _Codec(SketchCodec):
 
     def compacted(self, slot: Doc) -> tuple[list[Doc], Doc]:
         """Swap what was read for its sketch. Whatever was added meanwhile stays."""
-        read = {field: slot.get(field, []) for field in ("hashes", "sketches")}
+        read = {field: slot.get(field, []) for field in self.fields}
         left = {f: {"$setDifference": [{"$ifNull": [f"${f}", []]}, read[f]]} for f in read}
         sketches = {"$setUnion": [left["sketches"], [self.amount(slot).folded()]]}
         # Not after an erase, or after another compaction, which would leave two sketches.
@@ -140,8 +141,6 @@ class UniqueSeries(Series[Day]):
         """How many different ids the whole series has."""
         return _count(ids for _, pieces in self._pieces() for piece in pieces for ids in piece[2])
 
-    _overall = distinct
-
     @property
     def sum(self) -> NoReturn:
         raise UsageError("Adding days would count an id once for each. Use distinct.")
@@ -169,11 +168,16 @@ class Unique(Tracker[Day, UniqueSeries]):
         self._write(Ids({int.from_bytes(digest, "little", signed=True)}), at)
 
 
+def _distinct(ids: Ids | None) -> int:
+    return 0 if ids is None else ids.count()
+
+
 _KIND = Kind(
     "unique",
     lambda name: [_Codec(name)],
     UniqueSeries,
-    {"distinct": lambda ids: ids.count() if ids else 0},
+    measures={"distinct": _distinct},
+    columns={"distinct": _distinct},
     nothing=0,
     storage=IN_SKETCHES,
 )

@@ -1,48 +1,120 @@
-"""From a queryset to what the server sums over, and from a ranking back to documents."""
+"""From a queryset to the documents that are read, and from a ranking back to documents."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from bson import Code, DBRef
+from mongoengine import (
+    CachedReferenceField,
+    EmbeddedDocumentField,
+    GenericEmbeddedDocumentField,
+    GenericReferenceField,
+    GeoPointField,
+    LazyReferenceField,
+    ReferenceField,
+)
+from mongoengine.base import BaseField, ComplexBaseField, GeoJsonBaseField
+from mongoengine.errors import LookUpError
 from mongoengine.queryset.base import BaseQuerySet
 
-from .._storage.documents import Doc, frozen
-from .._storage.selection import Selection
-from ..errors import UsageError
-from .locating import collections_of, root_of, stored_id
+from .._storage.documents import Doc, dig, frozen
+from .._storage.format import TrackerFormat
+from .._storage.scope import Grouping, Scope, Selection
+from ..errors import InputError, UsageError
+from .fields import TrackerField
+from .locating import collections_of, primary_key, root_of, stored_id
 from .projection import Plan
 from .schema import Model
 
+_REFERENCES = (ReferenceField, LazyReferenceField, CachedReferenceField)
+_NOT_SINGLE = (
+    ComplexBaseField,
+    EmbeddedDocumentField,
+    GenericEmbeddedDocumentField,
+    GeoJsonBaseField,
+    GeoPointField,
+    TrackerField,
+)
 
-def selected(model: Model, queryset: Any) -> Selection:
-    """Return the documents of a queryset, as stages for the server to sum over."""
-    root = root_of(model)
-    if not isinstance(queryset, BaseQuerySet) or not issubclass(queryset._document, root):
+
+def scope_of(model: Model, queryset: Any, fmt: TrackerFormat) -> Scope:
+    """Return the scope of one tracker over the documents of a queryset."""
+    if not isinstance(queryset, BaseQuerySet) or not issubclass(queryset._document, root_of(model)):
         raise UsageError(
             f"across() takes a queryset of {model.__name__}, like {model.__name__}.objects."
         )
-    if queryset._where_clause:
-        raise UsageError("MongoDB cannot sum over where(). Filter with __raw__={'$expr': ...}.")
+    query = queryset._query
+    if queryset._none or queryset._empty:
+        query = {"_id": {"$in": []}}
+    elif queryset._where_clause:
+        query = {**query, "$where": Code(queryset._sub_js_fields(queryset._where_clause))}
 
-    nothing = queryset._none or queryset._empty
-    stages: list[Doc] = [{"$match": {"_id": {"$in": []}} if nothing else queryset._query}]
-    if queryset._skip or queryset._limit:
-        order = queryset._ordering
-        if order is None:
-            order = queryset._get_order_by(queryset._document._meta["ordering"])
-        page = {"$sort": dict(order), "$skip": queryset._skip, "$limit": queryset._limit}
-        stages += [{stage: value} for stage, value in page.items() if value]
-    collections = collections_of(model, queryset._collection)
-    gateway = collections.documents.with_options(
-        read_preference=queryset._read_preference or queryset._collection.read_preference,
-        read_concern=queryset._read_concern,
-    )
-    hint = None if queryset._hint == -1 else queryset._hint
-    options = {
-        "collation": getattr(queryset._collation, "document", queryset._collation),
-        "maxTimeMS": queryset._max_time_ms,
-        "hint": dict(hint) if isinstance(hint, list | tuple) else hint,
+    choosing = {
+        "skip": queryset._skip,
+        "limit": queryset._limit,
+        "hint": None if queryset._hint == -1 else queryset._hint,
+        "collation": queryset._collation,
     }
-    return Selection(collections, gateway, stages, {k: v for k, v in options.items() if v})
+    if queryset._skip or queryset._limit:  # Only a slice depends on the order.
+        choosing["sort"] = queryset._ordering
+        if queryset._ordering is None:
+            choosing["sort"] = queryset._get_order_by(queryset._document._meta["ordering"])
+    reading = {
+        "read_preference": queryset._read_preference or queryset._collection.read_preference,
+        "read_concern": queryset._read_concern,
+    }
+    choosing = {name: value for name, value in choosing.items() if value}
+    selection = Selection(query, choosing, reading, queryset._max_time_ms)
+    return Scope(collections_of(model, queryset._collection), fmt, selection)
+
+
+def grouped_by(queryset: Any, name: object) -> Grouping:
+    """Return the grouping of a queryset's documents by a field that holds a single value."""
+    model = queryset._document
+    if not isinstance(name, str):
+        raise UsageError(f"group_by() takes the name of one field, not {name!r:.100}.")
+    try:
+        *parents, field = model._lookup_field(name.replace(".", "__").split("__"))
+    except LookUpError as error:
+        names = [each for each, f in model._fields.items() if not isinstance(f, TrackerField)]
+        raise UsageError(
+            f"{model.__name__} has no field {name!r:.100} to group by. It has {', '.join(names)}. "
+            "An aggregate's keys are read by its name instead, as in visits.browsers."
+        ) from error
+    in_one_place = all(isinstance(parent, EmbeddedDocumentField) for parent in parents)
+    if not in_one_place or not isinstance(field, BaseField) or isinstance(field, _NOT_SINGLE):
+        raise UsageError(
+            f"group_by() needs a field that holds a single value, and {model.__name__}.{name} "
+            "does not. To count under each item of a list, declare an aggregate()."
+        )
+    path = ".".join(each.db_field for each in (*parents, field))
+
+    def group_of(document: Doc) -> Any:
+        value = _plain_value(field, dig(document, path))
+        if not isinstance(value, Hashable):
+            raise InputError(
+                f"{model.__name__} {document['_id']!r:.200} has {value!r:.100} as its {name}, "
+                "and group_by() needs a single value. Leave that document out, or repair it."
+            )
+        return value
+
+    # A path into `_id` would clash with `_id` itself in a projection.
+    return Grouping("_id" if path.startswith("_id.") else path, group_of)
+
+
+def _plain_value(field: Any, stored: Any) -> Any:
+    """Return a stored value as MongoEngine would, but a reference as its primary key."""
+    if stored is None:
+        return None
+    if isinstance(field, GenericReferenceField):
+        return stored["_ref"].id
+    if not isinstance(field, _REFERENCES):
+        return field.to_python(stored)
+    if isinstance(stored, DBRef):
+        stored = stored.id
+    elif isinstance(field, CachedReferenceField):
+        stored = stored["_id"]
+    return primary_key(field.document_type, stored)
 
 
 def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -51,6 +123,7 @@ def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, ...]]) -> list[tuple
         return []
     plain = type(queryset)(queryset._document, queryset._collection)
     plain._using, plain._read_preference = queryset._using, queryset._read_preference
+    plain._read_concern = queryset._read_concern
     fields, loading = queryset._plan
     plain._plan = Plan(tuple((k, v) for k, v in fields if k != "_id" or v), loading)
     winners = plain(__raw__={"_id": {"$in": [pk for pk, *_ in ranking]}}).batch_size(

@@ -12,9 +12,9 @@ from .._storage.child_store import ChildStore, Position
 from .._storage.documents import Doc
 from .._storage.format import CHILDREN, TrackerFormat
 from .._storage.packed import decoded
-from .._storage.pipelines.expressions import ALL_DAYS
 from .._storage.refs import DocumentRef
 from .._storage.store import TrackerStore
+from .._time.spans import ALL_DAYS
 from .fields import TrackerField
 from .locating import Locator
 from .schema import schema_of

@@ -1,1 +1,1 @@
-"""What readers return, and the readers themselves. Nothing here talks to MongoDB."""
+"""What readers return. Nothing here talks to MongoDB."""

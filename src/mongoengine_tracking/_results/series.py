@@ -38,32 +38,34 @@ class Series(list[T]):
         self._month_start = month_start
 
     @classmethod
-    def _shaper(
-        cls: type[SelfT], buckets: Sequence[Bucket], zone: Zone, month_start: int | None = 1
-    ) -> Callable[[Timeline], SelfT]:
-        """Return a function that puts each slot in the bucket that its start falls in.
+    def _of(
+        cls: type[SelfT],
+        timeline: Timeline,
+        buckets: Sequence[Bucket],
+        zone: Zone,
+        month_start: int | None = 1,
+        blanks: dict[int, Any] | None = None,
+    ) -> SelfT:
+        """Put each slot of a timeline in the bucket that it starts in. The buckets are adjacent.
 
-        The buckets are adjacent. Its series share their empty values, since a breakdown may have
-        thousands of keys with a few counts each.
+        Series of the same buckets can share their empty values through `blanks`, since a breakdown
+        may have thousands of keys with a few counts each.
         """
-        value_of, empty = cls._day._of, {}
-
-        def shape(timeline: Timeline) -> SelfT:
-            starts, amounts = timeline
-            values = []
-            low = bisect_left(starts, buckets[0][1]) if buckets else 0
-            for index, (date, _, end) in enumerate(buckets):
-                high = bisect_left(starts, end, low)
-                if high > low:
-                    values.append(value_of(date, ((zone, starts[low:high], amounts[low:high]),)))
-                else:
-                    if index not in empty:
-                        empty[index] = value_of(date, ())
-                    values.append(empty[index])
-                low = high
-            return cls(values, buckets, zone, month_start)
-
-        return shape
+        starts, amounts = timeline
+        value_of, values = cls._day._of, []
+        if blanks is None:
+            blanks = {}
+        low = bisect_left(starts, buckets[0][1]) if buckets else 0
+        for index, (date, _, end) in enumerate(buckets):
+            high = bisect_left(starts, end, low)
+            if high > low:
+                values.append(value_of(date, ((zone, starts[low:high], amounts[low:high]),)))
+            else:
+                if index not in blanks:
+                    blanks[index] = value_of(date, ())
+                values.append(blanks[index])
+            low = high
+        return cls(values, buckets, zone, month_start)
 
     @property
     def dates(self) -> list[dt.date]:
@@ -98,11 +100,6 @@ class Series(list[T]):
     @property
     def mean(self) -> float | None:
         return self.sum / len(self) if self else None
-
-    @property
-    def _overall(self) -> Any:
-        """Its one figure, as `top` would rank it."""
-        return self.sum
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """Or numpy would take our `sum`, `mean`, `min` and `max` for an array's methods."""

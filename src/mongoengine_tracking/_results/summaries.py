@@ -4,16 +4,30 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable
-from functools import reduce
-from operator import iadd
 from typing import Any, NoReturn, TypeVar
 
 from ..errors import UsageError
 from .day import Day, Piece
 from .series import Series
-from .timeline import Amount, Number
+from .timeline import Amount, Number, add_up
 
 T = TypeVar("T", bound=Day | None)
+
+
+def count_of(summary: Amount | None) -> int:
+    return 0 if summary is None else int(summary["count"])
+
+
+def min_of(summary: Amount | None) -> Number | None:
+    return None if summary is None else summary["min"].real
+
+
+def max_of(summary: Amount | None) -> Number | None:
+    return None if summary is None else summary["max"].real
+
+
+def mean_of(summary: Amount | None) -> float | None:
+    return None if summary is None else float(summary["sum"] / summary["count"])
 
 
 class OfReadings:
@@ -24,24 +38,19 @@ class OfReadings:
     @property
     def readings(self) -> int:
         """How many there are."""
-        return int(self._field("count") or 0)
+        return count_of(self._summary)
 
     @property
     def min(self) -> Number | None:
-        return self._field("min")
+        return min_of(self._summary)
 
     @property
     def max(self) -> Number | None:
-        return self._field("max")
+        return max_of(self._summary)
 
     @property
     def mean(self) -> float | None:
-        summary = self._summary
-        return summary and float(summary["sum"] / summary["count"])
-
-    def _field(self, name: str) -> Number | None:
-        summary = self._summary
-        return summary and summary[name]  # type: ignore[no-any-return]
+        return mean_of(self._summary)
 
 
 class SummaryDay(OfReadings, Day):
@@ -53,7 +62,7 @@ class SummaryDay(OfReadings, Day):
 
     @classmethod
     def _of(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
-        if (summary := merged(pieces)) is None:
+        if (summary := _merged(pieces)) is None:
             return None
         day = cls._new(cls._figure(summary), date, pieces)
         day._summary = summary
@@ -70,14 +79,9 @@ class SummarySeries(OfReadings, Series[T]):
         )
 
     @property
-    def _overall(self) -> Any:
-        return self.mean
-
-    @property
     def _summary(self) -> Amount:
-        return merged(piece for _, pieces in self._pieces() for piece in pieces)
+        return _merged(piece for _, pieces in self._pieces() for piece in pieces)
 
 
-def merged(pieces: Iterable[Piece]) -> Amount:
-    amounts = [amount for piece in pieces for amount in piece[2]]
-    return reduce(iadd, amounts[1:], +amounts[0]) if amounts else None
+def _merged(pieces: Iterable[Piece]) -> Amount | None:
+    return add_up(amount for _, _, amounts in pieces for amount in amounts)

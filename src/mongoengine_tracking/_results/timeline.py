@@ -1,10 +1,16 @@
-"""Stored amounts in time order: the one form in which every source feeds the readers."""
+"""Stored amounts in time order, and how they are added up."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from .._time.spans import Span
+
 Number = int | float
-# What one slot holds. Its type is the kind's, and any two of one kind add up with `+`.
+# What one slot holds. Its type is the kind's. Any two of one kind add up with `+=`, which may
+# change the left one, so unary `+` makes a copy first.
 Amount = Any
 
 
@@ -14,9 +20,69 @@ class Timeline(NamedTuple):
     starts: list[int]
     amounts: list[Amount]
 
+    @staticmethod
+    def empty() -> Timeline:
+        return Timeline([], [])
+
+    def total(self, span: Span) -> Amount | None:
+        """Add up the slots that start in a span. Return `None` if there are none."""
+        low, high = bisect_left(self.starts, span.start), bisect_left(self.starts, span.end)
+        return add_up(self.amounts[low:high])
+
+
+def add_up(amounts: Iterable[Amount | None]) -> Amount | None:
+    """Return the sum of some amounts, and leave them as they are. `None` stands for no amount."""
+    total = None
+    for amount in amounts:
+        if amount is None:
+            continue
+        if total is None:
+            total = +amount
+        else:
+            total += amount
+    return total
+
+
+class TimelineSum:
+    """The sum of any number of timelines, slot by slot."""
+
+    __slots__ = ("_amounts", "_only")
+
+    def __init__(self) -> None:
+        self._amounts: dict[int, Amount] = {}
+        # Most sums are of one timeline, which then need not be taken apart.
+        self._only: Timeline | None = None
+
+    def add(self, timeline: Timeline) -> None:
+        if not timeline.starts:
+            return
+        if self._only is not None:
+            self._add_slots(self._only)
+            self._only = None
+        if self._amounts:
+            self._add_slots(timeline)
+        else:
+            self._only = timeline
+
+    def result(self) -> Timeline:
+        if self._only is not None:
+            return self._only
+        starts = sorted(self._amounts)
+        return Timeline(starts, [self._amounts[start] for start in starts])
+
+    def _add_slots(self, timeline: Timeline) -> None:
+        amounts = self._amounts
+        for start, amount in zip(timeline.starts, timeline.amounts, strict=True):
+            if start in amounts:
+                amounts[start] += amount
+            else:
+                amounts[start] = +amount
+
 
 def merge(timelines: Sequence[Timeline]) -> Timeline:
     if len(timelines) == 1:
         return timelines[0]
-    slots = sorted((s for t in timelines for s in zip(*t, strict=True)), key=lambda slot: slot[0])
-    return Timeline([start for start, _ in slots], [amount for _, amount in slots])
+    total = TimelineSum()
+    for timeline in timelines:
+        total.add(timeline)
+    return total.result()

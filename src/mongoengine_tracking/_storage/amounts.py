@@ -10,10 +10,9 @@ FieldsT = TypeVar("FieldsT", bound="Fields")
 
 
 class Operator(NamedTuple):
-    """One way to merge a field: in an update, in a `$group` and in memory."""
+    """One way to merge a field: in an update, and in memory."""
 
     update: str
-    accumulator: str
     merge: Callable[[Any, Any], Any]
 
 
@@ -22,9 +21,9 @@ def _as_compared(value: Any) -> Any:
     return list(value.values()) if isinstance(value, Mapping) else value
 
 
-SUM = Operator("$inc", "$sum", add)
-MIN = Operator("$min", "$min", min)
-MAX = Operator("$max", "$max", lambda a, b: max(a, b, key=_as_compared))
+SUM = Operator("$inc", add)
+MIN = Operator("$min", min)
+MAX = Operator("$max", lambda a, b: max(a, b, key=_as_compared))
 
 
 class Fields(dict[str, Any]):

@@ -6,16 +6,14 @@ from typing import Any
 
 import bson
 
-from .._results.timeline import Amount, Number, Timeline, merge
-from .._time.spans import Span
+from .._results.timeline import Amount
+from .._time.spans import ALL_DAYS
 from ..errors import CorruptDataError
 from .buffer.delivery import BufferedWrite
 from .decoding import Decoder, malformed
 from .documents import Doc
 from .format import TrackerFormat
 from .history.archiving import LARGE_BYTES
-from .history.chunks import is_within, listed
-from .pipelines.expressions import ALL_DAYS
 
 _WRITES_APART = 100  # How often it takes in its writes and measures itself, if nothing reads.
 
@@ -90,12 +88,14 @@ class Cache:
         if self._written:
             written, self._written = self._written, []
             with malformed(self.fmt, "it is not a hash of days"):
-                for amounts, repeats in groupby(written):
-                    addition = self.fmt.encode(amounts)
+                # By `repr`, since 1 equals 1.0, and the server's sum has the type of the second.
+                for _, run in groupby(written, repr):
+                    repeats = list(run)
+                    addition = self.fmt.encode(repeats[0])
                     for _ in repeats:
                         self.fmt.merge(self._own_holder(), addition)
                     for day in addition[self.fmt.main]:
-                        self._live.decoded.pop(int(day), None)
+                        self._live.forget(int(day))
         return self._live
 
     def export(self) -> Doc:
@@ -124,35 +124,10 @@ class Cache:
         self._live = Decoder(self.fmt, own)
         return True
 
-    def listed(self, days: range = ALL_DAYS) -> list[Doc]:
-        """Return the entries of the archived chunks that overlap some days."""
-        return listed(self.fmt, self._live.holder, days)
-
-    def straddling(self, span: Span) -> list[Doc]:
-        """Return the entries of the chunks that lie partly, but not wholly, in a span."""
-        return [e for e in self.listed(span.utc_days) if not is_within(e, span.whole_utc_days)]
-
     def decoders(self) -> list[Decoder]:
         """Return all that counts and is not archived: what is stored, and what is buffered."""
         live = self.live
         return [live, *[Decoder(self.fmt, self.fmt.encode(a)) for a in self._buffered.values()]]
-
-    def timeline(self, days: range, parts: bool, *others: Decoder) -> Timeline:
-        """Return the slots of some UTC days, whose chunks must be in `chunks`."""
-        archived = [self.chunks[entry["id"]] for entry in self.listed(days)] if self.chunks else ()
-        return merge(
-            [each.timeline(days, parts) for each in (*self.decoders(), *archived, *others)]
-        )
-
-    def total(self, *others: Decoder) -> Number:
-        archived: Number = sum(map(self.fmt.codec.amount, self.listed()))
-        return archived + sum(each.total() for each in (*self.decoders(), *others))
-
-    def end_day(self, end: int, *others: Decoder) -> int:
-        """Return the first (0) or last (-1) UTC day with data, or any day if there is none."""
-        days = [entry[edge] for entry in self.listed() for edge in ("first", "last")]
-        days += [day for each in (*self.decoders(), *others) for day in each.filled_days()]
-        return int(sorted(days or [0])[end])
 
     def _take_ended(self) -> None:
         for write in [write for write in self._buffered if write.ended]:

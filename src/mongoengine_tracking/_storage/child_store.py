@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .._results.timeline import Amount
-from .._time.spans import FOREVER, Span
+from .._time.spans import ALL_DAYS, FOREVER, Span
 from ..errors import TrackingError
-from .cache import Cache
 from .decoding import Decoder
 from .documents import Doc
-from .pipelines.expressions import ALL_DAYS
 from .refs import Row
 from .store import TrackerStore
 
@@ -84,11 +82,9 @@ class ChildStore(TrackerStore):
                 array_filters=list(position.array_filters) or None,
             )
 
-    def _others(self, cache: Cache) -> tuple[Decoder, ...]:
+    def _others(self, holder: Doc) -> list[Decoder]:
         own = self._held_inside()
-        return (
-            (Decoder(self.fmt, own),) if own and self.fmt.adopted not in cache.live.holder else ()
-        )
+        return [Decoder(self.fmt, own)] if own and self.fmt.adopted not in holder else []
 
     def missing(self) -> TrackingError:
         ref = self.locate()

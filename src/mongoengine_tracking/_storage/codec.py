@@ -9,7 +9,7 @@ from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
 from .amounts import Fields
 from .documents import Doc
 from .packed import decoded
-from .pipelines.expressions import Expression, day_entries, each, entries, minute_of, outside
+from .pipelines.expressions import Expression, outside
 
 Holder = Mapping[str, Any]
 
@@ -25,6 +25,8 @@ class Codec:
 
     # Whether an amount is one number, which a list of chunks then holds for each chunk.
     has_totals = False
+    # Those of its hashes that a reader can do without, unless it has to divide an hour.
+    sub_hour_hashes: tuple[str, ...] = ()
 
     def __init__(self, field: str, amount: type[Fields]) -> None:
         self.hashes: tuple[str, ...] = (field,)
@@ -35,23 +37,19 @@ class Codec:
         """Return a holder with one amount."""
         return {self.hashes[0]: {day: {str(minute): dict(amount)}}}
 
-    def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
-        """Return one day's slots. Without `parts`, slots may be merged into whole hours."""
+    def decode(self, holder: Holder, day: int, sub_hour: bool) -> Timeline:
+        """Return one day's slots. Without `sub_hour`, slots may be merged into whole hours."""
         cells = cells_of(holder, self.hashes[0], day)
         slots = {day * DAY + MINUTE_STARTS[m]: self.amount(cell) for m, cell in cells.items()}
         starts = sorted(slots)
         return Timeline(starts, [slots[start] for start in starts])
 
     def amount(self, fields: Holder) -> Amount:
-        """Return the amount of a stored cell, or of a slot that the server has merged."""
+        """Return the amount of a stored cell."""
         amount = self._amount({field: fields[field] for field in self.operators})
         for value in amount.values():
             finite(sum(value.values()) if isinstance(value, Mapping) else value)
         return amount
-
-    def figure(self, value: Any) -> Any:
-        """Return a number that the server has worked out from an amount."""
-        return value if value is None else finite(value.real)
 
     def merge_cells(self, cell: Any, other: Any) -> Any:
         return dict(self._amount(cell) + other)
@@ -60,28 +58,20 @@ class Codec:
         for field, value in cell.items():
             update.setdefault(self.operators[field].update, {})[f"{path}.{field}"] = value
 
-    def total(self, holder: Holder) -> Number:
+    def total(self, holder: Holder, days: range) -> Number:
+        """Add up some whole UTC days without decoding their slots, if the codec `has_totals`."""
         return 0
 
     def check(self, holder: Holder) -> None:
         """Refuse what would hide amounts from a reader that asks only for some days."""
 
-    def days_to_load(self, days: range) -> Collection[int]:
-        """Return the keys that a read of some days has to fetch."""
+    def days_to_load(self, hash_: str, days: range) -> Collection[int]:
+        """Return the keys of one hash that a read of some days has to fetch."""
         return days
 
     def replaceable(self, source: str) -> Expression:
         """Whether the holder whose fields begin with `source` may have a span removed."""
         return True
-
-    def slots_on_server(self, source: str, days: range, cut: Collection[int]) -> Expression:
-        """For each of some days, an array of `{minute, ...fields}`.
-
-        Only on the `cut` days must the slots within an hour be told apart.
-        """
-        fields = {field: f"$$cell.v.{field}" for field in self.operators}
-        slots = each(entries("$$day.v"), "cell", {"minute": minute_of("$$cell.k"), **fields})
-        return each(day_entries(source + self.hashes[0], days), "day", slots)
 
     def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
         """One day's cells of one hash, as `[{k, v}]`, without the slots in some of its minutes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
+from enum import Enum
 from functools import reduce
 from itertools import islice
 from typing import Any, TypeVar
@@ -49,6 +50,25 @@ def frozen(value: Any) -> Hashable:
     if isinstance(value, list):
         return tuple(map(frozen, value))
     return value if isinstance(value, Hashable) else repr(value)
+
+
+def sort_key(value: Any) -> tuple[Any, ...]:
+    """Return a key by which ids, or a field's values, can be sorted even if their types differ."""
+    if isinstance(value, ObjectId):
+        return 5, value.binary
+    if isinstance(value, Enum):
+        return sort_key(value.value)
+    if value is None:
+        return (0,)
+    if isinstance(value, int | float | Decimal):
+        return 1, value
+    if isinstance(value, str):
+        return 2, value
+    if isinstance(value, Mapping):
+        return 3, [(field, sort_key(item)) for field, item in value.items()]
+    if isinstance(value, list):
+        return 4, [sort_key(item) for item in value]
+    return 6, str(value)  # Dates and UUIDs have the order of their text.
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -12,10 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from .._results.timeline import Amount
-from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
+from .._time.spans import ALL_DAYS, DAY, MINUTE, MINUTES_A_DAY
 from .codec import NOTHING, Codec, Holder
 from .documents import Doc
-from .pipelines.expressions import ALL_DAYS, loaded_days
+from .pipelines.expressions import loaded_days
+from .request import Request
 
 CHILDREN = "_tracked_children"
 WRITERS = "_tracked_writers"
@@ -80,7 +81,15 @@ class TrackerFormat:
 
     def projection(self, days: range = ALL_DAYS) -> Doc:
         """Project what the tracker stores for `loaded_days(days)`."""
-        return dict.fromkeys(_paths(self, loaded_days(days)), 1)
+        return dict.fromkeys(_paths(self, (days,), (days,)), 1)
+
+    def projection_for(self, request: Request) -> Doc:
+        """Project only what answers a request: its days, and the parts of hours that it cuts."""
+        cut = [range(day, day + 1) for day in request.cut_days]
+        if request.slots is not None and request.sub_hour:
+            cut.append(request.slots.utc_days)
+        days = tuple(span.utc_days for span in request.spans)
+        return dict.fromkeys(_paths(self, days, tuple(cut)), 1)
 
     def encode(self, amounts: Mapping[int, Amount]) -> Doc:
         """Return a holder with some amounts, given by the starts of their slots."""
@@ -136,10 +145,18 @@ class TrackerFormat:
 
 
 @lru_cache(maxsize=256)
-def _paths(fmt: TrackerFormat, days: range) -> tuple[str, ...]:
+def _paths(
+    fmt: TrackerFormat, ranges: tuple[range, ...], sub_hour_ranges: tuple[range, ...]
+) -> tuple[str, ...]:
+    """Return the paths of some ranges of days. A hash comes whole if a range of it is long."""
     paths = [*fmt.marks]
     for hash_, codec in fmt.hashes.items():
-        paths += [hash_] if days == ALL_DAYS else (f"{hash_}.{d}" for d in codec.days_to_load(days))
+        wanted = sub_hour_ranges if hash_ in codec.sub_hour_hashes else ranges
+        if ALL_DAYS in map(loaded_days, wanted):
+            paths.append(hash_)
+        else:
+            for days in wanted:
+                paths += [f"{hash_}.{day}" for day in codec.days_to_load(hash_, days)]
     return tuple(fmt.prefix + path for path in paths)
 
 

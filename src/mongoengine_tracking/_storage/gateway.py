@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import bson
 from bson.codec_options import CodecOptions
 from pymongo import IndexModel, ReturnDocument, UpdateOne
 from pymongo.client_session import ClientSession
@@ -21,6 +22,7 @@ from pymongo.errors import (
 from ..errors import FlushError, RefusedError
 from .documents import Doc, batches, dig, frozen
 from .failures import DUPLICATE_KEY, explained, is_final, is_retryable, is_transient, message
+from .packed import Packed
 
 if TYPE_CHECKING:
     from .refs import DocumentRef
@@ -98,6 +100,17 @@ class Gateway:
         self.flush()
         with self.collection.find(query, projection, **options) as cursor:
             yield from cursor
+
+    def stream(self, query: Doc, projection: Doc, **options: Any) -> Iterator[Doc]:
+        """`find`, but a batch waits as bytes and its documents are decoded one at a time.
+
+        A batch of busy documents would take ten times as much memory decoded.
+        """
+        plain = self.codec_options.with_options(document_class=dict)
+        packed = self.with_options(codec_options=plain.with_options(document_class=Packed))
+        document: Any
+        for document in packed.find(query, projection, **options):
+            yield bson.decode(document.raw, plain)
 
     def find_one(self, ref: DocumentRef, projection: Doc | None, conditions: Doc) -> Doc | None:
         self.flush(ref)

@@ -13,7 +13,7 @@ from .refs import DocumentRef
 
 
 class MockGateway(Gateway):
-    """It adds and loads. mongomock lacks the other operators, or gives wrong sums for them."""
+    """It adds and reads. mongomock lacks the other operators, or gives wrong results for them."""
 
     codec_options: CodecOptions[Any] = CodecOptions(uuid_representation=UuidRepresentation.STANDARD)
 
@@ -22,6 +22,9 @@ class MockGateway(Gateway):
             raise _needs_a_server()
         return super().find(query, projection, **options)
 
+    def stream(self, query: Doc, projection: Doc, **options: Any) -> Iterator[Doc]:
+        return super().find(query, projection, **options)  # It has no bytes to keep.
+
     def find_each(
         self, refs: Sequence[DocumentRef], projection: Doc | None, conditions: Doc | None = None
     ) -> dict[DocumentRef, Doc]:
@@ -29,7 +32,9 @@ class MockGateway(Gateway):
         return {} if conditions else super().find_each(refs, projection)
 
     def aggregate(self, pipeline: list[Doc], **options: Any) -> Iterator[Doc]:
-        raise _needs_a_server()
+        if any(stage.keys() - {"$match", "$group"} for stage in pipeline):
+            raise _needs_a_server()
+        return super().aggregate(pipeline, **options)
 
     def update_many(self, query: Doc, update: Doc | list[Doc], **options: Any) -> int:
         raise _needs_a_server()
@@ -55,7 +60,7 @@ class MockGateway(Gateway):
 
 def _needs_a_server() -> UsageError:
     return UsageError(
-        "This call needs MongoDB itself, and nothing was written. mongomock can only add to a "
-        "counter, and read one document's total. For a throw-away server in your "
-        "tests, put pytest_plugins = ['mongoengine_tracking.testing'] in conftest.py."
+        "This call needs MongoDB itself, and nothing was written. mongomock can only read, and "
+        "add to a counter. For a throw-away server in your tests, "
+        "put pytest_plugins = ['mongoengine_tracking.testing'] in conftest.py."
     )

@@ -19,11 +19,18 @@ if TYPE_CHECKING:
 
 
 def selector(
-    collections: ModelCollections, owner_id: Any, ns: str | None = None, key: str | None = None
+    collections: ModelCollections,
+    owner_id: Any,
+    ns: str | None = None,
+    keys: Sequence[str] | None = None,
 ) -> Doc:
-    """Match a document's rows: all, one aggregate's, or one key's."""
-    query = {collections.owner_field: {"$eq": owner_id}, "ns": ns, "key": key}
-    return {field: value for field, value in query.items() if value is not None}
+    """Match a document's rows: all of them, one aggregate's, or those of some of its keys."""
+    query: Doc = {collections.owner_field: {"$eq": owner_id}}
+    if ns is not None:
+        query["ns"] = ns
+    if keys is not None:
+        query["key"] = {"$in": list(keys)}
+    return query
 
 
 def keys(collections: ModelCollections, owner_id: Any, ns: str) -> list[str]:

@@ -1,47 +1,137 @@
-"""What a read over many holders covers, and how its results are ranked."""
-
-from __future__ import annotations
+"""What a read of many documents, or of rows, covers."""
 
 import re
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from pymongo.errors import OperationFailure
+
+from ..errors import RefusedError
 from .collections import ModelCollections
-from .documents import Doc
+from .documents import Doc, batches, frozen
+from .failures import is_final, message
 from .format import TrackerFormat
-from .selection import Selection
+from .gateway import Gateway
 
-# What a read keeps apart. With `None`, it merges everything.
-Group = Literal["owner", "key"] | None
+# How many documents come in one reply, and how many owners one query for rows or slots names.
+BATCH = 1000
+
+
+class Grouping(NamedTuple):
+    """How a read tells documents apart."""
+
+    path: str  # The stored field that decides a document's group.
+    group_of: Callable[[Doc], Any]
+
+
+TOGETHER = Grouping("_id", lambda document: None)
+BY_ID = Grouping("_id", lambda document: document["_id"])
+
+
+class Selection(NamedTuple):
+    """The documents of a queryset, in PyMongo's terms."""
+
+    query: Doc
+    # The arguments of `find` that choose documents: `sort`, `skip`, `limit`, `hint`, `collation`.
+    choosing: Doc
+    # The read preference and the read concern, for the documents and for all that they own.
+    reading: Doc
+    max_time_ms: int | None
+
+    @property
+    def is_slice(self) -> bool:
+        return "skip" in self.choosing or "limit" in self.choosing
+
+
+class Owners:
+    """A batch of documents, whose rows or slots are about to be read."""
+
+    def __init__(self, documents: list[Doc], grouping: Grouping) -> None:
+        self.ids = [document["_id"] for document in documents]
+        self._groups = {frozen(each["_id"]): grouping.group_of(each) for each in documents}
+        self._not_found = {frozen(id_): id_ for id_ in self.ids}
+
+    def note_found(self, owner_id: Any) -> Any:
+        """Note that one of the documents has a row or a slot, and return its group."""
+        key = frozen(owner_id)
+        self._not_found.pop(key, None)
+        return self._groups[key]
+
+    def not_found(self) -> list[tuple[Any, Any]]:
+        """Return the id and the group of each document that had nothing."""
+        return [(id_, self._groups[key]) for key, id_ in self._not_found.items()]
 
 
 class Scope(NamedTuple):
-    """One tracker of some `documents`, or else of one owner: its total, or its rows of `ns`."""
+    """One tracker of some documents: their totals or, given `ns`, their rows of that aggregate."""
 
     collections: ModelCollections
     fmt: TrackerFormat
-    documents: Selection | None
+    # The documents of a queryset or, if there is none, the one that has the id `owner_id`.
+    selection: Selection | None
     owner_id: Any = None
+    grouping: Grouping = TOGETHER
     ns: str | None = None
-    key: str | None = None
-    containing: str | None = None
+    keys: Sequence[str] | None = None  # `None` stands for every key of `ns`.
+    containing: str | None = None  # Narrows every key to those that have this text.
 
     @property
-    def keys(self) -> Doc:
-        """The condition on a row's key."""
+    def has_every_key(self) -> bool:
+        return self.ns is not None and self.keys is None
+
+    @property
+    def tells_documents_apart(self) -> bool:
+        return self.grouping is not TOGETHER
+
+    @property
+    def key_query(self) -> Doc:
+        """The condition on the key of a row or of a slot."""
+        if self.keys is not None:
+            return {"key": {"$in": list(self.keys)}}
         if self.containing:
-            return {
-                "key": {
-                    "$regex": re.escape(self.containing).replace("\0", r"\x00"),
-                    "$options": "i",
-                }
-            }
-        return {} if self.key is None else {"key": self.key}
+            pattern = re.escape(self.containing).replace("\0", r"\x00")
+            return {"key": {"$regex": pattern, "$options": "i"}}
+        return {}
 
+    @property
+    def max_time_ms(self) -> int | None:
+        return None if self.selection is None else self.selection.max_time_ms
 
-class Ranking(NamedTuple):
-    """Largest first, by one span's figure or by its rise over a second's. Ties go by id or key."""
+    def gateway(self, collection: Gateway) -> Gateway:
+        """Return one of the model's collections, to be read as the queryset would be."""
+        if self.selection is None:
+            return collection
+        return collection.with_options(**self.selection.reading)
 
-    limit: int | None
-    nothing: Any  # The figure of an empty group, which is left out, or with `zeros` comes last.
-    zeros: bool = False
-    at_least: Any = None
+    def documents(self, projection: Doc, in_order: bool, condition: Doc) -> Iterator[Doc]:
+        """Stream the queryset's documents. `condition` may spare some from being sent."""
+        assert self.selection is not None
+        query, options = self.selection.query, self.selection.choosing
+        if not self.selection.is_slice:  # Either of these would change what a slice has.
+            if condition:
+                query = {"$and": [query, condition]}
+            if in_order:
+                options = {**options, "sort": [("_id", 1)]}
+        try:
+            yield from self.gateway(self.collections.documents).stream(
+                query,
+                {**projection, self.grouping.path: 1},
+                batch_size=BATCH,
+                max_time_ms=self.max_time_ms,
+                **options,
+            )
+        except OperationFailure as error:
+            if not is_final(error):
+                raise
+            raise RefusedError(
+                f"The server refused the queryset that {self.fmt.name} is read across: "
+                f"{message(error)}."
+            ) from error
+
+    def owners(self, in_order: bool) -> Iterator[Owners]:
+        """Yield the documents in batches, without their trackers."""
+        if self.selection is None:
+            yield Owners([{"_id": self.owner_id}], self.grouping)
+            return
+        for documents in batches(self.documents({}, in_order, {}), BATCH):
+            yield Owners(documents, self.grouping)

@@ -9,8 +9,8 @@ from threading import RLock
 from typing import Any
 from weakref import WeakSet
 
-from .._results.timeline import Amount, Number, Timeline
-from .._time.spans import FOREVER, Span
+from .._results.timeline import Amount, Timeline
+from .._time.spans import ALL_DAYS, DAY, FOREVER, Span
 from ..errors import CorruptDataError, NotSavedError, TrackingError
 from . import direct, rows
 from .buffer.delivery import BufferedWrite
@@ -25,13 +25,15 @@ from .history import chunks
 from .history.upkeep import SLOTS_A_LOOK, archive_if_due, chance
 from .metering import once
 from .metering.merging import merge
-from .pipelines.expressions import ALL_DAYS, loaded_days
 from .pipelines.replacing import Replacement
 from .refs import DocumentRef, Row
+from .request import Found, Request
 from .scope import Scope
+from .snapshot import Snapshot
 from .write import Write
 
 _UNLOCKED = nullcontext()
+_EVERY_SLOT = Request(FOREVER, sub_hour=True)
 
 
 class TrackerStore:
@@ -63,24 +65,23 @@ class TrackerStore:
         with self.lock:
             self.cache = cache if self._remembers else None
 
-    def timeline(self, span: Span, parts: bool) -> Timeline:
-        days = span.utc_days
+    def read(self, request: Request, snapshot: Snapshot | None = None) -> Found:
+        """Answer a request from the cache or from `snapshot`, and fetch whatever that lacks."""
         with self.lock:
-            return self.timeline_of(self._load(days), days, parts)
+            if snapshot is None:
+                cache = self.cache
+                if cache is not None and cache.covers(request.days):
+                    snapshot = self._snapshot_of_cache(cache)
+                else:
+                    snapshot = self._fetch(request)
+            for _ in range(chunks.ATTEMPTS):
+                if self._fetch_chunks(snapshot, snapshot.missing_chunks(request)):
+                    return snapshot.answer(request)
+                snapshot = self._fetch(request)
+        raise chunks.lost(self.locate().collections, self.fmt)
 
-    def end_timeline(self, end: int) -> Timeline:
-        """Return the slots around the first (0) or the last (-1), and fetch no other chunks."""
-        with self.lock:
-            cache = self._load(ALL_DAYS)
-            day = cache.end_day(end, *self._others(cache))
-            return self.timeline_of(cache, range(day - 1, day + 2))
-
-    def merged(self, span: Span) -> Timeline:
-        """Return slots that add up to what a span holds. They need not be kept apart."""
-        return self.timeline(span, span.cuts_an_hour)
-
-    def snapshot(self, days: range, cut_by: Sequence[Span] = ()) -> Cache:
-        """Read some days now, with the chunks that lie across an end of any span in `cut_by`."""
+    def snapshot(self, days: range, totals: Sequence[Span] = ()) -> Snapshot:
+        """Read some days now, with the chunks that it takes to add up each of `totals`."""
         ref, fmt = self.locate(), self.fmt
         for _ in range(chunks.ATTEMPTS):
             with self.lock:
@@ -88,15 +89,15 @@ class TrackerStore:
                 if document is None and ref.on_insert is None:
                     raise self.missing()
                 self._absorb(document or {}, days)
-            found = Cache(fmt, fmt.holder(document or {}), days)
-            if self._fetch_chunks(found, [e for span in cut_by for e in found.straddling(span)]):
+            found = self.snapshot_of(document or {})
+            if self._fetch_chunks(found, [e for span in totals for e in found.chunks_for(span)]):
                 return found
         raise chunks.lost(ref.collections, fmt)
 
-    def total(self) -> Number:
-        with self.lock:
-            cache = self._load(ALL_DAYS)
-            return cache.total(*self._others(cache))
+    def snapshot_of(self, document: Doc) -> Snapshot:
+        """Return what this tracker holds in a document that the server has just returned."""
+        holder = self.fmt.holder(document)
+        return Snapshot([Decoder(self.fmt, holder), *self._others(holder)], {})
 
     def owner_id(self) -> Any:
         """Return the document's id, or `None` if it is yet to be created."""
@@ -104,14 +105,14 @@ class TrackerStore:
         return (ref.find({"_id": 1}) or {}).get("_id") if ref.owner_id is None else ref.owner_id
 
     def scope(self) -> Scope | None:
-        """Return it for a read on the server, or `None` if its document is yet to be stored."""
+        """Return the scope of its rows or slots, or `None` if the document is yet to be stored."""
         try:
             owner_id = self.owner_id()
         except NotSavedError:
             return None
-        return (
-            None if owner_id is None else Scope(self.locate().collections, self.fmt, None, owner_id)
-        )
+        if owner_id is None:
+            return None
+        return Scope(self.locate().collections, self.fmt, None, owner_id)
 
     def address(self) -> tuple[str, Any, str] | None:
         """Return what tells it from every other, or `None` if a write is yet to create it."""
@@ -194,7 +195,7 @@ class TrackerStore:
         """Add what `source` holds past `mark`. Return whether all before it is still the same."""
         ref, theirs = self.locate(), source.locate().collections
         with source.lock:
-            timeline = source.timeline_of(source._fetch(ALL_DAYS), ALL_DAYS)
+            timeline = source.read(_EVERY_SLOT, source._fetch(_EVERY_SLOT)).timeline
         with self.lock:
             self.cache = None
             unchanged = merge(ref, self.fmt, self.conditions, timeline, mark, self.missing)
@@ -254,19 +255,19 @@ class TrackerStore:
                 rows.drop_emptied(collections, rows.selector(collections, owner_id), fmt)
         self.archive_if_due(write)
 
-    def clear_rows(self, ns: str, key: str | None) -> None:
-        """Forget one aggregate's keys, or one of them. The total stays."""
+    def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
+        """Forget some keys of an aggregate, or all of them for `None`. The total stays."""
         if (owner_id := self.owner_id()) is not None:
             ref = self.locate()
             once.close(ref, self.fmt, ref.find({self.fmt.once_path: 1}) or {})
-            query = rows.selector(ref.collections, owner_id, ns, key)
+            query = rows.selector(ref.collections, owner_id, ns, keys)
             rows.replace_all(ref.collections, query, Replacement(self.fmt, FOREVER, {}), False)
             chunks.sweep(ref, owner_id, self.fmt, FOREVER)
             rows.drop_emptied(ref.collections, query, self.fmt)
 
-    def _others(self, cache: Cache) -> tuple[Decoder, ...]:
-        """Return what counts besides the cache."""
-        return ()
+    def _others(self, holder: Doc) -> list[Decoder]:
+        """Return what counts besides the holder."""
+        return []
 
     def missing(self) -> TrackingError:
         """Explain why an update matched nothing."""
@@ -286,41 +287,32 @@ class TrackerStore:
         if write.owner_id is not None:
             archive_if_due(list(write.rows.values()), few=True)
 
-    def _load(self, days: range) -> Cache:
-        cache = self.cache
-        return cache if cache is not None and cache.covers(days) else self._fetch(days)
+    def _snapshot_of_cache(self, cache: Cache) -> Snapshot:
+        decoders = cache.decoders()
+        return Snapshot(decoders + self._others(decoders[0].holder), cache.chunks)
 
-    def _fetch(self, days: range) -> Cache:
-        ref = self.locate()
+    def _fetch(self, request: Request) -> Snapshot:
+        """Read what a request needs. A store that has a cache reads everything, and keeps it."""
+        ref, fmt = self.locate(), self.fmt
         remembers = self._remembers and not in_transaction()
-        days = ALL_DAYS if remembers else loaded_days(days)
-        document = ref.find(self.fmt.projection(days))
+        projection = fmt.projection() if remembers else fmt.projection_for(request)
+        document = ref.find(projection)
+        if document and fmt.main_path not in projection and fmt.main not in fmt.holder(document):
+            # A path into a corrupt scalar comes back absent, as a path into nothing does.
+            document = ref.find(fmt.projection())
         if document is None and ref.on_insert is None:
             raise ref.missing()
-        holder = self.fmt.holder(document or {})
-        if document and self.fmt.main not in holder and days != ALL_DAYS:
-            return self._fetch(ALL_DAYS)  # A path into a corrupt scalar also comes back absent.
-        cache = Cache(self.fmt, holder, days)
-        if remembers:
-            self.cache = cache
-        return cache
+        if not remembers:
+            return self.snapshot_of(document or {})
+        self.cache = Cache(fmt, fmt.holder(document or {}))
+        return self._snapshot_of_cache(self.cache)
 
-    def timeline_of(self, cache: Cache, days: range, parts: bool = True) -> Timeline:
-        for _ in range(chunks.ATTEMPTS):
-            if self._fetch_chunks(cache, cache.listed(days)):
-                return cache.timeline(days, parts, *self._others(cache))
-            cache = self._fetch(days)
-        raise chunks.lost(self.locate().collections, self.fmt)
-
-    def _fetch_chunks(self, cache: Cache, entries: list[Doc]) -> bool:
-        """Return `False` if one has been replaced since the cache's list was read."""
-        if not (
-            wanted := list({e["id"]: e for e in entries if e["id"] not in cache.chunks}.values())
-        ):
-            return True
-        found = chunks.fetch(self.locate().collections, [self.owner_id()], wanted)
-        cache.chunks.update((chunk["_id"], Decoder(self.fmt, chunk)) for chunk in found or ())
-        return found is not None
+    def _fetch_chunks(self, snapshot: Snapshot, entries: list[Doc]) -> bool:
+        """Return `False` if a chunk has been replaced since the snapshot's list was read."""
+        if entries:
+            found = chunks.find(self.locate().collections.history, [self.owner_id()], entries)
+            return snapshot.take_chunks(entries, found)
+        return True
 
     def _absorb(self, document: Doc, days: range | None) -> None:
         """Bring the cache up to an update's result. One that may be rolled back ends the cache."""
@@ -336,18 +328,26 @@ class TrackerStore:
 
 
 def _all_of(fmt: TrackerFormat, row: DocumentRef) -> Timeline:
-    return TrackerStore(fmt, lambda: row, remembers=False).timeline(FOREVER, True)
+    return TrackerStore(fmt, lambda: row, remembers=False).read(_EVERY_SLOT).timeline
 
 
 def fetch_history(stores: Sequence[TrackerStore], days: range) -> None:
     """Give the caches of some documents of one collection their chunks of some days."""
-    wanted = [(s, s.cache, entry) for s in stores if s.cache for entry in s.cache.listed(days)]
-    if wanted := [each for each in wanted if each[2]["id"] not in each[1].chunks]:
-        owners = [store.locate().match["_id"] for store, _, _ in wanted]
-        found = chunks.fetch(stores[0].locate().collections, owners, [e for _, _, e in wanted])
-        by_id = {chunk["_id"]: chunk for chunk in found or ()}
-        for store, cache, entry in wanted if found else ():
-            cache.chunks[entry["id"]] = Decoder(store.fmt, by_id[entry["id"]])
+    request = Request(Span(days.start * DAY, days.stop * DAY))
+    waiting = []
+    for store in stores:
+        if store.cache is not None:
+            snapshot = store._snapshot_of_cache(store.cache)
+            if entries := snapshot.missing_chunks(request):
+                waiting.append((store.locate(), snapshot, entries))
+    if waiting:
+        found = chunks.find(
+            waiting[0][0].collections.history,
+            [ref.match["_id"] for ref, _, _ in waiting],
+            [entry for _, _, entries in waiting for entry in entries],
+        )
+        for _, snapshot, entries in waiting:
+            snapshot.take_chunks(entries, found)
 
 
 _locked_stores: WeakSet[TrackerStore] = WeakSet()

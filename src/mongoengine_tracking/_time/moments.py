@@ -5,7 +5,7 @@ from datetime import date, datetime, timezone
 from ..errors import InputError, UsageError
 from .parsing import parse
 from .settings import application_zone, machine_zone, settings
-from .slots import instant_for_day
+from .slots import instant_for_day, slot_span
 from .spans import Span, to_day
 from .zones import Zone, to_instant, zone_of
 
@@ -45,14 +45,19 @@ def is_day(at: When | None) -> bool:
 
 
 def bound_of(at: When, zone: Zone) -> int:
-    """Return the instant at which a period begins or ends. A date means its first."""
+    """Return the instant at which a period begins or ends. A date means its first instant."""
     span = span_of(at, zone)
-    if not is_day(at) and instant_of(at, zone) != span.start:
-        before, after = (zone.moment(end).isoformat(" ", "minutes") for end in span)
+    if is_day(at):
+        return span.start
+    instant = instant_of(at, zone)
+    slot = slot_span(instant, zone)
+    if instant not in (span.start, slot.start):
+        before, after = (zone.moment(end).isoformat(" ", "minutes") for end in slot)
         raise InputError(
-            f"Counts are kept by the clock hour, and {at} is inside one. Give {before} or {after}."
+            f"Counts are divided at :00, :15 and :30 of each UTC hour, and {at} is between two "
+            f"of those. Give {before} or {after}."
         )
-    return span.start
+    return int(instant)
 
 
 def day_of(at: When, zone: Zone) -> int:

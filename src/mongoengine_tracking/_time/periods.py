@@ -3,12 +3,12 @@
 import time
 from calendar import monthrange
 from collections.abc import Iterator
-from datetime import date, datetime
+from datetime import date
 from numbers import Integral
 from typing import Literal, get_args
 
 from ..errors import InputError, UsageError
-from .moments import When, day_of
+from .moments import When, day_of, is_day, span_of
 from .settings import settings
 from .spans import FOREVER, HOUR, Span, to_date, to_day
 from .zones import Zone, day_start
@@ -47,16 +47,20 @@ def _day_in(month: int, number: int) -> int:
     return to_day(date(year, month, min(number, monthrange(year, month)[1])))
 
 
+def period_at(instant: int, unit: Unit, zone: Zone, month_start: int | None) -> Span:
+    """Return the clock hour, day, week, month, quarter or year that holds an instant."""
+    if unit == "hour":
+        return zone.clock_hour(instant)
+    return days_span(period_days(zone.day_at(instant), unit, month_start), zone)
+
+
 def periods(
     span: Span, unit: Unit, zone: Zone, month_start: int | None
 ) -> Iterator[tuple[int, Span]]:
     """Cut a span at each period's end. Yield the period's start and its share of the span."""
     instant = span.start
     while instant < span.end:
-        if unit == "hour":
-            start, end = zone.clock_hour(instant)
-        else:
-            start, end = days_span(period_days(zone.day_at(instant), unit, month_start), zone)
+        start, end = period_at(instant, unit, zone, month_start)
         yield start, Span(instant, min(end, span.end))
         instant = end
 
@@ -111,39 +115,46 @@ def check_hours(count: int) -> int:
 
 
 def chosen_span(days: int | None, first: When | None, last: When | None, zone: Zone) -> Span:
-    """Return the span of `days=`, or of `first=` and `last=`, either of which may be open."""
+    """Return the span of `days=`, or of `first=` and `last=`, either of which may be left open.
+
+    Both bounds are included. A date stands for its whole day, and an instant for its clock hour.
+    """
     if days is not None:
         if first is not None or last is not None:
             raise UsageError("Give days=, or first= and last=, but not both.")
         return days_span(last_days(days, zone), zone)
+    opening = FOREVER if first is None else _day_or_hour(first, zone)
+    closing = FOREVER if last is None else _day_or_hour(last, zone)
     if first is not None and last is not None:
-        return days_span(day_range(day_of(first, zone), day_of(last, zone)), zone)
-    return Span(
-        FOREVER.start if first is None else day_start(zone, day_of(first, zone)),
-        FOREVER.end if last is None else day_start(zone, day_of(last, zone) + 1),
-    )
+        if closing.end <= opening.start and closing != opening:
+            raise InputError(
+                f"The range ends on {last}, before it starts on {first}. "
+                "Give the earlier one first."
+            )
+        check_length(Span(opening.start, closing.end), zone)
+    return Span(opening.start, closing.end)
 
 
-def compared_spans(
-    days: int | None, first: When | None, last: When | None, zone: Zone
-) -> list[Span]:
-    """Return a range of days, and as many before it: up to the same hour, if it is running."""
-    if first is None and last is not None:
-        raise UsageError("A comparison needs to know where the range starts. Give first= too.")
-    now = zone.clock_hour(time.time()).start
-    if first is None and days is None:
-        days = 7
-    if first is not None and last is None:
-        last = to_date(zone.day_at(now))
-    span = chosen_span(days, first, last, zone)
-    start, length = zone.day_at(span.start), zone.day_at(span.end) - zone.day_at(span.start)
-    end = span.start
-    if span.start <= now < span.end:
-        day = zone.day_at(now) - length
-        wall = datetime.combine(to_date(day), zone.moment(now).time())
-        skipped = day_start(zone, day) + now - day_start(zone, day + length)
-        end = int([*zone.instants_at(wall), skipped][0])
-    return [span, Span(day_start(zone, start - length), end)]
+def _day_or_hour(at: When, zone: Zone) -> Span:
+    """Unlike `span_of`, this gives an empty span for a day that the zone skipped."""
+    return zone.day_span(day_of(at, zone)) if is_day(at) else span_of(at, zone)
+
+
+def check_length(span: Span, zone: Zone) -> None:
+    """Refuse a span that touches more days than a range may have."""
+    if span.start < span.end:
+        day_range(zone.day_at(span.start), zone.day_at(span.end - 1))
+
+
+def cuts_utc_hours(span: Span, zone: Zone) -> bool:
+    """Whether a span, or the zone's clock hours during it, may begin inside an hour of UTC.
+
+    A span with an open end may, since nearly every zone was once a few minutes off the hour.
+    """
+    if span.is_open or span.cuts_an_hour:
+        return True
+    days = range(zone.day_at(span.start), zone.day_at(span.end - 1) + 2)
+    return any(day_start(zone, day) % HOUR for day in days)
 
 
 def whole_number(value: int, what: str, least: int = 0, most: int = 2**31 - 1) -> int:

@@ -22,6 +22,14 @@ def slot_in(instant: float, zone: Zone) -> int:
     return max(slot_at(instant), stored_start(zone.clock_hour(instant).start))
 
 
+def slot_span(instant: float, zone: Zone) -> Span:
+    """Return the whole of the slot that `slot_in` gives the start of."""
+    start = slot_at(instant)
+    minutes = 30 if start % HOUR == 30 * MINUTE else 15
+    end = min(start + minutes * MINUTE, zone.clock_hour(instant).end)
+    return Span(slot_in(instant, zone), end)
+
+
 def instant_for_day(day: int, zone: Zone) -> int:
     """Return where a value for a whole local day goes, so that it keeps its date in other zones."""
     start, end = zone.day_span(day)

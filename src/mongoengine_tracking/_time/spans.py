@@ -28,12 +28,18 @@ class Span(NamedTuple):
         return bool(self.start % HOUR or self.end % HOUR)
 
     @property
+    def is_open(self) -> bool:
+        """Whether the span has no beginning, or no end."""
+        return self.start == FOREVER.start or self.end == FOREVER.end
+
+    @property
     def whole_utc_days(self) -> range:
         """The UTC days that lie wholly inside the span."""
         return range(-(-self.start // DAY), self.end // DAY)
 
 
 FOREVER = Span(-(10**7) * DAY, 10**7 * DAY)
+ALL_DAYS = FOREVER.utc_days
 
 
 def to_date(day: int) -> date:

@@ -69,7 +69,7 @@ class LiveCounter:
         )
         zone = zone_in_force()
         buckets = [(zone.moment(start), start, start + MINUTE) for start in starts.values()]
-        return Series._shaper(buckets, zone)(timeline)
+        return Series._of(timeline, buckets, zone)
 
     def _counter(self) -> Counter:
         number, collections, current = (

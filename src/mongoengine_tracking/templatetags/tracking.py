@@ -16,9 +16,10 @@ def _filter(name: str, takes: str, call: Callable[..., Any]) -> None:
     def apply(value: Any, argument: Any = ...) -> Any:
         if isinstance(value, str) or value is None:  # An undefined variable, as Django passes it.
             return ""
-        if not hasattr(value, name):
+        reader = getattr(value, name, None)  # Only once, since a property may query.
+        if reader is None:
             raise UsageError(f"The {name} filter takes {takes}, not {value!r:.100}.")
-        return call(getattr(value, name), *([] if argument is ... else [argument]))
+        return call(reader, *([] if argument is ... else [argument]))
 
     register.filter(name, apply)
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from bson import ObjectId
 
+from ..._time.spans import ALL_DAYS, FOREVER
 from ..decoding import Decoder
 from ..documents import Doc, dig, storable
 from ..format import TrackerFormat
-from ..pipelines.expressions import ALL_DAYS, inside
+from ..pipelines.expressions import inside
 from ..refs import DocumentRef
 from . import chunks
 
@@ -83,7 +84,8 @@ def _move(ref: DocumentRef, fmt: TrackerFormat, document: Doc, blocks: list[list
         if filled := decoder.filled_days():
             chunk_id, extent = ObjectId(), {"first": filled[0], "last": filled[-1]}
             new.append({"_id": chunk_id, **owner, "rev": rev or 0, **extent, **contents})
-            entries.append({"id": chunk_id, **extent, "total": storable(decoder.total())})
+            total = decoder.total(FOREVER) if fmt.codec.has_totals else 0
+            entries.append({"id": chunk_id, **extent, "total": storable(total)})
 
     collections.prepare(collections.history)
     if (

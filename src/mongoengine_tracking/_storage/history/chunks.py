@@ -10,13 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._time.spans import Span
+from ..._time.spans import ALL_DAYS, Span
 from ...errors import CorruptDataError
 from ..decoding import malformed
 from ..documents import Doc, batches, dig
 from ..format import TrackerFormat
-from ..gateway import Change
-from ..pipelines.expressions import ALL_DAYS
+from ..gateway import Change, Gateway
 from ..refs import DocumentRef
 
 if TYPE_CHECKING:
@@ -41,14 +40,23 @@ def is_within(entry: Doc, days: range) -> bool:
     return bool(days.start <= entry["first"] and entry["last"] < days.stop)
 
 
+def find(
+    history: Gateway, owner_ids: list[Any], entries: Sequence[Doc], **options: Any
+) -> dict[Any, Doc]:
+    """Return, by id, the chunks of some list entries, but for any that were replaced since."""
+    if not entries:
+        return {}
+    query = {"_id": {"$in": [entry["id"] for entry in entries]}, "tracked_id": {"$in": owner_ids}}
+    found = history.find(query, batch_size=len(entries) + 1, **options)
+    return {chunk["_id"]: chunk for chunk in found}
+
+
 def fetch(
     collections: ModelCollections, owner_ids: list[Any], entries: Sequence[Doc]
 ) -> list[Doc] | None:
     """Return the chunks of some list entries, or `None` if any has been replaced since."""
-    ids = [entry["id"] for entry in entries]
-    query = {"_id": {"$in": ids}, "tracked_id": {"$in": owner_ids}}
-    chunks = list(collections.history.find(query, batch_size=len(ids) + 1)) if ids else []
-    return chunks if len(chunks) == len(ids) else None
+    chunks = find(collections.history, owner_ids, entries)
+    return list(chunks.values()) if len(chunks) == len(entries) else None
 
 
 def lost(collections: ModelCollections, fmt: TrackerFormat) -> CorruptDataError:

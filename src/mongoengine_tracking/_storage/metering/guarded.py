@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from functools import lru_cache
 from typing import NamedTuple
 
-import bson
-from bson.raw_bson import RawBSONDocument
-
-from ..._results.timeline import Amount, Number, Timeline
-from ..._time.spans import FOREVER, Span
+from ..._results.timeline import Amount, Number
+from ..._time.spans import Span
 from ...errors import RefusedError
 from .. import direct
-from ..cache import Cache
 from ..documents import Doc, dig, storable
-from ..format import TrackerFormat
-from ..history.chunks import is_within, straddling
-from ..pipelines.summing import merged
+from ..history.chunks import straddling
 from ..refs import Row
+from ..snapshot import Snapshot
 from ..store import TrackerStore
 from .once import Once
+from .usage import used_in
 
 # Each attempt that fails does so because another writer's has succeeded.
 _ATTEMPTS = 200
@@ -30,7 +24,7 @@ _ATTEMPTS = 200
 
 class Outcome(NamedTuple):
     state: str  # "applied", "repeat" or "declined"
-    snapshot: Cache | None  # The days that were asked for, as they were at that point.
+    snapshot: Snapshot | None  # The days that were asked for, as they were at that point.
 
 
 def add(
@@ -54,7 +48,7 @@ def add(
     archived: dict[Span, Number] = {}
     history: Doc = {"$nor": [{fmt.chunks_path: straddling(span)} for span in limits]}
     used: list[Number] | None = None
-    snapshot: Cache | None = None
+    snapshot: Snapshot | None = None
     fits = True
 
     for _ in range(_ATTEMPTS):
@@ -72,7 +66,7 @@ def add(
             conditions.append(history)
             for span, limit in limits.items():
                 after = {
-                    "$add": [_used(fmt, span), storable(archived.get(span, 0)), storable(amount)]
+                    "$add": [used_in(fmt, span), storable(archived.get(span, 0)), storable(amount)]
                 }
                 conditions.append({"$expr": {"$lte": [after, storable(limit)]}})
         document = store.send(write, {"$and": conditions} if conditions else {}, days, guards)
@@ -83,7 +77,7 @@ def add(
             elif keys:
                 direct.send_dependents(write, document)
             store.archive_if_due(write)
-            left = Cache(fmt, fmt.holder(document), days) if days else None
+            left = store.snapshot_of(document) if days else None
             if left and snapshot:
                 left.chunks = snapshot.chunks
             return Outcome("applied", left)
@@ -94,41 +88,18 @@ def add(
 
         assert days is not None
         before, snapshot = used, store.snapshot(days, list(limits))
-        used = [total(snapshot, span) for span in limits]
+        used = [snapshot.total(span) or 0 for span in limits]
         fits = all(n + amount <= limit for n, limit in zip(used, limits.values(), strict=True))
         if used == before and any(isinstance(n, float) for n in (*used, amount)):
             fits = False  # The server rounds a sum of floats otherwise, and it has the last word.
         archived = {span: _straddling(snapshot, span) for span in limits}
-        history = {fmt.rev_path: dig(snapshot.live.holder, f"{fmt.history}.rev")}
+        history = {fmt.rev_path: dig(snapshot.holder, f"{fmt.history}.rev")}
     raise RefusedError(
         f"Other writers kept changing {write.ref.label}, so nothing was counted. Try again."
     )
 
 
-def total(snapshot: Cache, span: Span) -> Number:
-    """Return what a snapshot holds in a span. It must have the chunks that straddle that."""
-    if span == FOREVER:
-        return snapshot.total()
-    whole = (e for e in snapshot.listed(span.utc_days) if is_within(e, span.whole_utc_days))
-    live = _sum(snapshot.live.timeline(span.utc_days, span.cuts_an_hour), span)
-    found: Number = live + sum(map(snapshot.fmt.codec.amount, whole)) + _straddling(snapshot, span)
-    return found
-
-
-def _straddling(snapshot: Cache, span: Span) -> Number:
+def _straddling(snapshot: Snapshot, span: Span) -> Number:
     """Return a span's share of the chunks whose listed totals the server cannot use."""
-    own = (snapshot.chunks[entry["id"]] for entry in snapshot.straddling(span))
-    return sum(_sum(chunk.timeline(span.utc_days), span) for chunk in own)
-
-
-def _sum(timeline: Timeline, span: Span) -> Number:
-    starts, amounts = timeline
-    found: Number = sum(amounts[bisect_left(starts, span.start) : bisect_left(starts, span.end)])
-    return found
-
-
-@lru_cache(maxsize=256)
-def _used(fmt: TrackerFormat, span: Span) -> RawBSONDocument:
-    """The expression for a period's total. It is long, and the same until the period ends."""
-    found = {"$let": {"vars": {"it": merged(fmt, f"${fmt.prefix}", span)}, "in": "$$it.total"}}
-    return RawBSONDocument(bson.encode(found))
+    own = (snapshot.chunks[entry["id"]] for entry in snapshot.chunks_for(span))
+    return sum(chunk.total(span) or 0 for chunk in own)

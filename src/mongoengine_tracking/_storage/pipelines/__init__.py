@@ -1,1 +1,1 @@
-"""What the server computes: sums over many holders, and the removal of a span."""
+"""What the server computes: the removal of a span, and the expressions that updates share."""

@@ -3,12 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-from ..._time.spans import FOREVER, MINUTES_A_DAY
+from ..._time.spans import ALL_DAYS
 from ..documents import Doc
 
 Expression = Any
 
-ALL_DAYS = FOREVER.utc_days
 # Naming the days of a range is several times cheaper for the server than filtering all days.
 _MOST_NAMED_DAYS = 400
 
@@ -61,20 +60,9 @@ def outside(hash_: Expression, numbers: range) -> Doc:
 
 
 def day_entries(hash_: str, days: Collection[int]) -> Doc:
-    """The entries of some days, and of those between them if there are very many."""
-    if days == ALL_DAYS:
-        return entries(hash_)
-    if len(days) > _MOST_NAMED_DAYS:
-        return inside(hash_, days if isinstance(days, range) else range(min(days), max(days) + 1))
+    """The entries of some days of a hash. A day that is missing has no `v`."""
     named = [{"k": str(day), "v": f"{hash_}.{day}"} for day in days]
-    present = select(named, {"$ne": [{"$type": "$$this.v"}, "missing"]})
-    return {"$cond": [is_hash(hash_), present, entries(hash_)]}  # The last refuses a scalar.
-
-
-def minute_of(minute_of_day: Expression) -> Doc:
-    """The minutes since 1970 of a minute in the day entry `$$day`."""
-    midnight = {"$multiply": [{"$toLong": "$$day.k"}, MINUTES_A_DAY]}
-    return {"$add": [midnight, {"$toInt": minute_of_day}]}
+    return {"$cond": [is_hash(hash_), named, entries(hash_)]}  # The last refuses a scalar.
 
 
 def chunk_within(days: range) -> Doc:

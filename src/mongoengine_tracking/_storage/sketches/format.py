@@ -14,6 +14,8 @@ from ..format import TrackerFormat
 class SketchCodec(Codec):
     """An amount as the top-level fields of a slot's document."""
 
+    # The fields of a slot's document that hold its amount.
+    fields: tuple[str, ...]
     # Whether adding the same amount again changes nothing.
     is_repeatable = False
     # Matches a slot that `compacted` would make smaller, if any can be.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from ..._results.timeline import Amount, Timeline
-from ..._time.spans import DAY, MINUTE, Span
+from ..._results.timeline import Amount
+from ..._time.spans import MINUTE, Span
 from .. import direct
 from ..cache import Cache
 from ..documents import Doc, batches, dig
@@ -14,7 +14,9 @@ from ..format import TrackerFormat
 from ..gateway import Change
 from ..history.upkeep import chance
 from ..refs import DocumentRef, Row
+from ..request import Found, Merged, Request
 from ..scope import Scope
+from ..snapshot import Snapshot
 from ..store import TrackerStore
 from ..write import Write
 from . import reading
@@ -36,22 +38,15 @@ class SketchStore(TrackerStore):
         assert isinstance(fmt.codec, SketchCodec)
         self._codec = fmt.codec
 
-    def timeline(self, span: Span, parts: bool) -> Timeline:
-        scope = self.scope()
-        found = reading.timelines(scope, span, None, parts) if scope else {}
-        return found.get(None) or self._nothing()
-
-    def end_timeline(self, end: int) -> Timeline:
-        scope = self.scope()
-        for day in reading.end_days(scope, None, end) if scope else ():
-            return self.timeline(Span((day - 1) * DAY, (day + 2) * DAY), True)
-        return self._nothing()
-
-    def merged(self, span: Span) -> Timeline:
-        scope = self.scope()
-        for _, amount in reading.figures(scope, [span], None, lambda a: a, None) if scope else ():
-            return Timeline([span.start], [amount])
-        return self._nothing()
+    def read(self, request: Request, snapshot: Snapshot | None = None) -> Found:
+        merged, answered = Merged(request), False
+        if (scope := self.scope()) is not None:
+            for found in reading.scan_slots(scope, request):
+                merged.add(found)
+                answered = True
+        if not answered and not self._is_loaded:
+            self.address()  # Raises if there is nothing because there is no such document.
+        return Found(None, None, merged.timeline, merged.totals)
 
     def add_now(self, start: int, amount: Amount, keys: Sequence[Row]) -> None:
         """One command shows that the owner exists, and a second writes all the slots."""
@@ -74,14 +69,13 @@ class SketchStore(TrackerStore):
     ) -> None:
         ref = self.locate()
         if (document := ref.find({"_id": 1})) is not None:
-            within = reading.slots_in(Scope(ref.collections, self.fmt, None), span)["minute"]
-            self._delete(document["_id"], {"tracker": self.fmt.name, "minute": within})
+            self._delete(document["_id"], {"tracker": self.fmt.name, **reading.starting_in(span)})
         elif ref.on_insert is None:
             raise ref.missing()
 
-    def clear_rows(self, ns: str, key: str | None) -> None:
+    def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
         if scope := self.scope():
-            self._delete(scope.owner_id, reading.slots_in(scope._replace(ns=ns, key=key)))
+            self._delete(scope.owner_id, reading.slot_query(scope._replace(ns=ns, keys=keys)))
 
     def merge_from(self, source: TrackerStore, mark: str, aggregates: Collection[str]) -> bool:
         """Each slot records the source that it took, with that slot's fingerprint."""
@@ -111,12 +105,6 @@ class SketchStore(TrackerStore):
             direct.apply_all(changes)
             compact_if_due(list(writes))
         return unchanged
-
-    def _nothing(self) -> Timeline:
-        """Return no slots, unless that is because there is no such document."""
-        if not self._is_loaded:
-            self.address()
-        return Timeline([], [])
 
     def _delete(self, owner_id: Any, query: Doc) -> None:
         self.locate().collections.sketches.delete_many({"tracked_id": {"$eq": owner_id}, **query})

@@ -1,23 +1,19 @@
 """Trackoid's hash of whole hours, and ours beside it of the parts into which hours are cut."""
 
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 from typing import Any
 
 from ..._results.timeline import Amount, Number, Timeline
-from ..._time.spans import DAY, HOUR
-from ..amounts import SUM
+from ..._time.spans import ALL_DAYS, DAY, HOUR
 from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, cells_of, finite
 from ..documents import Doc, storable
 from ..packed import decoded
 from ..pipelines.expressions import (
     Expression,
-    day_entries,
     each,
-    entries,
+    inside,
     is_empty,
     let,
-    minute_of,
     outside,
     select,
     within,
@@ -40,7 +36,7 @@ class TrackoidCodec(Codec):
     def __init__(self, name: str) -> None:
         self.name = name
         self.hashes = self.data, self.parts = f"{name}_data", f"{name}_parts"
-        self.operators = {"total": SUM}
+        self.sub_hour_hashes = (self.parts,)
 
     def encode(self, day: str, minute: int, amount: Amount) -> Doc:
         holder = {self.data: {day: {str(minute // 60): amount}}}
@@ -48,15 +44,15 @@ class TrackoidCodec(Codec):
             holder[self.parts] = {day: {str(minute): amount}}
         return holder
 
-    def decode(self, holder: Holder, day: int, parts: bool) -> Timeline:
-        hours, cuts = cells_of(holder, self.data, day), parts and cells_of(holder, self.parts, day)
-        hours, cuts = self.numbers(hours), cuts and self.numbers(cuts)
+    def decode(self, holder: Holder, day: int, sub_hour: bool) -> Timeline:
+        midnight, hours = day * DAY, self.numbers(cells_of(holder, self.data, day))
+        starts = [midnight + _HOUR_STARTS[hour] for hour in hours]
         totals = list(hours.values())
         finite(sum(totals))
-        starts, in_order = _hour_starts(day, *hours)
-        if in_order and not cuts:
-            return Timeline(list(starts), totals)
-        return _cut(day * DAY, zip(starts, totals, strict=True), cuts or NOTHING)
+        parts = self.numbers(cells_of(holder, self.parts, day)) if sub_hour else NOTHING
+        if not parts and starts == sorted(starts):
+            return Timeline(starts, totals)
+        return _cut(midnight, zip(starts, totals, strict=True), parts)
 
     def numbers(self, cells: Holder) -> Holder:
         """Return one day's cells as numbers that Python can add."""
@@ -71,59 +67,51 @@ class TrackoidCodec(Codec):
     def extend_update(self, update: Doc, path: str, cell: Any) -> None:
         update.setdefault("$inc", {})[path] = storable(cell)
 
-    def total(self, holder: Holder) -> Number:
-        days = decoded(holder.get(self.data, NOTHING)).values()
-        return finite(sum(sum(self.numbers(hours).values()) for hours in days))
+    def total(self, holder: Holder, days: range) -> Number:
+        total: Number = 0
+        for day, hours in holder.get(self.data, NOTHING).items():
+            if days == ALL_DAYS or int(day) in days:
+                total += sum(self.numbers(decoded(hours)).values())
+        return finite(total)
 
     def check(self, holder: Holder) -> None:
         old_layout.refuse(self.name, holder.get(self.data, NOTHING))
 
-    def days_to_load(self, days: range) -> Collection[int]:
-        return old_layout.with_telltale_years(days)
+    def days_to_load(self, hash_: str, days: range) -> Collection[int]:
+        return [*old_layout.telltale_years(days), *days] if hash_ == self.data else days
 
     def replaceable(self, source: str) -> Expression:
         return {"$not": [old_layout.is_in(source + self.data)]}
 
-    def slots_on_server(self, source: str, days: range, cut: Collection[int]) -> Expression:
-        hours = _by_minute("$$day.v", 60)
-        if cut:
-            own = select("$$parted", {"$eq": ["$$this.k", "$$day.k"]})
-            parts = _by_minute({"$first": each(own, "own", "$$own.v")}, 1)
-            starts = {"$setUnion": each("$$hours", "hour", "$$hour.minute")}
-            joined = {"$concatArrays": ["$$value", let("start", "$$this", _SLOTS_OF_HOUR)]}
-            slots = {"$reduce": {"input": starts, "initialValue": [], "in": joined}}
-            divided = {"$cond": [is_empty("$$parts"), "$$hours", slots]}
-            hours = let("hours", hours, let("parts", parts, divided))
-        slot = {"minute": minute_of("$$slot.minute"), "total": "$$slot.total"}
-        stored = day_entries(source + self.data, self.days_to_load(days))
-        by_day = each(stored, "day", each(hours, "slot", slot))
-        return let("parted", day_entries(source + self.parts, cut), by_day) if cut else by_day
-
     def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
         if hash_ == self.parts:
             return super().left_on_server(source, hash_, day, minutes)
-        data, hours = f"{source}{self.data}.{day}", range(minutes[0] // 60, minutes[-1] // 60 + 1)
-        left = select(_SLOTS_OF_HOUR, {"$not": [within("$$this.minute", minutes)]})
-        total = {"$sum": each("$$left", "slot", "$$slot.total")}
-        ends = [  # Only the first and the last hour can keep some of their slots.
-            let(
-                "left",
-                let("start", hour * 60, left),
-                {"$cond": [is_empty("$$left"), [], [{"k": str(hour), "v": total}]]},
-            )
-            for hour in {hours[0], hours[-1]}
-            if 0 <= hour < 24
-        ]
-        cells = {"$concatArrays": [outside(data, hours), *ends]}
-        parts = _by_minute(f"{source}{self.parts}.{day}", 1)
-        return let("hours", _by_minute(data, 60), let("parts", parts, cells))
+        hours = range(minutes[0] // 60, minutes[-1] // 60 + 1)
+        cells = [outside(f"{source}{self.data}.{day}", hours)]
+        for hour in {hours[0], hours[-1]}:  # Only these can keep some of their slots.
+            if 0 <= hour < 24:
+                slots = self.slots_of_hour_on_server(source, day, hour)
+                left = select(slots, {"$not": [within("$$this.minute", minutes)]})
+                cell = {"k": str(hour), "v": {"$sum": each("$$left", "slot", "$$slot.total")}}
+                cells.append(let("left", left, {"$cond": [is_empty("$$left"), [], [cell]]}))
+        return {"$concatArrays": cells}
 
+    def slots_of_hour_on_server(self, source: str, day: int, hour: int) -> Expression:
+        """`_cut` for an update's expression: one hour's slots, as `[{minute, total}]`."""
+        whole = _by_minute(inside(f"{source}{self.data}.{day}", range(hour, hour + 1)), 60)
+        minutes = range(hour * 60, (hour + 1) * 60)
+        parts = _by_minute(inside(f"{source}{self.parts}.{day}", minutes), 1)
 
-@lru_cache(maxsize=512)
-def _hour_starts(day: int, *hours: str) -> tuple[tuple[int, ...], bool]:
-    """Busy documents all have the same hours on the same days."""
-    starts = [day * DAY + _HOUR_STARTS[hour] for hour in hours]
-    return tuple(starts), starts == sorted(starts)
+        totals, amounts = (each(slots, "slot", "$$slot.total") for slots in ("$$whole", "$$parts"))
+        largest = {"$max": each({"$concatArrays": [totals, amounts]}, "n", {"$abs": "$$n"})}
+        is_float = {"$eq": [{"$type": "$$rest"}, "double"]}
+        is_tiny = {"$lt": [{"$abs": "$$rest"}, {"$multiply": [largest, _ROUNDING]}]}
+        is_nothing = {"$or": [{"$eq": ["$$rest", 0]}, {"$and": [is_float, is_tiny]}]}
+        first = {"$cond": [is_nothing, [], [{"minute": minutes.start, "total": "$$rest"}]]}
+        rest = {"$subtract": [{"$sum": totals}, {"$sum": amounts}]}
+        divided = {"$concatArrays": [let("rest", rest, first), "$$parts"]}
+        is_uncut = {"$or": [is_empty("$$whole"), is_empty("$$parts")]}
+        return let("whole", whole, let("parts", parts, {"$cond": [is_uncut, "$$whole", divided]}))
 
 
 def _cut(midnight: int, totals: Iterable[tuple[int, Number]], parts: Holder) -> Timeline:
@@ -148,26 +136,6 @@ def _cut(midnight: int, totals: Iterable[tuple[int, Number]], parts: Holder) -> 
 
 
 def _by_minute(cells: Expression, minutes_a_cell: int) -> Doc:
-    """One day's cells as `[{minute, total}]`. `$sum` would skip text, which `$multiply` refuses."""
+    """Some `[{k, v}]` as `[{minute, total}]`. `$sum` would skip text, which `$multiply` refuses."""
     minute = {"$multiply": [{"$toInt": "$$cell.k"}, minutes_a_cell]}
-    return each(entries(cells), "cell", {"minute": minute, "total": {"$multiply": ["$$cell.v", 1]}})
-
-
-def _slots_of_hour() -> Doc:
-    """`_cut` on the server: the slots of the hour at `$$start`, given `$$hours` and `$$parts`."""
-    starts_in_hour = {"$subtract": ["$$this.minute", {"$mod": ["$$this.minute", 60]}]}
-    whole, own = (select(a, {"$eq": [starts_in_hour, "$$start"]}) for a in ("$$hours", "$$parts"))
-    totals, amounts = (each(slots, "slot", "$$slot.total") for slots in ("$$whole", "$$own"))
-    largest = {"$max": each({"$concatArrays": [totals, amounts]}, "n", {"$abs": "$$n"})}
-    tiny = {"$lt": [{"$abs": "$$rest"}, {"$multiply": [largest, _ROUNDING]}]}
-    nothing = {
-        "$or": [{"$eq": ["$$rest", 0]}, {"$and": [{"$eq": [{"$type": "$$rest"}, "double"]}, tiny]}]
-    }
-    first = {"$cond": [nothing, [], [{"minute": "$$start", "total": "$$rest"}]]}
-    rest = {"$subtract": [{"$sum": totals}, {"$sum": amounts}]}
-    divided = {"$concatArrays": [let("rest", rest, first), "$$own"]}
-    uncut = {"$or": [is_empty("$$whole"), is_empty("$$own")]}
-    return let("whole", whole, let("own", own, {"$cond": [uncut, "$$whole", divided]}))
-
-
-_SLOTS_OF_HOUR = _slots_of_hour()
+    return each(cells, "cell", {"minute": minute, "total": {"$multiply": ["$$cell.v", 1]}})

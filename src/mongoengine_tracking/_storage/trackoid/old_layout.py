@@ -1,6 +1,6 @@
 """All that is known of the layout before Trackoid 0.3, which had years where days are now."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from datetime import date
 from math import isfinite
 
@@ -11,7 +11,7 @@ from ..._time.zones import Zone
 from ...errors import CorruptDataError
 from ..codec import Holder
 from ..documents import Doc
-from ..pipelines.expressions import ALL_DAYS, each, entries, inside, is_hash, loaded_days, select
+from ..pipelines.expressions import each, entries, inside, is_hash, select
 
 # As days, these would be in 1975.
 _YEARS = range(1970, 2071)
@@ -42,15 +42,13 @@ def refuse(name: str, data: Holder) -> None:
         )
 
 
-def with_telltale_years(days: range) -> Collection[int]:
-    """Add the keys by which a read of only some days would still find this layout.
+def telltale_years(days: range) -> list[int]:
+    """Return the keys by which a read of only some days would still find this layout.
 
     Those are the years in which it was current, and those that could hold the days.
     """
-    if loaded_days(days) == ALL_DAYS:
-        return range(min(days.start, _YEARS.start), max(days.stop, _YEARS.stop))
     years = range(to_date(days.start - 1).year, to_date(days.stop).year + 1)
-    return sorted({2010, 2011, *years, *days})
+    return sorted({2010, 2011, *years})
 
 
 def amounts(years: Holder, zone: Zone) -> dict[int, Number]:

@@ -1,4 +1,4 @@
-"""A read-only dashboard. It uses only the public names of the rest of the package."""
+"""A read-only dashboard. Its calendar, its kinds and its sums are those of the core."""
 
 from .app import Dashboard, dashboard
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from urllib.parse import urlencode
 
-from mongoengine_tracking import InputError
+from ...errors import InputError
 
 DOCUMENTS = "id"  # Names the ranking of documents, as no aggregate can have this name.
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from werkzeug import Request, Response
 
-from mongoengine_tracking import DeclarationError
-
+from ...errors import DeclarationError
 from .pages import PageRequest, respond, text
 from .sources import Panel, panels_of
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .kinds import Kind
+from ..._api.kind import Kind
 from .points import Point
 from .wording import Figure, change, number
 
@@ -57,15 +57,18 @@ class Chart:
 
 
 def _bar(point: Point, kind: Kind) -> Bar:
-    value, earlier = kind.figure(point.series), point.earlier
-    before = kind.figure(earlier.series) if earlier else None
-    ends = (point.series.min, point.series.max) if kind.band else (0, value)
+    measure, earlier = kind.measure(), point.earlier
+    value = measure(point.amount)
+    before = measure(earlier.amount) if earlier else None
+    ends = 0, value
+    if kind.is_level:
+        ends = kind.measure("min")(point.amount), kind.measure("max")(point.amount)
     text = f"{point.label}{f' ({point.remark})' if point.remark else ''}: "
     text += "no readings" if value is None else number(value)
-    if kind.band and value is not None:
+    if kind.is_level and value is not None:
         text += f", from {number(ends[0])} to {number(ends[1])}"
     if earlier and before is not None:
-        difference = change(value, before, not kind.band)
+        difference = change(value, before, not kind.is_level)
         text += f" · {difference}{', ' if difference else ''}{earlier.label} had {number(before)}"
     return Bar(point, value, before, ends, text)
 

@@ -12,11 +12,13 @@ from werkzeug.exceptions import NotFound
 from werkzeug.utils import secure_filename
 
 from .address import Address
+from .overview import Overview
 from .panels import minutes
-from .points import points_of
-from .rankings import Ranking
+from .points import Point, points_of
+from .rankings import Listing
 from .report import Report
 from .sources import Panel
+from .wording import main_column
 
 # What a spreadsheet takes for a formula, with the full-width signs that some read as the same.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
@@ -34,7 +36,7 @@ def export(panel: Panel, address: Address) -> Response:
         report = Report(panel, address)
         name += [address.id, address.key, address.list]
         name = [*(part[:40] for part in name), f"{report.period.first} {report.period.last}"]
-        rows = _ranking(Ranking(report, address.list)) if address.list else _chart(report)
+        rows = _ranking(Listing(report, address.list)) if address.list else _chart(report)
     chunks = _chunks(iter(rows))
     # Reading the first now gives a failure its status. Excel needs the mark to read UTF-8.
     response = Response(chain(["\ufeff" + next(chunks)], chunks), mimetype="text/csv")
@@ -45,17 +47,25 @@ def export(panel: Panel, address: Address) -> Response:
 
 def _chart(report: Report) -> Iterator[Sequence[Any]]:
     kind = report.kind
-    yield "first", "last", *kind.measures, "earlier_first", f"earlier_{kind.main}"
-    for point in points_of(report):
-        ends = point.first.isoformat(), point.series.dates[-1].isoformat()
-        like = point.earlier
-        earlier = (like.first.isoformat(), kind.figure(like.series)) if like else (None, None)
-        yield *ends, *(measure(point.series) for measure in kind.measures.values()), *earlier
+    points, unpaired = points_of(Overview(report))
+
+    def earlier_cells(earlier: Point | None) -> tuple[str | None, Any]:
+        if earlier is None:
+            return None, None
+        return earlier.first.isoformat(), kind.measure()(earlier.amount)
+
+    yield "first", "last", *kind.columns, "earlier_first", f"earlier_{main_column(kind)}"
+    for point in points:
+        figures = [measure(point.amount) for measure in kind.columns.values()]
+        dates = point.first.isoformat(), point.last.isoformat()
+        yield *dates, *figures, *earlier_cells(point.earlier)
+    for earlier in unpaired:  # So that the earlier column covers all of the earlier range.
+        yield *[None] * (2 + len(kind.columns)), *earlier_cells(earlier)
 
 
-def _ranking(ranking: Ranking) -> Iterator[Sequence[Any]]:
+def _ranking(ranking: Listing) -> Iterator[Sequence[Any]]:
     report = ranking.report
-    main = report.kind.main
+    main = main_column(report.kind)
     figures = [main, f"earlier_{main}"] if ranking.is_trending else [report.address.order or main]
     names = ["name", "id"] if ranking.of_documents else [ranking.name]
     yield *names, *figures

@@ -13,16 +13,16 @@ from markupsafe import Markup
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException, NotFound, ServiceUnavailable
 
-from mongoengine_tracking import InputError
-
+from ..._time.settings import zone_in_force
+from ...errors import InputError
 from . import documents, wording
 from .address import DOCUMENTS, Address
-from .clock import this_hour, zone_name, zone_named
 from .export import export
 from .panels import AWAY, explained, read
 from .period import PRESETS, UNITS, Period, period_of
 from .probe import unanswered
 from .sources import Panel
+from .zones import zone_name, zone_named
 
 _WEB = __package__.rpartition(".")[0]
 _ASSETS = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
@@ -34,7 +34,11 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"number": wording.number, "shortened": wording.shortened}
+_templates.filters |= {
+    "caption": wording.caption,
+    "number": wording.number,
+    "shortened": wording.shortened,
+}
 _templates.globals |= {"change": wording.change, "presets": PRESETS, "units": UNITS}
 
 
@@ -94,7 +98,7 @@ def text(message: str, status: int) -> Response:
 
 
 def _understand(address: Address, panels: list[Panel]) -> tuple[Period, list[Panel]]:
-    period = period_of(address, this_hour(zone_named(address.zone)))
+    period = period_of(address, zone_named(address.zone) or zone_in_force())
     if "\0" in address.q:
         raise InputError("A search cannot hold a null character.")
     chosen = [
@@ -153,7 +157,7 @@ def _page(panels: list[Panel], address: Address, root: str, title: str) -> Respo
         problem=problem,
         shown=shown,
         searched=searched,
-        default_zone=zone_name(this_hour()),
+        default_zone=zone_name(zone_in_force()),
         zone_names=pytz.common_timezones,
     )
     return Response(page, status, mimetype="text/html")

@@ -6,19 +6,20 @@ from typing import Any
 
 from werkzeug.exceptions import BadRequest, HTTPException, InternalServerError, ServiceUnavailable
 
-from mongoengine_tracking import CorruptDataError, InputError, use_timezone
-
+from ..._kinds.counter import COUNTER
+from ..._time.settings import use_timezone, zone_in_force
+from ...errors import CorruptDataError, InputError
 from . import documents
 from .address import Address
 from .chart import Chart
-from .clock import this_hour, zone_named
 from .entries import entry_texts
-from .kinds import kind_of
+from .overview import Overview
 from .points import instants, points_of
 from .probe import is_outage, log
-from .rankings import LONG, SHORT, Ranking
+from .rankings import LONG, Listing
 from .report import Report
 from .sources import Panel
+from .zones import zone_named
 
 AWAY = "The database is unavailable."
 _TAIL_ENTRIES = 50
@@ -28,9 +29,9 @@ def read(panel: Panel, address: Address) -> tuple[str, dict[str, Any]]:
     """Return the name of a panel's template, and what it needs."""
     if panel.form == "live":
         series = minutes(panel, address)
-        return "live", {"series": series, "chart": Chart(instants(series), kind_of("counter"))}
+        return "live", {"series": series, "chart": Chart(instants(series.items()), COUNTER)}
     if panel.form == "tail":
-        zone = this_hour(zone_named(address.zone)).tzinfo
+        zone = (zone_named(address.zone) or zone_in_force()).info
         entries = reversed(panel.source.last(_TAIL_ENTRIES))
         return "tail", {"entries": [entry_texts(entry, zone) for entry in entries]}
 
@@ -38,20 +39,18 @@ def read(panel: Panel, address: Address) -> tuple[str, dict[str, Any]]:
     opened = None if report.document is None else documents.label(report.document)
     shared = {"report": report, "opened": opened}
     if address.list:
-        ranking, number = Ranking(report, address.list), address.page_number
+        ranking, number = Listing(report, address.list), address.page_number
         rows, more = ranking.page(LONG, number)
         start = LONG * (number - 1) + 1
         return "list", {**shared, "ranking": ranking, "rows": rows, "more": more, "start": start}
-    rankings = [Ranking(report, name) for name in report.lists]
-    return "report", {
-        **shared,
-        "chart": Chart(points_of(report), report.kind),
-        "rankings": [(ranking, ranking.page(SHORT)[0]) for ranking in rankings],
-    }
+    overview = Overview(report, with_rankings=True)
+    points, unpaired = points_of(overview)
+    chart = Chart(points, report.kind)
+    return "report", {**shared, "overview": overview, "chart": chart, "unpaired": unpaired}
 
 
 def minutes(panel: Panel, address: Address) -> Any:
-    with use_timezone(this_hour(zone_named(address.zone)).tzinfo or "UTC"):
+    with use_timezone((zone_named(address.zone) or zone_in_force()).info):
         return panel.source.last_minutes(min(panel.source.minutes, 60))
 
 

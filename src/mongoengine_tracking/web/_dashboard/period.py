@@ -1,18 +1,19 @@
 """The range and grouping that an address asks for, and the range before it."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date
 
-from dateutil.relativedelta import relativedelta
-
-from mongoengine_tracking import InputError
-
+from ..._time.comparing import Comparison, compare
+from ..._time.periods import Unit, day_range, days_span, last_days, period_days
+from ..._time.spans import Span, to_date, to_day
+from ..._time.zones import Zone
+from ...errors import InputError
 from .address import Address
-from .clock import first_weekday, zone_name
 from .wording import days_text
+from .zones import zone_name
 
-DAY = timedelta(days=1)
 PRESETS = {
     "1": "Today",
     "7": "7 days",
@@ -24,8 +25,14 @@ PRESETS = {
 }
 _LONGEST = 3653
 # The longest range, in days, that each grouping draws.
-UNITS = {"hour": 31, "day": 731} | dict.fromkeys(("week", "month", "quarter", "year"), _LONGEST)
-_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+UNITS: dict[Unit, int] = {
+    "hour": 31,
+    "day": 731,
+    "week": _LONGEST,
+    "month": _LONGEST,
+    "quarter": _LONGEST,
+    "year": _LONGEST,
+}
 _YEARS = range(1900, 3000)
 
 
@@ -33,75 +40,75 @@ _YEARS = range(1900, 3000)
 class Period:
     first: date
     last: date
-    by: str
-    now: datetime  # The start of the current hour, in the zone of these days.
+    by: Unit
+    zone: Zone
+    comparison: Comparison
     preset: str | None
     notice: str | None
 
     @property
     def heading(self) -> str:
-        return f"{days_text(self.first, self.last)} · {zone_name(self.now)}"
+        return f"{days_text(self.first, self.last)} · {zone_name(self.zone)}"
 
     @property
-    def months(self) -> int:
-        """How many calendar months this is, or 0 if it is not made of whole ones."""
-        if self.preset:
-            return int(self.preset.endswith("month"))
-        after = self.last + DAY
-        if self.first.day == after.day == 1:
-            return (after.year - self.first.year) * 12 + after.month - self.first.month
-        return 0
+    def is_compared(self) -> bool:
+        """Whether any of the range has passed, so that there is something to compare it with."""
+        return self.comparison.earlier.start < self.comparison.earlier.end
 
     @property
-    def earlier(self) -> tuple[datetime, datetime]:
-        """The start and end of the range before. While this one runs, both are equally far on."""
-        days = (self.last - self.first).days + 1
-        first = self.first - (relativedelta(months=self.months) if self.months else days * DAY)
-        start, end = (datetime.combine(d, time.min, self.now.tzinfo) for d in (first, self.first))
-        if self.first <= self.now.date() <= self.last:
-            gone = self.now.date() - self.first + timedelta(hours=self.now.hour)
-            end = min(end, start + gone)
-        return start, end
+    def earlier_text(self) -> str:
+        """The dates of the range before, and the time at which it stops if that is within a day."""
+        earlier = self.comparison.earlier
+        text = days_text(*self.dates_of(earlier))
+        if earlier.end == self.zone.day_span(self.zone.day_at(earlier.end)).start:
+            return text
+        return f"{text}, until {self.zone.moment(earlier.end):%H:%M}"
+
+    def dates_of(self, span: Span) -> tuple[date, date]:
+        """Return the first and the last date that a span touches."""
+        return to_date(self.zone.day_at(span.start)), to_date(self.zone.day_at(span.end - 1))
 
 
-def period_of(address: Address, now: datetime) -> Period:
+def period_of(address: Address, zone: Zone) -> Period:
     """Read `days`, or `first` and `last`, and `by`. What is blank takes its default."""
-    today, preset = now.date(), None
+    today = zone.day_at(time.time())
+    this_month = period_days(today, "month")
+    preset = None
     if address.first or address.last:
-        last = _day("To", address.last) if address.last else today
-        first = _day("From", address.first) if address.first else last - 29 * DAY
+        last = to_day(_day("To", address.last)) if address.last else today
+        first = to_day(_day("From", address.first)) if address.first else last - 29
+        if last - first >= _LONGEST:
+            raise InputError("A range covers at most ten years. Shorten it.")
+        days = day_range(first, last)
     elif (preset := address.days or "30") not in PRESETS:
         raise InputError(f"days must be one of {', '.join(PRESETS)}. Or give first and last.")
-    elif preset.isdecimal():
-        first, last = today - (int(preset) - 1) * DAY, today
+    elif preset == "this-month":
+        days = range(this_month.start, today + 1)
+    elif preset == "last-month":
+        days = period_days(this_month.start - 1, "month")
     else:
-        last = today if preset == "this-month" else today - today.day * DAY
-        first = last.replace(day=1)
+        days = last_days(int(preset), zone)
 
-    days = (last - first).days + 1
-    if days < 1:
-        raise InputError(f"The range ends on {last}, before it starts on {first}.")
-    if days > _LONGEST:
-        raise InputError("A range covers at most ten years. Shorten it.")
-    natural = "hour" if days <= 2 else "day" if days <= 180 else "month"
-    by, notice = address.by or natural, None
-    if by not in UNITS:
-        raise InputError(f"by must be one of {', '.join(UNITS)}.")
-    if days > UNITS[by]:
-        notice = f"A chart by {by} covers at most {UNITS[by]} days, so these are by {natural}."
-        by = natural
-    return Period(first, last, by, now, preset, notice)
+    # This month is shown up to today, and compared as the whole month that it will be.
+    compared = days_span(this_month if preset == "this-month" else days, zone)
+    comparison = compare(compared, zone, by_months=preset is None or preset.endswith("month"))
+    comparison = comparison._replace(current=days_span(days, zone))
+    by, notice = _grouping(address.by, len(days))
+    return Period(to_date(days[0]), to_date(days[-1]), by, zone, comparison, preset, notice)
 
 
-def unit_around(day: date, unit: str) -> tuple[date, date]:
-    """Return the first and last day of the day, week, month, quarter or year that holds a day."""
-    if unit == "day":
-        return day, day
-    if unit == "week":
-        first = day - (day.weekday() - first_weekday()) % 7 * DAY
-        return first, first + 6 * DAY
-    first = date(day.year, day.month - (day.month - 1) % _MONTHS[unit], 1)
-    return first, first + relativedelta(months=_MONTHS[unit]) - DAY
+def _grouping(asked: str, days: int) -> tuple[Unit, str | None]:
+    """Return the unit of a chart, and a notice if that is not the unit that was asked for."""
+    natural: Unit = "hour" if days <= 2 else "day" if days <= 180 else "month"
+    if not asked:
+        return natural, None
+    for unit, longest in UNITS.items():
+        if unit == asked and days <= longest:
+            return unit, None
+        if unit == asked:
+            notice = f"A chart by {unit} covers at most {longest} days, so these are by {natural}."
+            return natural, notice
+    raise InputError(f"by must be one of {', '.join(UNITS)}.")
 
 
 def _day(label: str, text: str) -> date:

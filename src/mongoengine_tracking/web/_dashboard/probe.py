@@ -9,7 +9,7 @@ from contextvars import copy_context
 import pymongo
 from pymongo.errors import ConnectionFailure, PyMongoError
 
-from mongoengine_tracking import FlushError
+from ...errors import FlushError
 
 PATIENCE_SECONDS = 3
 log = logging.getLogger("mongoengine_tracking")

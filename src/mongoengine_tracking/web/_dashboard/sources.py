@@ -6,9 +6,8 @@ from typing import Any
 
 from mongoengine import Document
 
-from mongoengine_tracking import DeclarationError
-from mongoengine_tracking.events import LiveCounter, Rollup, Tail
-
+from ...errors import DeclarationError
+from ...events import LiveCounter, Rollup, Tail
 from .probe import Probe
 
 

@@ -4,6 +4,8 @@ import math
 from datetime import date
 from decimal import Decimal
 
+from ..._api.kind import Kind
+
 Figure = float | Decimal | None
 
 
@@ -48,6 +50,15 @@ def days_text(first: date, last: date) -> str:
         return day_text(last)
     parts = 3 if first.year != last.year else 2 if first.month != last.month else 1
     return f"{' '.join(day_text(first).split()[:parts])} to {day_text(last)}"
+
+
+def main_column(kind: Kind) -> str:
+    """Return the name of the figure that a chart draws, such as "total" or "p95"."""
+    return next(iter(kind.columns))
+
+
+def caption(kind: Kind) -> str:
+    return spelled(main_column(kind))
 
 
 def spelled(measure: str) -> str:

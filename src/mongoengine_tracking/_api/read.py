@@ -1,0 +1,129 @@
+"""The value that describes a read, and the protocol for where its amounts come from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from .._mongoengine.schema import Model
+from .._results.timeline import Amount, Timeline
+from .._storage.documents import sort_key
+from .._storage.request import End, Found, Merged, Request
+from .._storage.scope import TOGETHER, Grouping, Scope
+from .._time.settings import zone_in_force
+from .._time.spans import Span
+from .._time.zones import Zone
+from .kind import Options
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+class Source(Protocol):
+    """The documents that a read is about: `OneDocument`, or `ManyDocuments`."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def queryset(self) -> Any:
+        """The queryset of many documents, or `None` for one document."""
+
+    def declared_zone(self) -> Zone | None:
+        """Return the tracker's own zone, if it was declared with one."""
+
+    def month_start(self) -> int | None:
+        """Return the day on which months start, or `None` if the documents share no such day."""
+
+    def find(self, read: Read, request: Request) -> Iterable[Found]:
+        """Return the answers to a request. Those of one document come together."""
+
+    def primary_key(self, stored_id: Any) -> Any:
+        """Return the primary key of a document that has answered in the group of its id."""
+
+    def clear(self, ns: str, keys: Sequence[str] | None) -> None:
+        """Forget some keys of an aggregate, or all of them for `None`."""
+
+
+class Read(NamedTuple):
+    """What is read. `in_zone`, `.browsers`, `("firefox")` and `group_by` each change one part."""
+
+    tracker: Options
+    source: Source
+    chosen_zone: Zone | None = None
+    # An aggregate, and the keys of it that are read as one. Without `keys`, each is read apart.
+    ns: str | None = None
+    keys: tuple[str, ...] | None = None
+    containing: str | None = None
+    # How documents are told apart, and the name of the field if that is `group_by`'s.
+    grouping: Grouping = TOGETHER
+    group_field: str | None = None
+
+    @property
+    def is_by_key(self) -> bool:
+        return self.ns is not None and self.keys is None
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether its readers return a dict: by an aggregate's keys, or by a field's values."""
+        return self.is_by_key or self.group_field is not None
+
+    def zone(self, fallback: Zone | None = None) -> Zone:
+        return self.chosen_zone or self.source.declared_zone() or fallback or zone_in_force()
+
+    def find(self, request: Request) -> Iterable[Found]:
+        return self.source.find(self, request)
+
+    def scan(self, documents: Scope, request: Request) -> Iterable[Found]:
+        """Ask the server for this read's part of what some documents have."""
+        scope = documents._replace(
+            grouping=self.grouping, ns=self.ns, keys=self.keys, containing=self.containing
+        )
+        return self.tracker.kind.storage.scan(scope, request)
+
+    def merged(self, answers: Iterable[Found], request: Request) -> dict[Any, Merged]:
+        """Add up the answers of each group, in sorted order. An ungrouped read has `None`."""
+        groups: dict[Any, Merged] = {} if self.is_grouped else {None: Merged(request)}
+        by_key = self.is_by_key
+        for found in answers:
+            group = found.key if by_key else found.group
+            if group not in groups:
+                groups[group] = Merged(request)
+            groups[group].add(found)
+        return {group: groups[group] for group in sorted(groups, key=sort_key)}
+
+    def timelines(
+        self, span: Span, *, sub_hour: bool, end: End | None = None
+    ) -> dict[Any, Timeline]:
+        """Return each group's slots in a span. See `Request` for the arguments."""
+        request = Request(span, sub_hour=sub_hour, end=end, empty_groups=self.is_grouped)
+        groups = self.merged(self.find(request), request)
+        return {group: merged.timeline for group, merged in groups.items()}
+
+    def totals(self, span: Span) -> dict[Any, Amount | None]:
+        """Return each group's sum in a span."""
+        request = Request(totals=[span], empty_groups=self.is_grouped)
+        groups = self.merged(self.find(request), request)
+        return {group: merged.totals[0] for group, merged in groups.items()}
+
+    def result(self, by_group: dict[Any, Any]) -> Any:
+        """Return what a reader returns, given its value for each group."""
+        return ByKey(by_group) if self.is_grouped else by_group[None]
+
+
+class ByKey(dict[K, T]):
+    """A dict that a Django template can loop over whatever its keys are.
+
+    Django tries `d["items"]` before `d.items`, and visitors choose the keys. But first it calls
+    whatever can be called, and goes on with the result.
+    """
+
+    def __call__(self) -> dict[K, T]:
+        return _ForTemplates(self)
+
+
+class _ForTemplates(dict[K, T]):
+    def __getitem__(self, key: K) -> T:
+        if key in ("items", "keys", "values"):
+            raise KeyError(key)
+        return super().__getitem__(key)

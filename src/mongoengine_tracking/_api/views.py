@@ -1,0 +1,189 @@
+"""The readers that are not one document's tracker, and how each leads to the next.
+
+    Page.visits.across(pages)    an Across
+        .browsers                a Breakdown, which reads each key
+        ("firefox", "chrome")    a KeyCounter, which reads those keys as one
+        .group_by("site")        Groups, which reads each site
+
+Each step returns a reader of a changed `Read`.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic
+
+from .._mongoengine.schema import schema_of
+from .._mongoengine.selecting import grouped_by
+from ..errors import UsageError
+from . import reader
+from .keys import keys_to_read
+from .kind import DayT, SeriesT, writer
+from .read import ByKey, Read
+from .reader import Reader
+
+
+class WithBreakdowns(Reader[DayT, SeriesT, datetime | None, DayT | None]):
+    """The readers of a tracker's total, and a `Breakdown` for each of its model's aggregates."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Breakdown[DayT, SeriesT]:
+        return Breakdown(_of_aggregate(self, name))
+
+
+class _AllTime:
+    """Names for `overall()` that only some kinds have. A tracker gets its own from its kind."""
+
+    @property
+    def sum(self: Any) -> Any:
+        """A counter's all-time total; of keys or groups, each one's."""
+        return _all_time(self, "sum")
+
+    @property
+    def distinct(self: Any) -> Any:
+        """How many different ids a `unique()` has ever seen; of keys or groups, each one's."""
+        return _all_time(self, "distinct")
+
+
+class Across(_AllTime, WithBreakdowns[DayT, SeriesT]):
+    """One tracker, merged over the documents of a queryset. Its rankings are of those documents."""
+
+    def group_by(self, field: str) -> Groups[DayT, SeriesT]:
+        """Read the documents in groups, one for each value of a field.
+
+        Args:
+            field: The name of a field that holds a single value, such as "site", "pk" or
+                "address__city".
+
+        Returns:
+            A reader whose results are dicts by that value. A reference is its primary key, and a
+            missing value is `None`.
+
+        Raises:
+            UsageError: The model has no such field, or the field holds a list or a document.
+
+        Example:
+            >>> Page.visits.across(Page.objects).group_by("section").last_days(2)
+            {'news': [3, 5], 'sport': [0, 1]}
+        """
+        return Groups(_grouped(self._read, field))
+
+
+class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, reader.ValueT]):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._read.tracker.name}.{self._read.ns}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"A breakdown has no {name!r}. To write under a key, give it to the tracker: "
+                "visits(browsers='firefox').inc()."
+            )
+
+    @writer
+    def clear(self) -> None:
+        """Forget what this tracker holds under these keys. Its total stays."""
+        read = self._read
+        assert read.ns is not None
+        read.source.clear(read.ns, read.keys)
+
+
+class Breakdown(
+    _UnderKeys[
+        ByKey[str, DayT], ByKey[str, SeriesT], ByKey[str, datetime | None], ByKey[str, DayT | None]
+    ]
+):
+    """A tracker by the keys of one aggregate. Each reader returns a dict, sorted by key."""
+
+    def __call__(self, *keys: object) -> KeyCounter[DayT, SeriesT]:
+        """Read one key, or several keys as one.
+
+        Args:
+            keys: The keys. An unknown key reads as empty.
+
+        Returns:
+            A reader of what those keys hold together. A visitor under two of them is one visitor.
+
+        Example:
+            >>> page.visits.referrers("google.com", "bing.com").today
+            12
+        """
+        return KeyCounter(_of_keys(self._read, keys))
+
+
+class KeyCounter(_UnderKeys[DayT, SeriesT, datetime | None, DayT | None]):
+    """What a tracker holds under some keys. Over many documents, it ranks those documents."""
+
+    def group_by(self, field: str) -> Groups[DayT, SeriesT]:
+        """Read these keys for each group of documents. See `Across.group_by`."""
+        return Groups(_grouped(self._read, field))
+
+
+class Groups(
+    _AllTime,
+    Reader[
+        ByKey[Any, DayT], ByKey[Any, SeriesT], ByKey[Any, datetime | None], ByKey[Any, DayT | None]
+    ],
+):
+    """A tracker by the values of a field. Each reader returns a dict, sorted by value."""
+
+    def __getattr__(self, name: str) -> _KeysOfGroups[DayT, SeriesT]:
+        return _KeysOfGroups(_of_aggregate(self, name))
+
+
+class _KeysOfGroups(Generic[DayT, SeriesT]):
+    """`group_by("site").browsers`, which has nothing to read until it is given keys."""
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+
+    def __call__(self, *keys: object) -> Groups[DayT, SeriesT]:
+        return Groups(_of_keys(self._read, keys))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name.startswith("_"):
+                raise AttributeError(name)
+            ns, field = self._read.ns, self._read.group_field
+            raise UsageError(
+                f"A read is either by {field} or by each key of {ns}. Name the keys, as in "
+                f"{ns}(key).{name}, or for both use records(per={ns!r})."
+            )
+
+
+def _all_time(whole: Reader[Any, Any, Any, Any], measure: str) -> Any:
+    kind = whole._read.tracker.kind
+    if measure not in kind.measures:
+        raise UsageError(f"A {kind.name} has no {measure!r}. It has {', '.join(kind.measures)}.")
+    return whole.overall()
+
+
+def _of_aggregate(whole: Reader[Any, Any, Any, Any], name: str) -> Read:
+    """Return the read of `whole.<name>`, or raise the error of a missing attribute."""
+    if name.startswith("_") or hasattr(type(whole), name):
+        object.__getattribute__(whole, name)  # Raises, with the cause if a property failed.
+    read = whole._read
+    if name not in schema_of(read.source.model).aggregates:
+        hidden = ("_", "do_not_call_in_templates")
+        calls = ", ".join(each for each in dir(type(whole)) if not each.startswith(hidden))
+        raise AttributeError(
+            f"This {read.tracker.kind.name} has no {name!r}, and its model no such aggregate. "
+            f"It has {calls}."
+        )
+    if read.ns is not None:
+        raise UsageError(f"The keys of {read.ns} are not counted by {name}. Read one of the two.")
+    return read._replace(ns=name)
+
+
+def _of_keys(read: Read, keys: tuple[object, ...]) -> Read:
+    assert read.ns is not None
+    return read._replace(keys=keys_to_read(read.ns, keys))
+
+
+def _grouped(read: Read, field: str) -> Read:
+    if read.source.queryset is None:
+        raise UsageError("One document has no groups. Group the documents of across(queryset).")
+    return read._replace(grouping=grouped_by(read.source.queryset, field), group_field=field)

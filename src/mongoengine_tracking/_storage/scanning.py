@@ -1,0 +1,155 @@
+"""Reading a counter or a gauge from many documents, or from rows.
+
+The server only finds them, and projects the days that are wanted. Each is then decoded as a
+loaded document is, and answers the request for itself.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..errors import CorruptDataError
+from .decoding import Decoder
+from .documents import Doc
+from .history import chunks
+from .refs import DocumentRef
+from .request import Found, Request
+from .scope import BATCH, Scope
+from .snapshot import Snapshot
+from .store import TrackerStore
+
+# Holders wait, decoded, for one query to bring their chunks. This bounds the number of both.
+_MOST_WAITING = 100
+
+
+class _Holder(NamedTuple):
+    """A document, or with a `key` one of its rows."""
+
+    owner_id: Any
+    group: Any
+    key: str | None
+    snapshot: Snapshot
+
+
+def scan_holders(scope: Scope, request: Request) -> Iterator[Found]:
+    """Yield the answer of each document, or of each row. A document's rows come together."""
+    return _Scan(scope, request).answers()
+
+
+class _Scan:
+    def __init__(self, scope: Scope, request: Request) -> None:
+        self.scope = scope
+        self.request = request
+        self.fmt = scope.fmt
+        self.collections = scope.collections
+        self.projection = scope.fmt.projection_for(request)
+
+    def answers(self) -> Iterator[Found]:
+        holders = self._documents() if self.scope.ns is None else self._rows()
+        waiting: list[tuple[_Holder, list[Doc]]] = []
+        chunk_count = 0
+        for holder in self._checking_absent_hashes(holders):
+            try:
+                entries = holder.snapshot.missing_chunks(self.request)
+            except CorruptDataError as error:
+                raise _naming(self._ref(holder), error) from error
+            if not entries and not waiting:
+                yield self._answer(holder, [], {})
+                continue
+            waiting.append((holder, entries))
+            chunk_count += len(entries)
+            if max(len(waiting), chunk_count) >= _MOST_WAITING:
+                yield from self._answers_with_chunks(waiting)
+                waiting, chunk_count = [], 0
+        if waiting:
+            yield from self._answers_with_chunks(waiting)
+
+    def _documents(self) -> Iterator[_Holder]:
+        condition: Doc = {}
+        if not self.request.empty_groups:
+            fields = (*self.fmt.hashes, self.fmt.history)
+            condition = {"$nor": [{field: {"$exists": False} for field in fields}]}
+        group_of = self.scope.grouping.group_of
+        for document in self.scope.documents(self.projection, self.request.in_order, condition):
+            yield _Holder(document["_id"], group_of(document), None, self._snapshot(document))
+
+    def _rows(self) -> Iterator[_Holder]:
+        scope, owner_field = self.scope, self.collections.owner_field
+        self.collections.check_owner_field()
+        rows = scope.gateway(self.collections.rows)
+        query = {"ns": scope.ns, **scope.key_query, self.fmt.main: {"$exists": True}}
+        projection = {**self.projection, "_id": 0, owner_field: 1, "key": 1}
+        for owners in scope.owners(self.request.in_order):
+            for row in rows.stream(
+                {owner_field: {"$in": owners.ids}, **query},
+                projection,
+                sort=[(owner_field, 1), ("ns", 1), ("key", 1)],
+                batch_size=BATCH,
+                max_time_ms=scope.max_time_ms,
+            ):
+                owner_id = row[owner_field]
+                yield _Holder(
+                    owner_id, owners.note_found(owner_id), row["key"], self._snapshot(row)
+                )
+            if self.request.empty_groups and not scope.has_every_key:
+                for owner_id, group in owners.not_found():
+                    yield _Holder(owner_id, group, None, self._snapshot({self.fmt.main: {}}))
+
+    def _snapshot(self, holder: Doc) -> Snapshot:
+        return Snapshot([Decoder(self.fmt, holder)], {})
+
+    def _checking_absent_hashes(self, holders: Iterable[_Holder]) -> Iterator[_Holder]:
+        """Pass holders on, and raise for any whose hash seemed absent only by being corrupt.
+
+        A path into a scalar comes back absent, as a path into nothing does.
+        """
+        main, absent = self.fmt.main, []
+        for holder in holders:
+            if main not in holder.snapshot.holder and main not in self.projection:
+                absent.append(self._ref(holder))
+                if len(absent) >= BATCH:
+                    self._check_whole(absent)
+                    absent = []
+            yield holder
+        if absent:
+            self._check_whole(absent)
+
+    def _check_whole(self, refs: list[DocumentRef]) -> None:
+        gateway, main = self.scope.gateway(refs[0].gateway), self.fmt.main
+        for ref, holder in gateway.find_each(refs, {main: 1}, {main: {"$exists": True}}).items():
+            try:
+                Decoder(self.fmt, holder).check()
+            except CorruptDataError as error:
+                raise _naming(ref, error) from error
+
+    def _answers_with_chunks(self, waiting: list[tuple[_Holder, list[Doc]]]) -> Iterator[Found]:
+        fetched = chunks.find(
+            self.scope.gateway(self.collections.history),
+            [holder.owner_id for holder, entries in waiting if entries],
+            [entry for _, entries in waiting for entry in entries],
+            projection=self.projection,
+            max_time_ms=self.scope.max_time_ms,
+        )
+        for holder, entries in waiting:
+            yield self._answer(holder, entries, fetched)
+
+    def _answer(self, holder: _Holder, entries: list[Doc], fetched: dict[Any, Doc]) -> Found:
+        try:
+            if not entries or holder.snapshot.take_chunks(entries, fetched):
+                return holder.snapshot.answer(self.request, holder.group, holder.key)
+            # Its chunks have changed since it was read, so read it again by itself.
+            ref = self._ref(holder)
+            found = TrackerStore(self.fmt, lambda: ref, remembers=False).read(self.request)
+            return found._replace(group=holder.group, key=holder.key)
+        except CorruptDataError as error:
+            raise _naming(self._ref(holder), error) from error
+
+    def _ref(self, holder: _Holder) -> DocumentRef:
+        if self.scope.ns is not None and holder.key is not None:
+            return self.collections.row(holder.owner_id, (self.scope.ns, holder.key))
+        ref = self.collections.document(holder.owner_id)
+        ref.on_insert = {}  # So that, like a row, it reads as empty if it has just been deleted.
+        return ref
+
+
+def _naming(ref: DocumentRef, error: CorruptDataError) -> CorruptDataError:
+    return CorruptDataError(f"In {ref.label}: {error}")

@@ -1,0 +1,91 @@
+"""All that one document or row holds at one moment: its own days, and its archived chunks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._results.timeline import Amount, Timeline, add_up, merge
+from .._time.spans import ALL_DAYS, Span
+from .decoding import Decoder, malformed
+from .documents import Doc
+from .history.chunks import is_within, listed
+from .request import Found, Request
+
+
+class Snapshot:
+    """Answers a request, once it has been given the chunks that the request needs.
+
+    The days and the list of chunks come from one read, and a chunk never changes. So the answer
+    is exact, even if days are being archived meanwhile.
+
+    Args:
+        decoders: The holder, and then whatever else counts with it, such as buffered amounts.
+        chunks: The chunks that have been fetched so far, by id. More are added to this dict.
+    """
+
+    __slots__ = ("chunks", "decoders", "fmt", "holder")
+
+    def __init__(self, decoders: list[Decoder], chunks: dict[Any, Decoder]) -> None:
+        self.decoders = decoders
+        self.chunks = chunks
+        self.fmt = decoders[0].fmt
+        self.holder = decoders[0].holder
+
+    def missing_chunks(self, request: Request) -> list[Doc]:
+        """Return the entries of the chunks that a request needs, and that are yet to be fetched."""
+        if self.fmt.history not in self.holder:
+            return []
+        entries = self._listed(self._timeline_days(request))
+        for span in request.totals:
+            entries += self.chunks_for(span)
+        return list({e["id"]: e for e in entries if e["id"] not in self.chunks}.values())
+
+    def chunks_for(self, span: Span) -> list[Doc]:
+        """Return the entries of the chunks whose listed totals are not enough to add up a span."""
+        return [entry for entry in self._listed(span.utc_days) if not self._is_summed(entry, span)]
+
+    def take_chunks(self, entries: Sequence[Doc], fetched: Mapping[Any, Doc]) -> bool:
+        """Keep the chunks of some entries. Return `False` if any is not among those fetched."""
+        if any(entry["id"] not in fetched for entry in entries):
+            return False
+        for entry in entries:
+            self.chunks[entry["id"]] = Decoder(self.fmt, fetched[entry["id"]])
+        return True
+
+    def answer(self, request: Request, group: Any = None, key: str | None = None) -> Found:
+        totals = [self.total(span) for span in request.totals]
+        return Found(group, key, self._timeline(request), totals)
+
+    def total(self, span: Span) -> Amount | None:
+        """Add up a span. The result may be `None` if the span has nothing."""
+        amounts = [decoder.total(span) for decoder in self.decoders]
+        for entry in self._listed(span.utc_days):
+            if self._is_summed(entry, span):
+                with malformed(self.fmt, "a chunk's total is not a finite number"):
+                    amounts.append(self.fmt.codec.amount(entry))
+            else:
+                amounts.append(self.chunks[entry["id"]].total(span))
+        return add_up(amounts)
+
+    def _timeline(self, request: Request) -> Timeline:
+        if request.slots is None:
+            return Timeline.empty()
+        days, sub_hour_days = self._timeline_days(request), request.sub_hour_days
+        decoders = self.decoders + [self.chunks[entry["id"]] for entry in self._listed(days)]
+        return merge([decoder.timeline(days, sub_hour_days) for decoder in decoders])
+
+    def _timeline_days(self, request: Request) -> range:
+        if request.slots is None:
+            return range(0)
+        if request.end is None:
+            return request.slots.utc_days
+        days = [entry[edge] for entry in self._listed(ALL_DAYS) for edge in ("first", "last")]
+        for decoder in self.decoders:
+            days += decoder.filled_days()
+        day = min(days, default=0) if request.end == "first" else max(days, default=0)
+        return range(day - 1, day + 2)  # A clock hour can reach into the next UTC day.
+
+    def _listed(self, days: range) -> list[Doc]:
+        return listed(self.fmt, self.holder, days) if days else []
+
+    def _is_summed(self, entry: Doc, span: Span) -> bool:
+        return self.fmt.codec.has_totals and is_within(entry, span.whole_utc_days)

@@ -1,0 +1,104 @@
+"""The earlier range that a range is compared with, for `trending` and for the dashboard."""
+
+import time
+from datetime import datetime
+from fractions import Fraction
+from typing import NamedTuple
+
+from dateutil.relativedelta import relativedelta
+
+from ..errors import UsageError
+from .moments import When, is_day
+from .periods import chosen_span, days_span
+from .slots import slot_span
+from .spans import Span, to_date, to_day
+from .zones import Zone, day_start
+
+
+class Comparison(NamedTuple):
+    """A range, and the range before it.
+
+    While the current range is running, the earlier range stops at the same point. That point is
+    nearly always inside a slot, of which only a share counts.
+    """
+
+    current: Span
+    earlier: Span
+    # The slot in which the earlier range stops, unless it stops where a slot does.
+    cut_slot: Span | None = None
+    # How many whole calendar months each range is, or 0.
+    months: int = 0
+
+    @property
+    def uncut(self) -> Span:
+        """The part of the earlier range whose slots count in full."""
+        if self.cut_slot is None:
+            return self.earlier
+        return Span(self.earlier.start, self.cut_slot.start)
+
+    @property
+    def share(self) -> Fraction:
+        """How much of the cut slot lies in the earlier range."""
+        if self.cut_slot is None:
+            return Fraction(0)
+        start, end = self.cut_slot
+        return Fraction(self.earlier.end - start, end - start)
+
+
+def chosen_comparison(
+    days: int | None, first: When | None, last: When | None, zone: Zone
+) -> Comparison:
+    """Compare the last `days` days, or the range from `first` to `last` or to now."""
+    if first is None:
+        if last is not None:
+            raise UsageError("A comparison needs to know where the range starts. Give first= too.")
+        days = 7 if days is None else days
+    elif last is None:
+        now = zone.moment(time.time())
+        last = now.date() if is_day(first) else now
+    return compare(chosen_span(days, first, last, zone), zone, by_months=days is None)
+
+
+def compare(current: Span, zone: Zone, *, by_months: bool) -> Comparison:
+    """Compare a range with as many days before it, or as many hours if it is not of whole days.
+
+    With `by_months`, whole calendar months are compared with as many whole months.
+    """
+    now = int(time.time())
+    days = range(zone.day_at(current.start), zone.day_at(current.end))
+    months = 0
+    if days_span(days, zone) == current:
+        months = _whole_months(days) if by_months else 0
+        days_back = len(days)
+        if months:
+            days_back = days.start - to_day(to_date(days.start) - relativedelta(months=months))
+        start = day_start(zone, days.start - days_back)
+        same_point = _same_time_of_day(now, days_back, zone)
+    else:
+        length = current.end - current.start
+        start, same_point = current.start - length, now - length
+
+    if now <= current.start:
+        return Comparison(current, Span(start, start), None, months)
+    if now >= current.end or same_point >= current.start:
+        return Comparison(current, Span(start, current.start), None, months)
+    slot = slot_span(same_point, zone)
+    cut_slot = slot if slot.start < same_point else None
+    return Comparison(current, Span(start, same_point), cut_slot, months)
+
+
+def _whole_months(days: range) -> int:
+    first, after = to_date(days.start), to_date(days.stop)
+    if first.day != 1 or after.day != 1:
+        return 0
+    return (after.year - first.year) * 12 + after.month - first.month
+
+
+def _same_time_of_day(instant: int, days_back: int, zone: Zone) -> int:
+    """Return when the clocks showed an instant's time, some days earlier."""
+    today = zone.day_at(instant)
+    day = today - days_back
+    if shown := zone.instants_at(datetime.combine(to_date(day), zone.moment(instant).time())):
+        return int(shown[0])
+    # The clocks skipped that time, so go as far into the day instead.
+    return day_start(zone, day) + instant - day_start(zone, today)
