@@ -11,6 +11,7 @@ from statistics import median
 import pytest
 
 from mongoengine_tracking import configure
+from tests.support.helpers import ROOT
 
 _lines = []
 
@@ -83,6 +84,40 @@ def measure():
 
 
 @pytest.fixture
+def costs(db):
+    """Print what one call costs the server and the client in CPU time, and the bytes received."""
+
+    def used():
+        status = db.command("serverStatus")
+        cpu = status["extra_info"]["user_time_us"] + status["extra_info"]["system_time_us"]
+        return cpu / 1000, status["network"]["bytesOut"] / 1000
+
+    def line(label, action, calls):
+        idle, before, start = used(), used(), time.process_time()
+        for _ in range(calls):
+            action()
+        client, after = (time.process_time() - start) * 1000, used()
+        # Asking costs something too, and `before - idle` is how much.
+        server, kilobytes = (c - b - (b - a) for a, b, c in zip(idle, before, after, strict=True))
+        _lines.append(
+            f"    {label:<12} server {server / calls:8.1f} ms, client {client / calls:7.1f} ms, "
+            f"{kilobytes / calls:8.1f} kB"
+        )
+
+    return line
+
+
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    """The environment in which a script imports release 0.2.0, taken from the git history."""
+    folder = tmp_path_factory.mktemp("release")
+    export = ["git", "-C", ROOT, "archive", "-o", folder / "src.tar", "31ee5ed", "src"]
+    subprocess.run(export, check=True)
+    subprocess.run(["tar", "-xf", "src.tar"], cwd=folder, check=True)
+    return {"PYTHONPATH": os.pathsep.join([str(folder / "src"), str(ROOT)])}
+
+
+@pytest.fixture
 def report():
     """Print a ratio and, given `at_most`, hold it to that. All are printed before any fails."""
     misses = []
@@ -93,7 +128,7 @@ def report():
 
         target = f"(at most {shown(at_most)})" if at_most else ""
         _lines.append(
-            f"{label:<62}{cost:9.1f} /{base:9.1f} {unit} = {shown(cost / base):<7}{target}"
+            f"{label:<72}{cost:9.1f} /{base:9.1f} {unit} = {shown(cost / base):<7}{target}"
         )
         if at_most and cost / base > at_most:
             misses.append(_lines[-1])

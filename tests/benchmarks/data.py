@@ -4,6 +4,13 @@ from mongoengine import DictField, Document, StringField
 
 from mongoengine_tracking import Tracking, histogram, track, unique
 
+# Begins a script. `ru_maxrss` would not do: a process inherits it from its parent.
+PEAK = """
+    def peak():
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if "VmHWM" in line) / 1024
+"""
+
 
 class Tracked(Tracking, Document):
     url = StringField()

@@ -5,18 +5,11 @@ import sys
 
 import pytest
 
-from tests.benchmarks.data import today
+from tests.benchmarks.data import PEAK, today
 from tests.support.helpers import finish, start_script
 from tests.support.models import Meter, Page
 
-# `ru_maxrss` would not do: a process inherits it from its parent.
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc")
-
-PEAK = """
-    def peak():
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) for line in status if "VmHWM" in line) / 1024
-"""
 
 
 def test_ten_million_buffered_events(uri, report):

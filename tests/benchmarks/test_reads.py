@@ -1,4 +1,5 @@
 import time
+from statistics import median
 
 import bson
 import pytest
@@ -13,6 +14,8 @@ from tests.benchmarks.data import (
     raw_write,
     today,
 )
+from tests.support.helpers import finish, start_script
+from tests.support.models import Page
 
 
 def test_loading_a_dense_year(db, measure, report):
@@ -46,6 +49,41 @@ def test_a_cached_read(db, measure, report):
     report("the same with ten years stored / with one", cost["ten"], cost["one"], at_most=1.05)
 
 
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kolkata"])
+def test_a_cached_read_against_the_last_release(db, uri, report, last_release, zone):
+    db.tracked.insert_one(dense(62))
+    script = f"""
+    import timeit
+    from tests.benchmarks.data import Tracked
+    configure(timezone={zone!r})
+    page = Tracked.objects.get()
+    print(min(timeit.repeat(lambda: page.visits.last_days(7), number=1000, repeat=30)) * 1000)
+    """
+    turns = [
+        [float(finish(start_script(uri, script, **release))) for release in ({}, last_release)]
+        for _ in range(5)
+    ]
+    now, then = map(median, zip(*turns, strict=True))
+    report(f"cached last_days(7) in {zone} / release 0.2.0", now, then, at_most=1)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York", "Asia/Kolkata"])
+def test_one_key_of_one_document(db, measure, report, zone):
+    page = Page().save()
+    page.visits(browsers="other").inc()
+    row = {"page_id": page.pk, "ns": "browsers", "key": "x", **dense(62)}
+    db.page_aggregates.insert_one(row)
+    visits = page.visits.in_zone(zone)
+    assert visits.browsers("x").last_days(7)[0] in (23 * 9, 24 * 9, 25 * 9)
+    contenders = {
+        "raw": (raw_write(db.raw), 20),
+        "key": (lambda: visits.browsers("x").last_days(7), 20),
+    }
+    cost = measure(contenders, rounds=21, timer=time.perf_counter)
+    label = f'wall time of browsers("x").last_days(7) in {zone} / a raw write'
+    report(label, cost["key"], cost["raw"], at_most=2.5)
+
+
 def test_loading_a_window(db, measure, report):
     pk, plain = db.tracked.insert_one(dense(365)).inserted_id, Untracked(url="/").save().pk
 
@@ -69,7 +107,7 @@ def test_ranking_grows_with_the_collection(db, measure, report, commands):
     small, large = ranking(Tracked, 1000), ranking(Bounded, 10_000)
     with commands() as sent:
         assert len(large()) == 10
-    assert sent == ["aggregate", "find"]
+    assert sent == ["find", *["getMore"] * 10, "find"]
     cost = measure({"small": (small, 3), "large": (large, 1)}, rounds=5, timer=time.perf_counter)
     label = "wall time of top(10, days=7): 10,000 documents / 1,000"
     report(label, cost["large"] / 1000, cost["small"] / 1000, at_most=10, unit="ms")

@@ -91,9 +91,9 @@ def rank(read: Read, order: Order, answers: Iterable[Found] | None = None) -> Ra
     A caller that reads the same documents for more than their ranking can pass their `answers`,
     with the totals of `order.spans`.
     """
-    request = Request(totals=order.spans, empty_groups=order.zeros)
+    request = Request(totals=order.spans)
     if answers is None:
-        answers = read.find(request)
+        answers = read._replace(with_empty=order.zeros).find(request)
     stop = None if order.n is None else order.skip + order.n
     kept: list[_Entry] = []
     matches = 0
@@ -124,10 +124,7 @@ def _totals(
             yield group, merged.totals
         return
     for stored_id, own in groupby(answers, attrgetter("group")):
-        merged = Merged(request)
-        for found in own:
-            merged.add(found)
-        yield stored_id, merged.totals
+        yield stored_id, Merged(request, own).totals
 
 
 def _entries(

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .._mongoengine.schema import Model
-from .._results.timeline import Amount, Timeline
 from .._storage.documents import sort_key
-from .._storage.request import End, Found, Merged, Request
+from .._storage.request import Found, Merged, Request
 from .._storage.scope import TOGETHER, Grouping, Scope
 from .._time.settings import zone_in_force
-from .._time.spans import Span
 from .._time.zones import Zone
 from .kind import Options
 
@@ -58,6 +56,9 @@ class Read(NamedTuple):
     # How documents are told apart, and the name of the field if that is `group_by`'s.
     grouping: Grouping = TOGETHER
     group_field: str | None = None
+    # See `Scope`.
+    with_empty: bool = False
+    in_order: bool = False
 
     @property
     def is_by_key(self) -> bool:
@@ -77,34 +78,32 @@ class Read(NamedTuple):
     def scan(self, documents: Scope, request: Request) -> Iterable[Found]:
         """Ask the server for this read's part of what some documents have."""
         scope = documents._replace(
-            grouping=self.grouping, ns=self.ns, keys=self.keys, containing=self.containing
+            ns=self.ns,
+            keys=self.keys,
+            containing=self.containing,
+            grouping=self.grouping,
+            with_empty=self.with_empty,
+            in_order=self.in_order,
         )
         return self.tracker.kind.storage.scan(scope, request)
 
+    def by_group(self, request: Request) -> dict[Any, Merged]:
+        """Read and add up every group, in sorted order. An ungrouped read's group is `None`."""
+        if not self.is_grouped:
+            return {None: Merged(request, self.find(request))}
+        groups = self.merged(self._replace(with_empty=True).find(request), request)
+        return {group: groups[group] for group in sorted(groups, key=sort_key)}
+
     def merged(self, answers: Iterable[Found], request: Request) -> dict[Any, Merged]:
-        """Add up the answers of each group, in sorted order. An ungrouped read has `None`."""
-        groups: dict[Any, Merged] = {} if self.is_grouped else {None: Merged(request)}
-        by_key = self.is_by_key
+        """Add up the answers of each key, or of each group of documents."""
+        groups: dict[Any, Merged] = {}
+        is_by_key = self.is_by_key
         for found in answers:
-            group = found.key if by_key else found.group
+            group = found.key if is_by_key else found.group
             if group not in groups:
                 groups[group] = Merged(request)
             groups[group].add(found)
-        return {group: groups[group] for group in sorted(groups, key=sort_key)}
-
-    def timelines(
-        self, span: Span, *, sub_hour: bool, end: End | None = None
-    ) -> dict[Any, Timeline]:
-        """Return each group's slots in a span. See `Request` for the arguments."""
-        request = Request(span, sub_hour=sub_hour, end=end, empty_groups=self.is_grouped)
-        groups = self.merged(self.find(request), request)
-        return {group: merged.timeline for group, merged in groups.items()}
-
-    def totals(self, span: Span) -> dict[Any, Amount | None]:
-        """Return each group's sum in a span."""
-        request = Request(totals=[span], empty_groups=self.is_grouped)
-        groups = self.merged(self.find(request), request)
-        return {group: merged.totals[0] for group, merged in groups.items()}
+        return groups
 
     def result(self, by_group: dict[Any, Any]) -> Any:
         """Return what a reader returns, given its value for each group."""

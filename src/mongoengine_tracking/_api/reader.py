@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
-from .._storage.request import End
+from .._storage.request import End, Request
 from .._time import periods
 from .._time.comparing import chosen_comparison
 from .._time.moments import When, bound_of, day_of, own_zone
@@ -137,8 +137,8 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         read = self._read
         zone, month_start = read.zone(), read.source.month_start()
         series = {}
-        for group, timeline in read.timelines(FOREVER, sub_hour=True).items():
-            days = range(0)
+        for group, merged in read.by_group(Request(FOREVER, sub_hour=True)).items():
+            timeline, days = merged.timeline, range(0)
             if timeline.starts:
                 first, last = timeline.starts[0], timeline.starts[-1]
                 days = periods.day_range(zone.day_at(first), zone.day_at(last))
@@ -183,8 +183,8 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         """
         read = self._read
         measure = read.tracker.kind.measure()
-        totals = read.totals(self._span(days, first, last))
-        return read.result({group: measure(total) for group, total in totals.items()})
+        groups = read.by_group(Request(totals=[self._span(days, first, last)]))
+        return read.result({group: measure(merged.totals[0]) for group, merged in groups.items()})
 
     def records(
         self,
@@ -322,8 +322,8 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         read = self._read
         zone = read.zone()
         hours: dict[Any, Any] = {}
-        for group, timeline in read.timelines(FOREVER, sub_hour=True, end=end).items():
-            hours[group] = None
+        for group, merged in read.by_group(Request(FOREVER, sub_hour=True, end=end)).items():
+            timeline, hours[group] = merged.timeline, None
             if timeline.starts:
                 start, stop = zone.clock_hour(timeline.starts[0 if end == "first" else -1])
                 bucket = zone.moment(start), start, stop
@@ -336,13 +336,12 @@ class _Axis(NamedTuple):
 
     buckets: tuple[Bucket, ...]
     zone: Zone
-    span: Span
-    sub_hour: bool
+    request: Request
 
 
 def _of_buckets(buckets: list[Bucket], zone: Zone) -> _Axis:
     span = Span(buckets[0][1], buckets[-1][2]) if buckets else Span(0, 0)
-    return _Axis(tuple(buckets), zone, span, periods.cuts_utc_hours(span, zone))
+    return _Axis(tuple(buckets), zone, Request(span, sub_hour=periods.cuts_utc_hours(span, zone)))
 
 
 @lru_cache(maxsize=32)
@@ -351,9 +350,8 @@ def _of_days(days: range, zone: Zone) -> _Axis:
 
 
 def _series_by_group(read: Read, axis: _Axis, month_start: int | None) -> dict[Any, Any]:
-    series_of = read.tracker.kind.series._of
+    series_of, by_group = read.tracker.kind.series._of, {}
     blanks: dict[int, Any] = {}
-    return {
-        group: series_of(timeline, axis.buckets, axis.zone, month_start, blanks)
-        for group, timeline in read.timelines(axis.span, sub_hour=axis.sub_hour).items()
-    }
+    for group, merged in read.by_group(axis.request).items():
+        by_group[group] = series_of(merged.timeline, axis.buckets, axis.zone, month_start, blanks)
+    return by_group

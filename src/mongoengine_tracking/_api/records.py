@@ -56,8 +56,8 @@ class _Records:
         self.period_of = cache(lambda slot: periods.period_at(slot, unit, zone, month_start).start)
         self.date_of = cache(lambda start: periods.label(start, unit, zone))
 
-        request = Request(span, sub_hour=periods.cuts_utc_hours(span, zone), in_order=True)
-        self.answers = read.find(request)
+        request = Request(span, sub_hour=periods.cuts_utc_hours(span, zone))
+        self.answers = read._replace(in_order=True).find(request)
 
     def stream(self) -> Iterator[dict[str, Any]]:
         if self.read.group_field is not None:

@@ -9,7 +9,7 @@ from .._api.declarations import Declared, KeepDays, MonthStart, TimezoneOption
 from .._api.kind import Kind, number, writer
 from .._api.tracker import Tracker
 from .._results.summaries import SummaryDay, SummarySeries, count_of, max_of, mean_of, min_of
-from .._results.timeline import Amount, Number, Timeline
+from .._results.timeline import Amount, Number
 from .._storage.amounts import MAX, MIN, SUM, Fields
 from .._storage.codec import Codec, Holder
 from .._storage.trackoid.codec import TrackoidCodec
@@ -34,11 +34,12 @@ class _SetOnACounter(TrackoidCodec):
         super().__init__(name)
         self.sub_hour_hashes = ()  # An hour's total is no reading, if the hour has parts.
 
-    def decode(self, holder: Holder, day: int, sub_hour: bool) -> Timeline:
-        starts, values = super().decode(holder, day, True)
-        return Timeline(
-            starts, [Summary.of(v, s * 10**6) for s, v in zip(starts, values, strict=True)]
-        )
+    def decode(self, holder: Holder, day: int, sub_hour: bool, slots: dict[int, Amount]) -> None:
+        values: dict[int, Number] = {}
+        super().decode(holder, day, True, values)
+        for start, value in values.items():
+            reading = Summary.of(value, start * 10**6)
+            slots[start] = slots[start] + reading if start in slots else reading
 
 
 def _last_of(summary: Amount | None) -> Number | None:

@@ -66,7 +66,7 @@ def _checked(value: object) -> Exact:
 
 class _Codec(TrackoidCodec):
     def numbers(self, cells: Holder) -> Holder:
-        return {cell: _exact(stored) for cell, stored in cells.items()}
+        return {cell: _exact(stored) for cell, stored in super().numbers(cells).items()}
 
     def encode(self, day: str, minute: int, amount: Any) -> dict[str, Any]:
         return super().encode(

@@ -37,7 +37,10 @@ class Day(_Number):
     @classmethod
     def _of(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
         """Return the value of some slots. A kind whose amounts are not numbers overrides this."""
-        return cls._new(sum([sum(piece[2]) for piece in pieces]), date, pieces)
+        total = 0
+        for _, _, amounts in pieces:
+            total += sum(amounts)
+        return cls._new(total, date, pieces)
 
     @classmethod
     def _new(cls, number: Any, date: dt.date, pieces: tuple[Piece, ...]) -> Any:

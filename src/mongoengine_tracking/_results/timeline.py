@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._time.spans import Span
@@ -21,13 +21,18 @@ class Timeline(NamedTuple):
     amounts: list[Amount]
 
     @staticmethod
-    def empty() -> Timeline:
-        return Timeline([], [])
+    def of(amounts: Mapping[int, Amount]) -> Timeline:
+        """Return the timeline of some amounts, given by the starts of their slots."""
+        starts = sorted(amounts)
+        return Timeline(starts, [amounts[start] for start in starts])
 
     def total(self, span: Span) -> Amount | None:
         """Add up the slots that start in a span. Return `None` if there are none."""
         low, high = bisect_left(self.starts, span.start), bisect_left(self.starts, span.end)
         return add_up(self.amounts[low:high])
+
+
+NO_SLOTS = Timeline([], [])  # Nothing changes a timeline, so this one can be shared.
 
 
 def add_up(amounts: Iterable[Amount | None]) -> Amount | None:
@@ -65,10 +70,7 @@ class TimelineSum:
             self._only = timeline
 
     def result(self) -> Timeline:
-        if self._only is not None:
-            return self._only
-        starts = sorted(self._amounts)
-        return Timeline(starts, [self._amounts[start] for start in starts])
+        return Timeline.of(self._amounts) if self._only is None else self._only
 
     def _add_slots(self, timeline: Timeline) -> None:
         amounts = self._amounts

@@ -87,6 +87,7 @@ class Cache:
             self._take_ended()
         if self._written:
             written, self._written = self._written, []
+            self._live.forget()
             with malformed(self.fmt, "it is not a hash of days"):
                 # By `repr`, since 1 equals 1.0, and the server's sum has the type of the second.
                 for _, run in groupby(written, repr):
@@ -94,8 +95,6 @@ class Cache:
                     addition = self.fmt.encode(repeats[0])
                     for _ in repeats:
                         self.fmt.merge(self._own_holder(), addition)
-                    for day in addition[self.fmt.main]:
-                        self._live.forget(int(day))
         return self._live
 
     def export(self) -> Doc:
@@ -126,8 +125,10 @@ class Cache:
 
     def decoders(self) -> list[Decoder]:
         """Return all that counts and is not archived: what is stored, and what is buffered."""
-        live = self.live
-        return [live, *[Decoder(self.fmt, self.fmt.encode(a)) for a in self._buffered.values()]]
+        decoders = [self.live]
+        for amounts in self._buffered.values():
+            decoders.append(Decoder(self.fmt, self.fmt.encode(amounts)))
+        return decoders
 
     def _take_ended(self) -> None:
         for write in [write for write in self._buffered if write.ended]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from math import isfinite
 from typing import Any
 
-from .._results.timeline import Amount, Number, Timeline
+from .._results.timeline import Amount, Number
 from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
 from .amounts import Fields
 from .documents import Doc
@@ -37,12 +37,11 @@ class Codec:
         """Return a holder with one amount."""
         return {self.hashes[0]: {day: {str(minute): dict(amount)}}}
 
-    def decode(self, holder: Holder, day: int, sub_hour: bool) -> Timeline:
-        """Return one day's slots. Without `sub_hour`, slots may be merged into whole hours."""
-        cells = cells_of(holder, self.hashes[0], day)
-        slots = {day * DAY + MINUTE_STARTS[m]: self.amount(cell) for m, cell in cells.items()}
-        starts = sorted(slots)
-        return Timeline(starts, [slots[start] for start in starts])
+    def decode(self, holder: Holder, day: int, sub_hour: bool, slots: dict[int, Amount]) -> None:
+        """Put one day's amounts in `slots` by their starts. Without `sub_hour`, hours will do."""
+        cells = decoded(holder.get(self.hashes[0], NOTHING).get(str(day), NOTHING))
+        for minute, cell in cells.items():
+            slots[day * DAY + MINUTE_STARTS[minute]] = self.amount(cell)
 
     def amount(self, fields: Holder) -> Amount:
         """Return the amount of a stored cell."""
@@ -76,11 +75,6 @@ class Codec:
     def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
         """One day's cells of one hash, as `[{k, v}]`, without the slots in some of its minutes."""
         return outside(f"{source}{hash_}.{day}", minutes)
-
-
-def cells_of(holder: Holder, hash_: str, day: int) -> Holder:
-    cells: Holder = decoded(holder.get(hash_, NOTHING).get(str(day), NOTHING))
-    return cells
 
 
 def finite(number: Number) -> Number:

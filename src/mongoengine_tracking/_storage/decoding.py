@@ -1,37 +1,36 @@
 """From a holder to a timeline, refusing what is not in the format."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
-from .._results.timeline import Amount, Timeline, add_up, merge
+from .._results.timeline import Amount, Timeline
 from .._time.spans import ALL_DAYS, DAY, Span
 from ..errors import CorruptDataError, TrackingError
 from .codec import NOTHING
 from .documents import Doc
 from .format import TrackerFormat
+from .request import Days
 
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+# How many of the timelines that it has decoded a decoder keeps, for readers that ask again.
+_TIMELINES_KEPT = 8
 
 
 class Decoder:
-    """One holder, decoded a day at a time as readers ask."""
+    """One holder, of which only the days that readers ask for are decoded."""
 
-    __slots__ = ("_by_hour", "_by_slot", "_checked", "_filled_days", "fmt", "holder")
+    __slots__ = ("_checked", "_timelines", "fmt", "holder")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc) -> None:
         self.fmt = fmt
         self.holder = holder
         self._checked = False
-        self._filled_days: list[int] | None = None
-        # The days decoded so far: as whole hours, and with the slots within each hour.
-        self._by_hour: dict[int, Timeline] = {}
-        self._by_slot: dict[int, Timeline] = {}
+        self._timelines: dict[tuple[range, Days], Timeline] = {}
 
-    def forget(self, day: int) -> None:
-        """Take note that one of the holder's days has changed."""
-        self._by_hour.pop(day, None)
-        self._by_slot.pop(day, None)
-        self._filled_days = None
+    def forget(self) -> None:
+        """Take note that the holder has changed."""
+        self._timelines = {}
 
     def check(self) -> None:
         """Refuse what would hide amounts from a reader that asks only for some days."""
@@ -46,25 +45,23 @@ class Decoder:
 
     def filled_days(self) -> list[int]:
         """Return the UTC days that hold something, in order."""
-        if self._filled_days is None:
-            self.check()
-            with malformed(self.fmt, "a key is not a day's number"):
-                days = {int(day) for _, day, cells in self.fmt.days(self.holder) if cells}
-            self._filled_days = sorted(days)
-        return self._filled_days
-
-    def timeline(self, days: range, sub_hour_days: Container[int] = ALL_DAYS) -> Timeline:
-        """Return the slots of some UTC days. Except on `sub_hour_days`, a slot may be an hour."""
         self.check()
-        starts: list[int] = []
-        amounts: list[Amount] = []
-        # Whichever is shorter is gone through: the days that are wanted, or those that are stored.
-        is_short = len(days) <= len(self.holder.get(self.fmt.main, NOTHING))
-        for day in days if is_short else [day for day in self.filled_days() if day in days]:
-            slots = self._day(day, day in sub_hour_days)
-            starts += slots.starts
-            amounts += slots.amounts
-        return Timeline(starts, amounts)
+        with malformed(self.fmt, "a key is not a day's number"):
+            return sorted({int(day) for _, day, cells in self.fmt.days(self.holder) if cells})
+
+    def timeline(self, days: range, sub_hour_days: Days = ALL_DAYS) -> Timeline:
+        """Return the slots of some UTC days. Except on `sub_hour_days`, a slot may be an hour."""
+        timeline = self._timelines.get((days, sub_hour_days))
+        if timeline is None:
+            self.check()
+            wanted: Sequence[int] = days
+            if len(days) > 2 * len(self.holder.get(self.fmt.main, NOTHING)):  # Most are empty.
+                wanted = [day for day in self.filled_days() if day in days]
+            timeline = self._decode(wanted, sub_hour_days)
+            if len(self._timelines) >= _TIMELINES_KEPT:
+                self.forget()
+            self._timelines[days, sub_hour_days] = timeline
+        return timeline
 
     def total(self, span: Span) -> Amount | None:
         """Add up the slots that start in a span. The result may be `None` if there are none."""
@@ -72,23 +69,33 @@ class Decoder:
         if not codec.has_totals:
             return self.timeline(span.utc_days).total(span)
         self.check()
-        whole_days = span.whole_utc_days
+        whole_days, end_days = _days_of(span)
         try:
-            amounts: list[Amount] = [codec.total(self.holder, whole_days)]
+            total = codec.total(self.holder, whole_days)
         except _MALFORMED as error:
             raise corrupt(self.fmt, "it is not a hash of days of finite numbers") from error
-        for day in {bound // DAY for bound in span if bound % DAY}:
-            amounts.append(self._day(day, span.cuts_an_hour).total(span))
-        return add_up(amounts)
+        stored = self.holder.get(self.fmt.main, NOTHING)
+        if ends := [day for day in end_days if str(day) in stored]:
+            rest = self._decode(ends, ends if span.cuts_an_hour else ()).total(span)
+            if rest is not None:
+                total += rest
+        return total
 
-    def _day(self, day: int, sub_hour: bool) -> Timeline:
-        known = self._by_slot if sub_hour else self._by_hour
-        if day not in known:
-            try:
-                known[day] = merge([c.decode(self.holder, day, sub_hour) for c in self.fmt.codecs])
-            except _MALFORMED as error:
-                raise corrupt(self.fmt, f"day {day} is not a hash of finite numbers") from error
-        return known[day]
+    def _decode(self, days: Sequence[int], sub_hour_days: Container[int]) -> Timeline:
+        slots: dict[int, Amount] = {}
+        for codec in self.fmt.codecs:
+            for day in days:
+                try:
+                    codec.decode(self.holder, day, day in sub_hour_days, slots)
+                except _MALFORMED as error:
+                    raise corrupt(self.fmt, f"day {day} is not a hash of finite numbers") from error
+        return Timeline.of(slots)
+
+
+@lru_cache(maxsize=64)
+def _days_of(span: Span) -> tuple[range, list[int]]:
+    """Return the UTC days that lie wholly in a span, and those that lie partly in it."""
+    return span.whole_utc_days, sorted({bound // DAY for bound in span if bound % DAY})
 
 
 def corrupt(fmt: TrackerFormat, cause: str) -> CorruptDataError:

@@ -45,6 +45,8 @@ def dig(value: Any, path: str) -> Any:
 
 def frozen(value: Any) -> Hashable:
     """Return a BSON value in a form that can be a dict's key."""
+    if type(value) in PLAIN:
+        return value  # type: ignore[no-any-return]
     if isinstance(value, Mapping):
         return tuple((key, frozen(item)) for key, item in value.items())
     if isinstance(value, list):

@@ -1,12 +1,13 @@
 """What a reader asks of the stored data, and what each document, row or run of slots answers."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from .._results.timeline import Amount, Timeline, TimelineSum
 from .._time.spans import ALL_DAYS, DAY, HOUR, Span
 
 End = Literal["first", "last"]
+Days = range | frozenset[int]
 
 
 class Request:
@@ -18,21 +19,9 @@ class Request:
             timeline may have one slot for each hour, except on a day when a total cuts an hour.
         totals: Spans of which only the sum is wanted.
         end: With this, a timeline need only hold the first, or the last, hour that has data.
-        empty_groups: Whether a document or a key must answer even if it has nothing.
-        in_order: Whether documents must answer in the order of their ids.
     """
 
-    __slots__ = (
-        "cut_days",
-        "days",
-        "empty_groups",
-        "end",
-        "in_order",
-        "slots",
-        "spans",
-        "sub_hour",
-        "totals",
-    )
+    __slots__ = ("cut_days", "days", "end", "slots", "spans", "sub_hour", "sub_hour_days", "totals")
 
     def __init__(
         self,
@@ -41,25 +30,18 @@ class Request:
         sub_hour: bool = False,
         totals: Sequence[Span] = (),
         end: End | None = None,
-        empty_groups: bool = False,
-        in_order: bool = False,
     ) -> None:
         self.slots = slots
         self.sub_hour = sub_hour
         self.totals = totals
         self.end = end
-        self.empty_groups = empty_groups
-        self.in_order = in_order
         self.spans = tuple(totals) if slots is None else (slots, *totals)
         # The UTC days from the first that is wanted to the last.
         self.days = Span(min(self.spans).start, max(span.end for span in self.spans)).utc_days
         # The UTC days on which a total begins or ends inside an hour.
-        self.cut_days = {bound // DAY for span in totals for bound in span if bound % HOUR}
-
-    @property
-    def sub_hour_days(self) -> Container[int]:
-        """The UTC days on which a timeline must tell the slots within an hour apart."""
-        return ALL_DAYS if self.sub_hour else self.cut_days
+        self.cut_days = frozenset(end // DAY for span in totals for end in span if end % HOUR)
+        # The UTC days on which a timeline must tell the slots within an hour apart.
+        self.sub_hour_days: Days = ALL_DAYS if sub_hour else self.cut_days
 
 
 class Found(NamedTuple):
@@ -80,9 +62,11 @@ class Merged:
 
     __slots__ = ("_timeline", "totals")
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, answers: Iterable[Found] = ()) -> None:
         self._timeline = TimelineSum()
         self.totals: list[Amount | None] = [None] * len(request.totals)
+        for found in answers:
+            self.add(found)
 
     @property
     def timeline(self) -> Timeline:

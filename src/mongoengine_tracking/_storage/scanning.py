@@ -65,11 +65,11 @@ class _Scan:
 
     def _documents(self) -> Iterator[_Holder]:
         condition: Doc = {}
-        if not self.request.empty_groups:
+        if not self.scope.with_empty:
             fields = (*self.fmt.hashes, self.fmt.history)
             condition = {"$nor": [{field: {"$exists": False} for field in fields}]}
         group_of = self.scope.grouping.group_of
-        for document in self.scope.documents(self.projection, self.request.in_order, condition):
+        for document in self.scope.documents(self.projection, condition):
             yield _Holder(document["_id"], group_of(document), None, self._snapshot(document))
 
     def _rows(self) -> Iterator[_Holder]:
@@ -78,11 +78,12 @@ class _Scan:
         rows = scope.gateway(self.collections.rows)
         query = {"ns": scope.ns, **scope.key_query, self.fmt.main: {"$exists": True}}
         projection = {**self.projection, "_id": 0, owner_field: 1, "key": 1}
-        for owners in scope.owners(self.request.in_order):
+        by_owner = [(owner_field, 1), ("ns", 1), ("key", 1)]  # The order of their index.
+        for owners in scope.owners():
             for row in rows.stream(
                 {owner_field: {"$in": owners.ids}, **query},
                 projection,
-                sort=[(owner_field, 1), ("ns", 1), ("key", 1)],
+                sort=by_owner if scope.tells_documents_apart else None,
                 batch_size=BATCH,
                 max_time_ms=scope.max_time_ms,
             ):
@@ -90,7 +91,7 @@ class _Scan:
                 yield _Holder(
                     owner_id, owners.note_found(owner_id), row["key"], self._snapshot(row)
                 )
-            if self.request.empty_groups and not scope.has_every_key:
+            if scope.with_empty and not scope.has_every_key:
                 for owner_id, group in owners.not_found():
                     yield _Holder(owner_id, group, None, self._snapshot({self.fmt.main: {}}))
 

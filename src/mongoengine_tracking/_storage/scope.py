@@ -74,6 +74,8 @@ class Scope(NamedTuple):
     ns: str | None = None
     keys: Sequence[str] | None = None  # `None` stands for every key of `ns`.
     containing: str | None = None  # Narrows every key to those that have this text.
+    with_empty: bool = False  # Whether a document or a key answers even if it has nothing.
+    in_order: bool = False  # Whether documents answer in the order of their ids.
 
     @property
     def has_every_key(self) -> bool:
@@ -103,14 +105,14 @@ class Scope(NamedTuple):
             return collection
         return collection.with_options(**self.selection.reading)
 
-    def documents(self, projection: Doc, in_order: bool, condition: Doc) -> Iterator[Doc]:
+    def documents(self, projection: Doc, condition: Doc) -> Iterator[Doc]:
         """Stream the queryset's documents. `condition` may spare some from being sent."""
         assert self.selection is not None
         query, options = self.selection.query, self.selection.choosing
         if not self.selection.is_slice:  # Either of these would change what a slice has.
             if condition:
                 query = {"$and": [query, condition]}
-            if in_order:
+            if self.in_order:
                 options = {**options, "sort": [("_id", 1)]}
         try:
             yield from self.gateway(self.collections.documents).stream(
@@ -128,10 +130,10 @@ class Scope(NamedTuple):
                 f"{message(error)}."
             ) from error
 
-    def owners(self, in_order: bool) -> Iterator[Owners]:
+    def owners(self) -> Iterator[Owners]:
         """Yield the documents in batches, without their trackers."""
         if self.selection is None:
             yield Owners([{"_id": self.owner_id}], self.grouping)
             return
-        for documents in batches(self.documents({}, in_order, {}), BATCH):
+        for documents in batches(self.documents({}, {}), BATCH):
             yield Owners(documents, self.grouping)

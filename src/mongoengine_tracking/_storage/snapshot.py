@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._results.timeline import Amount, Timeline, add_up, merge
+from .._results.timeline import NO_SLOTS, Amount, Timeline, add_up, merge
 from .._time.spans import ALL_DAYS, Span
 from .decoding import Decoder, malformed
 from .documents import Doc
@@ -22,17 +22,18 @@ class Snapshot:
         chunks: The chunks that have been fetched so far, by id. More are added to this dict.
     """
 
-    __slots__ = ("chunks", "decoders", "fmt", "holder")
+    __slots__ = ("_has_history", "chunks", "decoders", "fmt", "holder")
 
     def __init__(self, decoders: list[Decoder], chunks: dict[Any, Decoder]) -> None:
         self.decoders = decoders
         self.chunks = chunks
         self.fmt = decoders[0].fmt
         self.holder = decoders[0].holder
+        self._has_history = self.fmt.history in self.holder
 
     def missing_chunks(self, request: Request) -> list[Doc]:
         """Return the entries of the chunks that a request needs, and that are yet to be fetched."""
-        if self.fmt.history not in self.holder:
+        if not self._has_history:
             return []
         entries = self._listed(self._timeline_days(request))
         for span in request.totals:
@@ -58,20 +59,24 @@ class Snapshot:
     def total(self, span: Span) -> Amount | None:
         """Add up a span. The result may be `None` if the span has nothing."""
         amounts = [decoder.total(span) for decoder in self.decoders]
-        for entry in self._listed(span.utc_days):
-            if self._is_summed(entry, span):
-                with malformed(self.fmt, "a chunk's total is not a finite number"):
-                    amounts.append(self.fmt.codec.amount(entry))
-            else:
-                amounts.append(self.chunks[entry["id"]].total(span))
+        if self._has_history:
+            for entry in self._listed(span.utc_days):
+                if self._is_summed(entry, span):
+                    with malformed(self.fmt, "a chunk's total is not a finite number"):
+                        amounts.append(self.fmt.codec.amount(entry))
+                else:
+                    amounts.append(self.chunks[entry["id"]].total(span))
         return add_up(amounts)
 
     def _timeline(self, request: Request) -> Timeline:
         if request.slots is None:
-            return Timeline.empty()
-        days, sub_hour_days = self._timeline_days(request), request.sub_hour_days
-        decoders = self.decoders + [self.chunks[entry["id"]] for entry in self._listed(days)]
-        return merge([decoder.timeline(days, sub_hour_days) for decoder in decoders])
+            return NO_SLOTS
+        days = self._timeline_days(request)
+        timelines = [decoder.timeline(days, request.sub_hour_days) for decoder in self.decoders]
+        if self._has_history:
+            for entry in self._listed(days):
+                timelines.append(self.chunks[entry["id"]].timeline(days, request.sub_hour_days))
+        return merge(timelines)
 
     def _timeline_days(self, request: Request) -> range:
         if request.slots is None:

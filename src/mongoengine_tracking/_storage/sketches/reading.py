@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from ..._results.timeline import Amount, Timeline
+from ..._results.timeline import NO_SLOTS, Amount, Timeline
 from ..._time.slots import stored_minutes
 from ..._time.spans import DAY, HOUR, MINUTE, Span
 from ..._time.zones import UTC
@@ -21,7 +21,7 @@ _SLOTS_AN_ANSWER = 200
 
 def scan_slots(scope: Scope, request: Request) -> Iterator[Found]:
     """Yield the answers of each document's slots, or each key's. A document's come together."""
-    for owners in scope.owners(request.in_order):
+    for owners in scope.owners():
         query = {"tracked_id": {"$in": owners.ids}, **slot_query(scope)}
         spans = request.spans if request.end is None else _around_ends(scope, request, query)
         slots = _find(scope, query, spans)
@@ -30,10 +30,10 @@ def scan_slots(scope: Scope, request: Request) -> Iterator[Found]:
             for some in batches(own, _SLOTS_AN_ANSWER):
                 yield _answer(scope, request, group, key, some)
 
-        if request.empty_groups and scope.has_every_key:
+        if scope.with_empty and scope.has_every_key:
             for key in _every_key(scope, query):
                 yield _answer(scope, request, None, key, [])
-        elif request.empty_groups:
+        elif scope.with_empty:
             for _, group in owners.not_found():
                 yield _answer(scope, request, group, None, [])
 
@@ -84,7 +84,7 @@ def _answer(scope: Scope, request: Request, group: Any, key: str | None, slots: 
     timeline = Timeline(starts, [amount_of(scope, slot) for slot in slots])
     totals = [timeline.total(span) for span in request.totals]
     if request.slots is None:
-        return Found(group, key, Timeline.empty(), totals)
+        return Found(group, key, NO_SLOTS, totals)
     if not request.sub_hour:  # Whole hours take a third of the memory, once they are merged.
         cut_days = request.cut_days
         hours = [start if start // DAY in cut_days else start - start % HOUR for start in starts]

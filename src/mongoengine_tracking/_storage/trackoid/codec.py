@@ -1,11 +1,11 @@
 """Trackoid's hash of whole hours, and ours beside it of the parts into which hours are cut."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
-from ..._results.timeline import Amount, Number, Timeline
-from ..._time.spans import ALL_DAYS, DAY, HOUR
-from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, cells_of, finite
+from ..._results.timeline import Amount, Number
+from ..._time.spans import ALL_DAYS, DAY, HOUR, MINUTE
+from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
 from ..documents import Doc, storable
 from ..packed import decoded
 from ..pipelines.expressions import (
@@ -44,19 +44,20 @@ class TrackoidCodec(Codec):
             holder[self.parts] = {day: {str(minute): amount}}
         return holder
 
-    def decode(self, holder: Holder, day: int, sub_hour: bool) -> Timeline:
-        midnight, hours = day * DAY, self.numbers(cells_of(holder, self.data, day))
-        starts = [midnight + _HOUR_STARTS[hour] for hour in hours]
-        totals = list(hours.values())
-        finite(sum(totals))
-        parts = self.numbers(cells_of(holder, self.parts, day)) if sub_hour else NOTHING
-        if not parts and starts == sorted(starts):
-            return Timeline(starts, totals)
-        return _cut(midnight, zip(starts, totals, strict=True), parts)
+    def decode(self, holder: Holder, day: int, sub_hour: bool, slots: dict[int, Amount]) -> None:
+        key, midnight = str(day), day * DAY
+        hours = self.numbers(holder.get(self.data, NOTHING).get(key, NOTHING))
+        finite(sum(hours.values()))
+        for hour, total in hours.items():
+            start = midnight + _HOUR_STARTS[hour]
+            # An hour may be there both padded and not.
+            slots[start] = slots[start] + total if start in slots else total
+        if sub_hour and key in holder.get(self.parts, NOTHING):
+            _cut(slots, midnight, self.numbers(holder[self.parts][key]))
 
     def numbers(self, cells: Holder) -> Holder:
         """Return one day's cells as numbers that Python can add."""
-        return cells
+        return cells if type(cells) is dict else decoded(cells)
 
     def amount(self, fields: Holder) -> Amount:
         return finite(fields["total"].real)
@@ -68,10 +69,14 @@ class TrackoidCodec(Codec):
         update.setdefault("$inc", {})[path] = storable(cell)
 
     def total(self, holder: Holder, days: range) -> Number:
+        stored = holder.get(self.data, NOTHING)
+        if days == ALL_DAYS:
+            wanted = stored.values()
+        else:
+            wanted = [hours for day, hours in stored.items() if int(day) in days]
         total: Number = 0
-        for day, hours in holder.get(self.data, NOTHING).items():
-            if days == ALL_DAYS or int(day) in days:
-                total += sum(self.numbers(decoded(hours)).values())
+        for hours in wanted:
+            total += sum(self.numbers(hours).values())
         return finite(total)
 
     def check(self, holder: Holder) -> None:
@@ -114,25 +119,25 @@ class TrackoidCodec(Codec):
         return let("whole", whole, let("parts", parts, {"$cond": [is_uncut, "$$whole", divided]}))
 
 
-def _cut(midnight: int, totals: Iterable[tuple[int, Number]], parts: Holder) -> Timeline:
-    """Divide a day's hours into their parts and what those leave."""
-    slots: dict[int, Number] = {}
-    for hour, total in totals:  # One may be there both padded and not.
-        slots[hour] = slots.get(hour, 0) + total
-    largest: dict[int, Number] = {}
+def _cut(slots: dict[int, Number], midnight: int, parts: Holder) -> None:
+    """Divide the hours in `slots` into their parts, and what those leave."""
+    left: dict[int, Number] = {}
     for minute, amount in parts.items():
         start = midnight + MINUTE_STARTS[minute]
         hour = start - start % HOUR
         if hour in slots:  # If not, the gem erased the hour, and it knows nothing of parts.
-            largest[hour] = max(abs(largest.get(hour, slots[hour])), abs(finite(amount)))
-            slots[hour] -= amount
+            left[hour] = (left[hour] if hour in left else slots[hour]) - amount
             slots[start] = amount
-    for hour, scale in largest.items():
-        rest = slots[hour]
-        if not rest or (isinstance(rest, float) and abs(rest) < scale * _ROUNDING):
+    for hour, rest in left.items():
+        if not rest or (type(finite(rest)) is float and _is_rounding(rest, slots, hour)):
             del slots[hour]
-    starts = sorted(slots)
-    return Timeline(starts, [slots[start] for start in starts])
+        else:
+            slots[hour] = rest
+
+
+def _is_rounding(rest: float, slots: dict[int, Number], hour: int) -> bool:
+    largest = max(abs(slots.get(start, 0)) for start in range(hour, hour + HOUR, MINUTE))
+    return abs(rest) < largest * _ROUNDING
 
 
 def _by_minute(cells: Expression, minutes_a_cell: int) -> Doc:

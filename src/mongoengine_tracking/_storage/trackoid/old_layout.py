@@ -35,7 +35,7 @@ def is_in(data: str) -> Doc:
 
 
 def refuse(name: str, data: Holder) -> None:
-    if years_in(data):
+    if not _YEAR_KEYS.isdisjoint(data) and years_in(data):
         raise CorruptDataError(
             f"{name}_data is in the year, month and day layout of Trackoid before 0.3. "
             f"Convert it with Model.{name}.migrate(zone)."

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from ..._api.ranking import earlier_total
-from ..._results.timeline import Amount, Timeline
+from ..._results.timeline import NO_SLOTS, Amount
 from ..._storage.request import Found, Merged, Request
 from ..._time.periods import cuts_utc_hours
 from ..._time.spans import FOREVER, Span
@@ -35,13 +35,11 @@ class Overview:
         both = Span(comparison.earlier.start, comparison.current.end)
         request = Request(both, sub_hour=cuts_utc_hours(both, zone), totals=spans)
 
-        whole = Merged(request)
         self.rankings: list[tuple[Listing, list[Row]]] = []
         if shared is None:
-            for found in report.read(report.queryset).find(request):
-                whole.add(found)
+            whole = Merged(request, report.read(report.queryset).find(request))
         else:
-            answers = shared.read(report.queryset).find(request)
+            whole, answers = Merged(request), shared.read(report.queryset).find(request)
             to_rank = _adding_to(whole, answers, len(shared.order.spans))
             self.rankings.append((shared, shared.page(SHORT, answers=to_rank)[0]))
         self.rankings += [(listing, listing.page(SHORT)[0]) for listing in listings]
@@ -79,4 +77,4 @@ def _adding_to(whole: Merged, answers: Iterable[Found], ranked_totals: int) -> I
     """Add each answer to the whole, and pass on the first of its totals, which are ranked."""
     for found in answers:
         whole.add(found)
-        yield Found(found.group, found.key, Timeline.empty(), found.totals[:ranked_totals])
+        yield Found(found.group, found.key, NO_SLOTS, found.totals[:ranked_totals])
