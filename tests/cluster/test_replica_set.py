@@ -1,14 +1,18 @@
+import mongoengine
 import pytest
+from pymongo import ReadPreference
 
 from mongoengine_tracking import FlushError, flush
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.cluster.outages import kill_mid_run
+from tests.conftest import RECORDER, forget_collections
 from tests.events.test_events import (  # noqa: F401
     make_tail,
     test_a_tail_under_concurrent_writers,
     test_a_tails_size_can_change,
 )
-from tests.support.models import Site
+from tests.support.helpers import ago
+from tests.support.models import Blog, Meter, Site
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +47,51 @@ def test_a_flush_that_misses_its_write_concern_is_kept_and_counts_once(
         flush()
     flush()
     assert (site.reload().slow.sum, site.slow.browsers.sum) == (1, {"firefox": 1})
+
+
+@pytest.mark.parametrize("set_on", ["connection", "queryset"])
+def test_across_follows_the_querysets_read_preference(db, uri, replica_set, monkeypatch, set_on):
+    def connect(options):
+        mongoengine.disconnect()
+        forget_collections()
+        mongoengine.connect(
+            host=uri + options, uuidRepresentation="standard", event_listeners=[RECORDER]
+        )
+
+    def documents(model):
+        preferred = ReadPreference.SECONDARY_PREFERRED
+        return model.objects.read_preference(preferred) if set_on == "queryset" else model.objects
+
+    def note(event):
+        if event.command_name in ("find", "aggregate"):
+            servers.setdefault(event.command[event.command_name], set()).add(event.connection_id)
+
+    connect("&w=3" + ("&readPreference=secondaryPreferred" if set_on == "connection" else ""))
+    try:
+        blog, meter, servers = Blog().save(), Meter().save(), {}
+        blog.visits(browsers="a").add(2, ago(40))
+        Blog.visits.archive()
+        meter.visitors(endpoints="a").add("ann")
+        visits, visitors = (
+            Blog.visits.across(documents(Blog)),
+            Meter.visitors.across(documents(Meter)),
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr(RECORDER, "started", note)
+            assert visits.top(days=50) == [(blog, 2)]
+            assert visits.browsers.on(ago(40)) == {"a": 2}
+            assert visitors.endpoints.today == {"a": 1}
+        assert servers.keys() == {
+            "blog",
+            "blog_aggregates",
+            "blog_history",
+            "meter",
+            "meter_sketches",
+        }
+        primary = "127.0.0.1", replica_set.primary().port
+        assert [name for name, used in servers.items() if primary in used] == []
+    finally:
+        connect("")
 
 
 def test_the_primary_is_killed_mid_run(db, uri, tmp_path, replica_set):

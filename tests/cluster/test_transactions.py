@@ -20,7 +20,7 @@ from mongoengine_tracking import (
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.support.helpers import fresh, race
-from tests.support.models import Site
+from tests.support.models import Meter, Site
 
 needs_bind = pytest.mark.skipif(not hasattr(ClientSession, "bind"), reason="Needs session.bind()")
 
@@ -129,6 +129,24 @@ def test_an_instance_forgets_what_an_aborted_transaction_wrote(site, transaction
         change(site)
         assert site.visits.sum == 6
     assert site.visits.sum == 1
+
+
+@needs_bind
+def test_every_report_works_inside_a_transaction_and_sees_its_writes(db, transaction):
+    meter = Meter().save()
+    meter.visitors(endpoints="a").add("ann", "2025-01-01")
+    meter.calls(endpoints="a").inc("2025-01-01")
+    with transaction(commit=False):
+        meter.visitors(endpoints="b").add("bob")
+        meter.calls(endpoints="b").inc()
+        for name in ("visitors", "calls"):
+            across = getattr(Meter, name).across(Meter.objects)
+            for tracker in (getattr(meter, name), across):
+                assert tracker.endpoints.today == {"a": 0, "b": 1}
+                assert tracker.endpoints.top(days=1, zeros=True) == [("b", 1), ("a", 0)]
+                assert tracker.last_value == 1
+            assert across.group_by("pk").overall() == {meter.pk: 2}
+    assert meter.visitors.endpoints.today == {"a": 0}
 
 
 @needs_bind

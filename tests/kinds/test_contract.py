@@ -71,6 +71,112 @@ def test_any_writes_read_right_in_every_way(db, case, how, data, awkward, other_
 
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data(), awkward=st.sampled_from(AWKWARD))
+def test_groups_and_several_keys_read_right_in_every_way(db, case, data, awkward):
+    (zone, day), model = awkward, case.model
+    documents = [model(title=title).save() for title in ("x", "y", "x", None, "unwritten")]
+    hit = st.tuples(
+        st.sampled_from(documents[:4]), st.sampled_from("abc"), case.values, instants(day, 2)
+    )
+    hits = data.draw(st.lists(hit, min_size=1, max_size=12))
+    with buffered():
+        for document, key, value, at in hits:
+            case.write(document.it(browsers=key), value, at)
+    if case.options.get("keep_days") and data.draw(st.booleans(), label="archived"):
+        model.it.archive()
+
+    def events_of(keys, among):
+        events = Events()
+        events.events = [(at, value) for d, key, value, at in hits if key in keys and d in among]
+        return events
+
+    def figure(events, first, last):
+        found = case.ranks[None](events.between(first, last, zone))
+        return case.figure([]) if found is None else found
+
+    span, before = (day, day + timedelta(1)), (day - timedelta(2), day - timedelta(1))
+    across = model.it.across(model.objects(pk__in=[d.pk for d in documents])).in_zone(zone)
+    assert_reads(case, across.browsers("a", "b"), events_of("ab", documents), *span, zone)
+    own = documents[0].it.browsers("a", "b")
+    assert_reads(case, own, events_of("ab", documents[:1]), *span, zone)
+    each = [(d, events_of("ab", [d])) for d in documents]
+    assert_ranks(case, across.browsers("a", "b").top, each, *span, zone)
+
+    for keys, groups in (
+        ("abc", across.group_by("title")),
+        ("ab", across.browsers("a", "b").group_by("title")),
+        ("c", across.group_by("title").browsers("c")),
+    ):
+        expected = {
+            title: events_of(keys, [d for d in documents if d.title == title])
+            for title in (None, "unwritten", "x", "y")
+        }
+        assert list(groups.on(*span).items()) == [
+            (title, [case.figure(events.by_day(zone)[each]) for each in span])
+            for title, events in expected.items()
+        ]
+        now = {title: figure(events, *span) for title, events in expected.items()}
+        assert groups.overall(first=span[0], last=span[1]) == now
+        assert_ranks(case, groups.top, list(expected.items()), *span, zone)
+        pairs = {title: (now[title], figure(e, *before)) for title, e in expected.items()}
+        assert {t: (a, b) for t, a, b in groups.trending(first=span[0], last=span[1])} == {
+            title: pair
+            for title, pair in pairs.items()
+            if None not in pair and pair != (case.figure([]),) * 2
+        }
+        for title, found in groups.last_date.items():
+            at = max((at for at, _ in expected[title].events), default=None)
+            assert (found and clock_hour(found, zone)) == (at and clock_hour(at, zone))
+
+
+def test_lowest_first_and_how_many_were_ranked(db, case):
+    documents = [case.model(title=str(n)).save() for n in range(5)]
+    for document, size in zip(documents, (2, 1, 3, 1), strict=False):
+        for value in range(size):  # More, and larger, so that every measure ranks them alike.
+            case.write(document.it(browsers=document.title), 10 * size + value, NOW)
+        case.write(document.it(browsers=document.title), 1, ago(1, hours=1))
+    across = case.model.it.across(case.model.objects)
+
+    def titles(ranking):
+        return "".join(entry[0].title for entry in ranking)
+
+    def as_keys(ranking):
+        return "".join(entry[0] for entry in ranking)
+
+    for reader, names in (
+        (across, titles),
+        (across.browsers, as_keys),
+        (across.group_by("title"), as_keys),
+    ):
+        for by in case.ranks:
+            assert names(reader.top(days=1, by=by)) == "2013"
+            assert names(reader.top(days=1, by=by, lowest=True)) == "1302"
+        page = reader.top(2, days=1, skip=1, lowest=True)
+        assert (names(page), page.matches, reader.top(0).matches) == ("30", 4, 4)
+        assert reader.top(1, days=1, at_least=page[1][1]).matches == 2
+        rises = reader.trending(3, days=1, lowest=True)
+        assert (names(rises), rises.matches) == ("130", 4)
+    # Nothing is the lowest count, but no readings are not a low reading.
+    with_empty = across.top(days=1, lowest=True, zeros=True)
+    assert titles(with_empty) == ("13024" if case.figure([]) is None else "41302")
+    assert with_empty.matches == 5
+
+
+def test_keys_have_records(db, case):
+    document, values = case.model().save(), case.samples
+    for key, value in zip("abc", values, strict=True):
+        case.write(document.it(browsers=key), value, NOW)
+    for it in (document.it, case.model.it.across(case.model.objects)):
+        assert [(r["id"], r["date"], r["value"]) for r in it.browsers("a").records()] == [
+            (document.pk, TODAY, case.figure(values[:1]))
+        ]
+        assert [r["value"] for r in it.browsers("a", "b").records()] == [case.figure(values[:2])]
+        per_key = list(it.records(per="browsers"))
+        assert list(it.browsers.records()) == per_key
+        assert list(it.browsers("a", "b").records(per="browsers")) == per_key[:2]
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(data=st.data(), awkward=st.sampled_from(AWKWARD))
 def test_hours_and_longer_periods(db, case, data, awkward):
     (zone, day), document, events = awkward, case.model().save(), Events()
     tracker = document.it.in_zone(zone)

@@ -345,3 +345,11 @@ def test_an_aware_time_picks_the_day_in_its_own_zone(page):
     assert page.visits.in_zone("UTC").on(tokyo) == 0
     configure(timezone="Asia/Tokyo")
     assert page.visits.on(utc("2025-06-01 20:00")).date == date(2025, 6, 2)
+
+
+@pytest.mark.parametrize("amounts", [(1, 1.0), (1.0, 1), (0, 0.0)], ids=str)
+def test_an_instance_has_the_type_of_number_that_the_server_has(page, amounts):
+    for amount in amounts:
+        page.visits.add(amount)
+    for visits in both(page):
+        assert repr(visits.today) == repr(visits.sum) == repr(float(sum(amounts)))

@@ -64,3 +64,10 @@ def test_what_is_not_exact_is_refused(db, commands, amount, error):
         with commands() as sent, pytest.raises(error):
             write(amount)
         assert sent == []
+
+
+def test_an_instance_has_the_decimal_places_that_the_server_has(db):
+    account = Account().save()
+    for text in ("1.0", "1.00"):
+        account.owed.add(Decimal(text))
+    assert str(account.owed.sum) == str(account.reload().owed.sum) == "2.00"

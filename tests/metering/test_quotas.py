@@ -11,8 +11,8 @@ from bson import ObjectId
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mongoengine_tracking import InputError, Quota, UsageError, buffered, track
-from tests.support.helpers import NOW, TODAY, ago, fresh, insert, key, race, utc
+from mongoengine_tracking import CorruptDataError, InputError, Quota, UsageError, buffered, track
+from tests.support.helpers import NOW, TODAY, ago, collection, fresh, insert, key, race, utc
 from tests.support.models import Account, Book
 from tests.support.oracle import AWKWARD, clock_hour, instants, local_date
 
@@ -167,6 +167,18 @@ def test_bad_input_writes_nothing(account, commands, n, limits, error, cause):
     with commands() as sent, pytest.raises(error, match=cause):
         account.calls.consume(n, **limits)
     assert sent == []
+
+
+@pytest.mark.mongod("adds text and hashes as if they were 0")
+@pytest.mark.parametrize(
+    "stored", ["text", {key(TODAY): {"3": "5"}}, {"2025": {"6": {"15": 9}}}], ids=str
+)
+@pytest.mark.parametrize("period", ["day", "month", "total"])
+def test_a_quota_is_not_checked_against_corrupt_data(db, stored, period):
+    account = insert(Account, calls_data=stored)
+    with pytest.raises(CorruptDataError):
+        account.calls.consume(**{period: 5})
+    assert collection(Account).find_one()["calls_data"] == stored
 
 
 def test_months_start_on_the_billing_day(db, clock):

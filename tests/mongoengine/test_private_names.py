@@ -22,7 +22,11 @@ SIGNATURES = {
         "_disconnect": "()",
         "_lookup_field": "(parts)",
     },
-    QuerySet: {"_clone_into": "(self, new_qs)", "_get_order_by": "(self, keys)"},
+    QuerySet: {
+        "_clone_into": "(self, new_qs)",
+        "_get_order_by": "(self, keys)",
+        "_sub_js_fields": "(self, code)",
+    },
     mongoengine.base.BaseField: {"_set_owner_document": "(self, owner_document)"},
 }
 

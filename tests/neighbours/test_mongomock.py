@@ -49,6 +49,22 @@ def test_counting_and_reading_work(mock):
     assert mock.page_aggregates.count_documents({}) == 0
 
 
+def test_reports_work():
+    one, two, never = (Page(url=url, title="site").save() for url in "abc")
+    one.visits(browsers="a").add(2, ago(minutes=20))
+    two.visits(browsers="b").add(3, ago(1))
+    visits = Page.visits.across(Page.objects).in_zone("Asia/Kolkata")
+    assert (visits.last_days(2), visits.sum, one.visits.browsers.today) == ([3, 2], 5, {"a": 2})
+    assert Page.visits.top(zeros=True, days=7) == [(two, 3), (one, 2), (never, 0)]
+    assert visits.browsers.top(containing="B") == [("b", 3)]
+    assert visits.browsers("a", "b").trending(1, days=1) == [(one, 2, 0)]
+    assert visits.group_by("title").today == {"site": 2}
+    assert [record["value"] for record in visits.records(per="browsers")] == [2, 3]
+    assert Page.visits.across(Page.objects.order_by("-url")[1:2]).last_date == ago(1)
+    meter = Meter().save()
+    assert (meter.visitors.today, meter.visitors.endpoints.last_date) == (0, {})
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -58,8 +74,6 @@ def test_counting_and_reading_work(mock):
         lambda page: page.visits.inc(once="k"),
         lambda page: page.visits.consume(day=5),
         lambda page: page.visits.merge(page.shares),
-        lambda page: page.visits.browsers.today,
-        lambda page: Page.visits.top(),
         lambda page: Page.visits.archive(),
         lambda page: Room.objects.get().temperature.set(20),
         lambda page: Meter.objects.get().visitors.add("ann"),

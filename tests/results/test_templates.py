@@ -58,6 +58,12 @@ def test_django_filters(page, source, expected):
     assert render(source, page=page) == expected
 
 
+def test_a_filter_reads_once(page, commands):
+    with commands() as sent:
+        assert render("{{ visits|sum }}", visits=Page.visits.across(Page.objects)) == "5"
+    assert sent == ["find"]
+
+
 def test_django_shows_visitors_and_percentiles(db):
     meter = Meter().save()
     for n in (1, 2, 2, 100):

@@ -40,6 +40,11 @@ assert_type(page.load_time.browsers("a").last_days(7).readings, int)
 assert_type(Page.load_time.across(Page.objects).today, Reading | None)
 assert_type(Page.visits.of(1), Counter)
 assert_type(Page.visits.across(Page.objects).today, Day)
+assert_type(Page.visits.across(Page.objects).group_by("site").today["a"], Day)
+assert_type(
+    Page.visits.across(Page.objects).browsers("a", "b").group_by("pk").last_days()[1], Series[Day]
+)
+assert_type(Page.visits.top().matches, int)
 
 page.visits.add("5")  # type: ignore[call-overload]
 page.load_time.set("5")  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from mongoengine import Document, StringField
 
-from mongoengine_tracking import Tracking, configure, track
+from mongoengine_tracking import Tracking, buffered, configure, track
 from mongoengine_tracking.events import Rollup
 from tests.support.helpers import NOW, ago, utc
 from tests.support.models import Room
@@ -138,6 +138,78 @@ def test_a_range_that_has_only_just_begun_is_not_compared(story, clock):
     story.views.inc()
     response = client(Story).get("/?days=1")
     assert (changes(response), "Too early to compare" in response.text) == ([], True)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+@pytest.mark.parametrize("now", ["00:05", "01:55", "12:20"])
+def test_steady_traffic_is_no_change_at_any_minute(story, clock, now, zone):
+    clock(now := utc(f"2025-06-15 {now}"))
+    with buffered():
+        for step in range(1, 2 * 24 * 12):
+            story.views.add(5, now - timedelta(minutes=5 * step))
+    site = client(Story)
+    page = site.get(f"/?days=1&zone={zone}")
+    assert changes(page) == ["no change"]
+    assert all("no change" in text for text in readouts(page) if "so far" in text)
+    rising = site.get(f"/?days=1&zone={zone}&source=Story&list=id&order=trending")
+    assert changes(rising) == ["no change"]
+
+
+def test_a_ranking_by_rise_has_the_pages_two_ranges_and_names_them(story, clock):
+    clock("2026-12-15 12:00")
+    for day, count in [("11-05", 1000), ("11-20", 100), ("12-05", 400)]:
+        story.views.add(count, f"2026-{day}")
+    site = client(Story)
+    rising = site.get("/?days=this-month&source=Story&list=id&order=trending")
+    opened = site.get(link(rising, "/a"))
+    assert changes(rising) == changes(opened) == ["-60%"]
+    for response in (rising, opened):
+        assert "1 to 15 Dec 2026" in response.text
+        assert "(1 to 15 Nov 2026, until 12:00)" in response.text
+
+
+@pytest.fixture
+def autumn(story, clock):
+    """One view on each day of October and November 2026."""
+    clock("2026-12-15 12:00")
+    with buffered():
+        for n in range(61):
+            story.views.inc(date(2026, 10, 1) + timedelta(n))
+    return client(Story)
+
+
+def test_a_bar_of_one_day_is_compared_with_one_day(autumn):
+    last = readouts(autumn.get("/?first=2026-11-01&last=2026-11-30&by=week"))[-1]
+    assert last == "30 Nov 2026 (part of a week): 1 · no change, 30 Oct 2026 had 1"
+
+
+@pytest.mark.parametrize("by", ["hour", "day", "week", "month", "quarter", "year"])
+def test_the_earlier_column_adds_up_to_the_figure_before(autumn, by):
+    page = autumn.get(f"/?first=2026-11-01&last=2026-11-30&by={by}")
+    _, *lines = table(autumn.get(link(page, "CSV")))
+    assert "Before: 31 (1 to 31 Oct 2026)" in page.text
+    assert sum(int(line[-1]) for line in lines) == 31
+    assert ("No bar is compared with 31 Oct 2026" in page.text) == (by in ("hour", "day", "week"))
+    if by == "day":
+        assert lines[-1] == ["", "", "", "2026-10-31", "1"]
+
+
+@pytest.mark.parametrize("view", ["", "&source=Story&list=id&order=trending"])
+def test_a_range_in_the_future_has_no_percentage(story, view):
+    story.views.add(5)
+    response = client(Story).get(f"/?first=2025-06-16&last=2025-06-22{view}")
+    assert (changes(response), "Too early to compare" in response.text) == ([], True)
+    assert not any("%" in text for text in readouts(response))
+
+
+def test_today_is_shown_beside_a_range_long_past(db):
+    product = Product(name="Tea").save()
+    for buyer, at in [(1, "2020-03-02"), (2, "2020-03-03"), (3, "2023-01-01"), (4, NOW)]:
+        product.buyers.add(buyer, at)
+        product.sales.add(buyer, at)
+    site, query = client(Product), "/?first=2020-03-01&last=2020-03-07&source=Product&tracker="
+    assert figures(site.get(query + "buyers")) == {"In this range": "2", "Today": "1"}
+    assert list(figures(site.get(query + "sales")).values()) == ["3", "4", "10"]
 
 
 def test_whole_months_are_compared_with_whole_months(story):

@@ -1,8 +1,12 @@
-"""The commands of a page depend on its panels. DOCUMENTS=10000 runs this at full size."""
+"""A page's commands depend on its panels, and on batches of documents.
+
+DOCUMENTS=10000 runs this at full size.
+"""
 
 import os
 
 import pytest
+from pymongo.collection import Collection
 
 from mongoengine_tracking import buffered
 from tests.support.helpers import NOW, collection, key
@@ -29,7 +33,7 @@ def add_stories(numbers):
 @pytest.mark.parametrize(
     "query", ["", "id={pk}", "per=countries&key=GB", "list=id&q=/", "list=id&order=trending"]
 )
-def test_commands_do_not_grow_with_the_documents(first, commands, query):
+def test_commands_grow_only_by_batches_of_documents(first, commands, query):
     site, sent = client(Story), []
     site.get("/")  # Checks the indexes, once.
     for numbers in (range(1, 10), range(10, DOCUMENTS)):
@@ -37,8 +41,29 @@ def test_commands_do_not_grow_with_the_documents(first, commands, query):
         with commands() as names:
             assert rows(site.get(f"/?source=Story&{query.format(pk=first.pk)}"))
         sent.append(names)
-    assert sent[0] == sent[1]
-    assert len(sent[1]) <= 7
+    assert len(sent[0]) <= 5
+    # For each further batch: the documents, their ids, their rows, and the end of those rows.
+    assert len(sent[1]) <= len(sent[0]) + 4 * (DOCUMENTS // 1000)
+
+
+def test_a_panel_reads_its_documents_once_and_each_aggregates_rows_once(db, monkeypatch):
+    product = Product(name="Tea").save()
+    product.sales(countries="GB").inc()
+    product.buyers(countries="GB").add("ann")
+    read, real = [], Collection.find
+
+    def find(self, query=None, projection=None, *args, **options):
+        if any(path.startswith(("sales_data", "hashes")) for path in projection or ()):
+            read.append(self.name)
+        return real(self, query, projection, *args, **options)
+
+    monkeypatch.setattr(Collection, "find", find)
+    site = client(Product)
+    assert len(rows(site.get("/?source=Product&tracker=sales"))) == 2
+    assert read == ["product", "product", "product_aggregates"]  # The second loads the winners.
+    read.clear()
+    assert len(rows(site.get("/?source=Product&tracker=buyers"))) == 2
+    assert read.count("product_sketches") == 2  # The total's slots, and the countries'.
 
 
 def test_a_csv_loads_names_as_it_sends_them(first, commands):

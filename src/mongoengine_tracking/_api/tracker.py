@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from copy import copy
 from hashlib import blake2b
 from typing import Any, NoReturn, TypeVar
 
@@ -50,9 +49,9 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
 
     def in_zone(self: SelfT, zone: ZoneLike | None) -> SelfT:
         """Return the same tracker in another zone, for writes too. `None` changes nothing."""
-        other = copy(self)
-        if zone is not None:
-            other._chosen_zone = zone_of(zone)
+        other = type(self)(self._field, self._owner, self._store_of)
+        other._chosen_zone = self._chosen_zone if zone is None else zone_of(zone)
+        other._keys = self._keys
         return other
 
     def __repr__(self) -> str:

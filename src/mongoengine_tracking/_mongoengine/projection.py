@@ -4,8 +4,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._storage.documents import Doc
-from .._storage.format import CHILDREN, WRITERS
-from .._storage.pipelines.expressions import loaded_days
+from .._storage.format import CHILDREN, WRITERS, loaded_days
 from ..errors import UsageError
 from .children import id_field, tracked_in
 from .fields import TrackerField

@@ -1,6 +1,7 @@
 """From a queryset to the documents that are read, and from a ranking back to documents."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from bson import Code, DBRef
@@ -13,7 +14,7 @@ from mongoengine import (
     LazyReferenceField,
     ReferenceField,
 )
-from mongoengine.base import BaseField, ComplexBaseField, GeoJsonBaseField
+from mongoengine.base import BaseField, ComplexBaseField, GeoJsonBaseField, get_document
 from mongoengine.errors import LookUpError
 from mongoengine.queryset.base import BaseQuerySet
 
@@ -73,14 +74,7 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
     model = queryset._document
     if not isinstance(name, str):
         raise UsageError(f"group_by() takes the name of one field, not {name!r:.100}.")
-    try:
-        *parents, field = model._lookup_field(name.replace(".", "__").split("__"))
-    except LookUpError as error:
-        names = [each for each, f in model._fields.items() if not isinstance(f, TrackerField)]
-        raise UsageError(
-            f"{model.__name__} has no field {name!r:.100} to group by. It has {', '.join(names)}. "
-            "An aggregate's keys are read by its name instead, as in visits.browsers."
-        ) from error
+    *parents, field = _declared_fields(model, name)
     in_one_place = all(isinstance(parent, EmbeddedDocumentField) for parent in parents)
     if not in_one_place or not isinstance(field, BaseField) or isinstance(field, _NOT_SINGLE):
         raise UsageError(
@@ -102,12 +96,26 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
     return Grouping("_id" if path.startswith("_id.") else path, group_of)
 
 
+def _declared_fields(model: Model, name: str) -> list[Any]:
+    """Return the fields along a path such as "address__city"."""
+    with suppress(LookUpError):
+        fields: list[Any] = model._lookup_field(name.replace(".", "__").split("__"))
+        # A dynamic document makes up a nameless field for any text.
+        if all(field.name for field in fields if isinstance(field, BaseField)):
+            return fields
+    names = [each for each, field in model._fields.items() if not isinstance(field, TrackerField)]
+    raise UsageError(
+        f"{model.__name__} has no field {name!r:.100} to group by. It has {', '.join(names)}. "
+        "An aggregate's keys are read by its name instead, as in visits.browsers."
+    )
+
+
 def _plain_value(field: Any, stored: Any) -> Any:
     """Return a stored value as MongoEngine would, but a reference as its primary key."""
     if stored is None:
         return None
     if isinstance(field, GenericReferenceField):
-        return stored["_ref"].id
+        return primary_key(get_document(stored["_cls"]), stored["_ref"].id)
     if not isinstance(field, _REFERENCES):
         return field.to_python(stored)
     if isinstance(stored, DBRef):

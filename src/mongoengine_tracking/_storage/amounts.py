@@ -16,14 +16,16 @@ class Operator(NamedTuple):
     merge: Callable[[Any, Any], Any]
 
 
-def _as_compared(value: Any) -> Any:
+def _greater(one: Any, other: Any) -> Any:
     """MongoDB compares two documents field by field, in order."""
-    return list(value.values()) if isinstance(value, Mapping) else value
+    if isinstance(one, (int, float)):
+        return other if other > one else one
+    return other if list(other.values()) > list(one.values()) else one
 
 
 SUM = Operator("$inc", add)
 MIN = Operator("$min", min)
-MAX = Operator("$max", lambda a, b: max(a, b, key=_as_compared))
+MAX = Operator("$max", _greater)
 
 
 class Fields(dict[str, Any]):

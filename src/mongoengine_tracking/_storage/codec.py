@@ -8,7 +8,7 @@ from .._results.timeline import Amount, Number
 from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
 from .amounts import Fields
 from .documents import Doc
-from .packed import decoded
+from .packed import Packed, decoded
 from .pipelines.expressions import Expression, outside
 
 Holder = Mapping[str, Any]
@@ -39,15 +39,22 @@ class Codec:
 
     def decode(self, holder: Holder, day: int, sub_hour: bool, slots: dict[int, Amount]) -> None:
         """Put one day's amounts in `slots` by their starts. Without `sub_hour`, hours will do."""
-        cells = decoded(holder.get(self.hashes[0], NOTHING).get(str(day), NOTHING))
+        cells = holder.get(self.hashes[0], NOTHING).get(str(day), NOTHING)
+        if type(cells) is Packed:
+            cells = decoded(cells)
         for minute, cell in cells.items():
             slots[day * DAY + MINUTE_STARTS[minute]] = self.amount(cell)
 
     def amount(self, fields: Holder) -> Amount:
         """Return the amount of a stored cell."""
-        amount = self._amount({field: fields[field] for field in self.operators})
-        for value in amount.values():
-            finite(sum(value.values()) if isinstance(value, Mapping) else value)
+        amount = self._amount()
+        for field in self.operators:
+            value = fields[field]
+            if isinstance(value, (int, float)):
+                amount[field] = finite(value)
+            else:
+                amount[field] = decoded(value)
+                finite(sum(amount[field].values()))
         return amount
 
     def merge_cells(self, cell: Any, other: Any) -> Any:

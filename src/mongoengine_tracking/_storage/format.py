@@ -15,11 +15,17 @@ from .._results.timeline import Amount
 from .._time.spans import ALL_DAYS, DAY, MINUTE, MINUTES_A_DAY
 from .codec import NOTHING, Codec, Holder
 from .documents import Doc
-from .pipelines.expressions import loaded_days
 from .request import Request
 
 CHILDREN = "_tracked_children"
 WRITERS = "_tracked_writers"
+# A projection names each day that it wants, so a longer range takes its hashes whole.
+_MOST_NAMED_DAYS = 400
+
+
+def loaded_days(days: range) -> range:
+    """Return the days that a projection of some days brings."""
+    return days if len(days) <= _MOST_NAMED_DAYS else ALL_DAYS
 
 
 class TrackerFormat:

@@ -108,9 +108,9 @@ class Gateway:
         """
         plain = self.codec_options.with_options(document_class=dict)
         packed = self.with_options(codec_options=plain.with_options(document_class=Packed))
-        document: Any
-        for document in packed.find(query, projection, **options):
-            yield bson.decode(document.raw, plain)
+        documents: Iterator[Any] = packed.find(query, projection, **options)
+        # A loop's variable would keep one batch in memory while the next is received.
+        return map(lambda document: bson.decode(document.raw, plain), documents)  # noqa: C417
 
     def find_one(self, ref: DocumentRef, projection: Doc | None, conditions: Doc) -> Doc | None:
         self.flush(ref)

@@ -147,9 +147,9 @@ class _Scan:
     def _ref(self, holder: _Holder) -> DocumentRef:
         if self.scope.ns is not None and holder.key is not None:
             return self.collections.row(holder.owner_id, (self.scope.ns, holder.key))
-        ref = self.collections.document(holder.owner_id)
-        ref.on_insert = {}  # So that, like a row, it reads as empty if it has just been deleted.
-        return ref
+        # With `on_insert`, a document that has just been deleted reads as empty, as a row does.
+        documents, match = self.collections.documents, {"_id": holder.owner_id}
+        return DocumentRef(self.collections, documents, match, documents.name, on_insert={})
 
 
 def _naming(ref: DocumentRef, error: CorruptDataError) -> CorruptDataError:

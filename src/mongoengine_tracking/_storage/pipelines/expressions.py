@@ -3,17 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from ..._time.spans import ALL_DAYS
 from ..documents import Doc
 
 Expression = Any
-
-# Naming the days of a range is several times cheaper for the server than filtering all days.
-_MOST_NAMED_DAYS = 400
-
-
-def loaded_days(days: range) -> range:
-    return days if len(days) <= _MOST_NAMED_DAYS else ALL_DAYS
 
 
 def entries(hash_: Expression) -> Doc:
