@@ -98,7 +98,7 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
 
 def _declared_fields(model: Model, name: str) -> list[Any]:
     """Return the fields along a path such as "address__city"."""
-    with suppress(LookUpError):
+    with suppress(LookUpError, ValueError):
         fields: list[Any] = model._lookup_field(name.replace(".", "__").split("__"))
         # A dynamic document makes up a nameless field for any text.
         if all(field.name for field in fields if isinstance(field, BaseField)):
