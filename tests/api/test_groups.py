@@ -115,6 +115,12 @@ def test_groups_of_mixed_types_are_sorted_and_their_ties_settled(db):
     assert list(by("anything").today) == [value for value, _ in by("anything").top()] == values
 
 
+def test_every_nan_is_one_group(db):
+    for value in (2.5, float("nan"), 1.5, float("nan")):
+        Post(anything=value).save().views.inc()
+    assert repr(by("anything").sum) == "{1.5: 1, 2.5: 1, nan: 2}"
+
+
 def test_a_list_pages_figures_take_a_fixed_number_of_commands(db, commands):
     posts = [Post(number=n).save() for n in range(60)]
     for post in posts[::2]:
@@ -159,14 +165,14 @@ def test_results_can_be_cached(db):
         (lambda: by("views"), "single value"),
         (lambda: by("sektion"), "no field 'sektion'.*section"),
         (lambda: by("sources"), "no field 'sources'.*aggregate"),
-        (lambda: by("tenant__id"), "no field"),
+        (lambda: by("tenant__id"), "not followed"),
         (lambda: by(""), "no field"),
         (lambda: by(["section", "plan"]), "one field"),
-        (lambda: by("section").sources.today, r"sources\(key\)\.today"),
+        (lambda: by("section").sources.today, r"sources\(key\)\.group_by"),
         (lambda: by("section").sources("a").countries("b"), "not counted by countries"),
         (lambda: by("section").top(containing="a"), "filter the queryset"),
         (lambda: Post().views.sources("a").group_by("section"), "across"),
-        (lambda: Post().views.sources(), "needs a key"),
+        (lambda: Post.views.across(Post.objects).sources.group_by("plan"), "Name the keys"),
         (lambda: Post().views.sources("a").records(per="countries"), "not counted by countries"),
     ],
 )

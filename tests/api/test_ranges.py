@@ -138,4 +138,5 @@ def test_the_hours_since_an_instant_are_compared_with_as_many_before(page, clock
 def test_nothing_falls_in_a_range_that_has_not_begun(page):
     page.visits.add(5)
     tomorrow = TODAY + timedelta(1)
-    assert Page.visits.across(Page.objects).trending(first=tomorrow, last=tomorrow) == []
+    visits = Page.visits.across(Page.objects)
+    assert visits.trending(first=tomorrow, last=tomorrow) == visits.trending(first=tomorrow) == []

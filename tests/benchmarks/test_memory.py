@@ -78,6 +78,21 @@ def test_a_year_of_a_breakdown_with_many_sparse_keys(db, uri, report):
     report(label, float(grown), 100, at_most=1, unit="MB")
 
 
+def test_ranking_one_documents_many_keys(db, uri, report):
+    page, days = Page().save(), {str(today()): {"0": 1}}
+    db.page_aggregates.insert_many(
+        {"page_id": page.pk, "ns": "referrers", "key": f"site-{n}.example", "visits_data": days}
+        for n in range(50_000)
+    )
+    script = """
+    page, before = Page.objects.get(), peak()
+    assert page.visits.referrers.top(10).matches == 50_000
+    print(peak() - before)
+    """
+    grown = float(finish(start_script(uri, PEAK + script)))
+    report("memory for the top ten of 50,000 keys / allowed", grown, 10, at_most=1, unit="MB")
+
+
 def test_reports_over_many_documents(db, uri, report):
     days = {str(today() - n): {"12": 1} for n in range(30)}
     script = """

@@ -1,10 +1,13 @@
 """What a read of many documents fetches, and that it stays exact and bounded as it streams."""
 
+from uuid import UUID
+
 import bson
 import pytest
+from mongoengine import BinaryField, DateTimeField, DictField, Document, UUIDField
 from pymongo.collection import Collection
 
-from mongoengine_tracking import CorruptDataError, buffered
+from mongoengine_tracking import CorruptDataError, Tracking, aggregate, buffered
 from mongoengine_tracking._storage import scanning, scope
 from mongoengine_tracking._storage.history import chunks
 from mongoengine_tracking._storage.sketches import reading
@@ -151,6 +154,27 @@ def test_a_long_ranking_keeps_only_its_leaders_and_counts_all(db):
     ranking = Page.visits.top(5, skip=3)
     assert [(-count, str(page.pk)) for page, count in ranking] == expected
     assert ranking.matches == 2398
+
+
+@every_kind
+@pytest.mark.parametrize(
+    ("field", "pk"),
+    [
+        (BinaryField, b"ab"),
+        (DateTimeField, NOW.replace(microsecond=123_456)),
+        (DictField, {"a": [1]}),
+        (UUIDField, UUID(int=5)),
+    ],
+    ids=["bytes", "datetime", "dict", "uuid"],
+)
+def test_an_id_that_comes_back_in_another_form_finds_its_rows(db, case, field, pk):
+    members = {"id": field(primary_key=True), "it": case.declare(), "browsers": aggregate()}
+    model = type("OddId", (Tracking, Document), members)
+    document, value = model(id=pk).save(), case.samples[0]
+    case.write(document.it(browsers="a"), value, None)
+    for it in (document.it, model.it.of(pk), model.it.across(model.objects)):
+        assert it.today == it.browsers(key="a").today == case.figure([value])
+        assert len(list(it.records(per="browsers"))) == len(it.browsers.top()) == 1
 
 
 def test_a_corrupt_chunk_is_named_by_its_owner(db):

@@ -141,7 +141,7 @@ def test_a_range_that_has_only_just_begun_is_not_compared(story, clock):
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
-@pytest.mark.parametrize("now", ["00:05", "01:55", "12:20"])
+@pytest.mark.parametrize("now", ["00:05", "01:15", "01:30", "01:55", "12:20"])
 def test_steady_traffic_is_no_change_at_any_minute(story, clock, now, zone):
     clock(now := utc(f"2025-06-15 {now}"))
     with buffered():
@@ -150,7 +150,7 @@ def test_steady_traffic_is_no_change_at_any_minute(story, clock, now, zone):
     site = client(Story)
     page = site.get(f"/?days=1&zone={zone}")
     assert changes(page) == ["no change"]
-    assert all("no change" in text for text in readouts(page) if "so far" in text)
+    assert all("no change" in text for text in readouts(page) if " · " in text)
     rising = site.get(f"/?days=1&zone={zone}&source=Story&list=id&order=trending")
     assert changes(rising) == ["no change"]
 
@@ -181,6 +181,27 @@ def autumn(story, clock):
 def test_a_bar_of_one_day_is_compared_with_one_day(autumn):
     last = readouts(autumn.get("/?first=2026-11-01&last=2026-11-30&by=week"))[-1]
     assert last == "30 Nov 2026 (part of a week): 1 · no change, 30 Oct 2026 had 1"
+
+
+def test_a_bar_is_not_compared_with_a_shorter_one(autumn):
+    page = autumn.get("/?first=2026-10-01&last=2026-10-31&by=week")
+    assert readouts(page)[-1] == "26 to 31 Oct 2026 (part of a week): 6"
+    assert "No bar is compared with 26 Sep 2026, or with 4 more" in page.text
+
+
+@pytest.mark.parametrize("day", ["03-30", "03-31", "10-26", "10-27"])
+def test_hours_are_compared_by_the_clock_when_it_changes(story, clock, day):
+    clock(now := utc(f"2025-{day} 12:10"))
+    with buffered():
+        for step in range(1, 2 * 24 * 6):
+            story.views.inc(now - timedelta(minutes=10 * step))
+    site = client(Story)
+    page = site.get("/?days=1&zone=Europe/Berlin")
+    compared = [text for text in readouts(page) if " · " in text]
+    assert all("no change" in text for text in compared)
+    assert "so far" in compared[-1]
+    _, *lines = table(site.get(link(page, "CSV")))
+    assert f"Before: {sum(int(line[-1] or 0) for line in lines)} (" in page.text
 
 
 @pytest.mark.parametrize("by", ["hour", "day", "week", "month", "quarter", "year"])

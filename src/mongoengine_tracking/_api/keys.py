@@ -59,8 +59,6 @@ def key_texts(name: str, keys: object) -> list[str]:
 
 def keys_to_read(name: str, keys: tuple[object, ...]) -> tuple[str, ...]:
     """Return the different keys among the arguments of `visits.browsers(...)`."""
-    if not keys:
-        raise UsageError(f"{name}() needs a key. For every key, leave out the brackets.")
     for key in keys:
         if isinstance(key, list | Set):
             shown = ", ".join(f'"{each!s:.50}"' for each in list(key)[:5]) or "key"

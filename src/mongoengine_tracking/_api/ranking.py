@@ -81,7 +81,10 @@ def to_rank(read: Read, containing: str | None = None) -> Read:
     if read.is_grouped:
         return read
     if read.source.queryset is None:
-        raise UsageError("One document has no ranking. Rank the documents of across(queryset).")
+        raise UsageError(
+            "One document has no ranking. Rank the keys of a breakdown, such as "
+            "page.visits.browsers, or the documents of across(queryset)."
+        )
     return read._replace(grouping=BY_ID)
 
 
@@ -91,9 +94,9 @@ def rank(read: Read, order: Order, answers: Iterable[Found] | None = None) -> Ra
     A caller that reads the same documents for more than their ranking can pass their `answers`,
     with the totals of `order.spans`.
     """
-    request = Request(totals=order.spans)
+    read, request = read._replace(with_empty=order.zeros), Request(totals=order.spans)
     if answers is None:
-        answers = read._replace(with_empty=order.zeros).find(request)
+        answers = read.find(request)
     stop = None if order.n is None else order.skip + order.n
     kept: list[_Entry] = []
     matches = 0
@@ -118,13 +121,16 @@ def earlier_total(
 def _totals(
     read: Read, request: Request, answers: Iterable[Found]
 ) -> Iterator[tuple[Any, Sequence[Amount | None]]]:
-    """Yield each group with its totals. A document is done with before the next one is read."""
-    if read.is_grouped:
+    """Yield each group with its totals."""
+    is_of_one_document = read.source.queryset is None
+    if read.is_grouped and (read.with_empty or not is_of_one_document):
         for group, merged in read.merged(answers, request).items():
             yield group, merged.totals
         return
-    for stored_id, own in groupby(answers, attrgetter("group")):
-        yield stored_id, Merged(request, own).totals
+    # The answers of a document come together, as do those of one document's key. So each can be
+    # ranked and dropped before the next is read.
+    for group, own in groupby(answers, attrgetter("key" if read.is_by_key else "group")):
+        yield group, Merged(request, own).totals
 
 
 def _entries(

@@ -49,8 +49,9 @@ class _Records:
         self.span = span
         self.per = per
         self.zone = zone = read.zone()
-        month_start = read.source.month_start() if unit == "month" else 1
-        periods.period_days(0, "month", month_start)  # Refuses documents that share no months.
+        month_start = 1
+        if unit == "month":
+            month_start = periods.shared_month_start(read.source.month_start())
 
         # Each of these is worked out once, and not again for each document.
         self.period_of = cache(lambda slot: periods.period_at(slot, unit, zone, month_start).start)

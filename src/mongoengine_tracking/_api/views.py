@@ -11,7 +11,7 @@ Each step returns a reader of a changed `Read`.
 from __future__ import annotations
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, NoReturn
 
 from .._mongoengine.schema import schema_of
 from .._mongoengine.selecting import grouped_by
@@ -97,11 +97,12 @@ class Breakdown(
 ):
     """A tracker by the keys of one aggregate. Each reader returns a dict, sorted by key."""
 
-    def __call__(self, *keys: object) -> KeyCounter[DayT, SeriesT]:
+    def __call__(self, key: object, *more_keys: object) -> KeyCounter[DayT, SeriesT]:
         """Read one key, or several keys as one.
 
         Args:
-            keys: The keys. An unknown key reads as empty.
+            key: A key. An unknown key reads as empty.
+            more_keys: Other keys to read with it.
 
         Returns:
             A reader of what those keys hold together. A visitor under two of them is one visitor.
@@ -110,7 +111,10 @@ class Breakdown(
             >>> page.visits.referrers("google.com", "bing.com").today
             12
         """
-        return KeyCounter(_of_keys(self._read, keys))
+        return KeyCounter(_of_keys(self._read, (key, *more_keys)))
+
+    def group_by(self, field: str) -> NoReturn:
+        raise _by_both(self._read.ns, field)
 
 
 class KeyCounter(_UnderKeys[DayT, SeriesT, datetime | None, DayT | None]):
@@ -139,19 +143,22 @@ class _KeysOfGroups(Generic[DayT, SeriesT]):
     def __init__(self, read: Read) -> None:
         self._read = read
 
-    def __call__(self, *keys: object) -> Groups[DayT, SeriesT]:
-        return Groups(_of_keys(self._read, keys))
+    def __call__(self, key: object, *more_keys: object) -> Groups[DayT, SeriesT]:
+        return Groups(_of_keys(self._read, (key, *more_keys)))
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
             if name.startswith("_"):
                 raise AttributeError(name)
-            ns, field = self._read.ns, self._read.group_field
-            raise UsageError(
-                f"A read is either by {field} or by each key of {ns}. Name the keys, as in "
-                f"{ns}(key).{name}, or for both use records(per={ns!r})."
-            )
+            raise _by_both(self._read.ns, self._read.group_field)
+
+
+def _by_both(ns: str | None, field: str | None) -> UsageError:
+    return UsageError(
+        f"A read is either by {field} or by each key of {ns}. Name the keys, as in "
+        f"{ns}(key).group_by({field!r}), or for both use group_by({field!r}).records(per={ns!r})."
+    )
 
 
 def _all_time(whole: Reader[Any, Any, Any, Any], measure: str) -> Any:
@@ -164,7 +171,9 @@ def _all_time(whole: Reader[Any, Any, Any, Any], measure: str) -> Any:
 def _of_aggregate(whole: Reader[Any, Any, Any, Any], name: str) -> Read:
     """Return the read of `whole.<name>`, or raise the error of a missing attribute."""
     if name.startswith("_") or hasattr(type(whole), name):
-        object.__getattribute__(whole, name)  # Raises, with the cause if a property failed.
+        # Python also comes here when a property raises AttributeError. Looking the name up again
+        # raises that error, or the usual one for a private name.
+        object.__getattribute__(whole, name)
     read = whole._read
     if name not in schema_of(read.source.model).aggregates:
         hidden = ("_", "do_not_call_in_templates")

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from math import nan
 from typing import Any
 
 from bson import Code, DBRef
@@ -79,7 +80,7 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
     if not in_one_place or not isinstance(field, BaseField) or isinstance(field, _NOT_SINGLE):
         raise UsageError(
             f"group_by() needs a field that holds a single value, and {model.__name__}.{name} "
-            "does not. To count under each item of a list, declare an aggregate()."
+            "does not. Name one field inside it or, for the items of a list, use an aggregate()."
         )
     path = ".".join(each.db_field for each in (*parents, field))
 
@@ -90,7 +91,7 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
                 f"{model.__name__} {document['_id']!r:.200} has {value!r:.100} as its {name}, "
                 "and group_by() needs a single value. Leave that document out, or repair it."
             )
-        return value
+        return value if value == value else nan  # Each NaN would be a group of its own.
 
     # A path into `_id` would clash with `_id` itself in a projection.
     return Grouping("_id" if path.startswith("_id.") else path, group_of)
@@ -106,7 +107,7 @@ def _declared_fields(model: Model, name: str) -> list[Any]:
     names = [each for each, field in model._fields.items() if not isinstance(field, TrackerField)]
     raise UsageError(
         f"{model.__name__} has no field {name!r:.100} to group by. It has {', '.join(names)}. "
-        "An aggregate's keys are read by its name instead, as in visits.browsers."
+        "References are not followed, and an aggregate is read by its name, as in visits.browsers."
     )
 
 

@@ -62,7 +62,7 @@ def sort_key(value: Any) -> tuple[Any, ...]:
         return sort_key(value.value)
     if value is None:
         return (0,)
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, int | float | Decimal) and value == value:  # NaN has no order.
         return 1, value
     if isinstance(value, str):
         return 2, value

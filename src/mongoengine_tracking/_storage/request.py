@@ -35,11 +35,12 @@ class Request:
         self.sub_hour = sub_hour
         self.totals = totals
         self.end = end
+        # Every span that is read, for its slots or for its total.
         self.spans = tuple(totals) if slots is None else (slots, *totals)
         # The UTC days from the first that is wanted to the last.
         self.days = Span(min(self.spans).start, max(span.end for span in self.spans)).utc_days
         # The UTC days on which a total begins or ends inside an hour.
-        self.cut_days = frozenset(end // DAY for span in totals for end in span if end % HOUR)
+        self.cut_days = frozenset(edge // DAY for span in totals for edge in span if edge % HOUR)
         # The UTC days on which a timeline must tell the slots within an hour apart.
         self.sub_hour_days: Days = ALL_DAYS if sub_hour else self.cut_days
 

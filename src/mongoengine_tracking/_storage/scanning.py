@@ -101,7 +101,8 @@ class _Scan:
     def _checking_absent_hashes(self, holders: Iterable[_Holder]) -> Iterator[_Holder]:
         """Pass holders on, and raise for any whose hash seemed absent only by being corrupt.
 
-        A path into a scalar comes back absent, as a path into nothing does.
+        If a number or text is stored in place of the hash, a projection of its days leaves the
+        field out, just as if nothing had ever been counted. So those holders are fetched again.
         """
         main, absent = self.fmt.main, []
         for holder in holders:

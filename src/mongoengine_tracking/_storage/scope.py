@@ -53,7 +53,8 @@ class Owners:
 
     def note_found(self, owner_id: Any) -> Any:
         """Note that one of the documents has a row or a slot, and return its group."""
-        key = frozen(owner_id)
+        # One document's id may be as its instance has it, which is not always as it comes back.
+        key = frozen(self.ids[0] if len(self.ids) == 1 else owner_id)
         self._not_found.pop(key, None)
         return self._groups[key]
 

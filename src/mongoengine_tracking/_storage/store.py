@@ -298,7 +298,7 @@ class TrackerStore:
         projection = fmt.projection() if remembers else fmt.projection_for(request)
         document = ref.find(projection)
         if document and fmt.main_path not in projection and fmt.main not in fmt.holder(document):
-            # A path into a corrupt scalar comes back absent, as a path into nothing does.
+            # A projection of days also leaves the hash out if it is corrupt, and is not a hash.
             document = ref.find(fmt.projection())
         if document is None and ref.on_insert is None:
             raise ref.missing()

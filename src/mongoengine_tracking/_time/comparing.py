@@ -24,7 +24,7 @@ class Comparison(NamedTuple):
 
     current: Span
     earlier: Span
-    # The slot in which the earlier range stops, unless it stops where a slot does.
+    # The slot in which the earlier range stops, if the current range is running.
     cut_slot: Span | None = None
     # How many whole calendar months each range is, or 0.
     months: int = 0
@@ -56,6 +56,8 @@ def chosen_comparison(
     elif last is None:
         now = zone.moment(time.time())
         last = now.date() if is_day(first) else now
+        if chosen_span(None, first, None, zone).start > now.timestamp():
+            last = first
     return compare(chosen_span(days, first, last, zone), zone, by_months=days is None)
 
 
@@ -82,9 +84,7 @@ def compare(current: Span, zone: Zone, *, by_months: bool) -> Comparison:
         return Comparison(current, Span(start, start), None, months)
     if now >= current.end or same_point >= current.start:
         return Comparison(current, Span(start, current.start), None, months)
-    slot = slot_span(same_point, zone)
-    cut_slot = slot if slot.start < same_point else None
-    return Comparison(current, Span(start, same_point), cut_slot, months)
+    return Comparison(current, Span(start, same_point), slot_span(same_point, zone), months)
 
 
 def _whole_months(days: range) -> int:

@@ -30,15 +30,21 @@ def period_days(day: int, unit: Unit, month_start: int | None = 1) -> range:
     if unit == "week":
         first = day - (value.weekday() - settings.week_start) % 7
         return range(first, first + 7)
-    length, start = {"month": (1, month_start), "quarter": (3, 1), "year": (12, 1)}[unit]
-    if start is None:
+    length = {"month": 1, "quarter": 3, "year": 12}[unit]
+    start = shared_month_start(month_start) if unit == "month" else 1
+    month = (value.year * 12 + value.month - 1) // length * length
+    month -= day < _day_in(month, start)
+    return range(_day_in(month, start), _day_in(month + length, start))
+
+
+def shared_month_start(month_start: int | None) -> int:
+    """Return the day on which months start. `None` says that the documents have no one such day."""
+    if month_start is None:
         raise UsageError(
             "Each document has its own month_start, so a sum over many has no months. "
             "Name the days with on(first, last), or read each document."
         )
-    month = (value.year * 12 + value.month - 1) // length * length
-    month -= day < _day_in(month, start)
-    return range(_day_in(month, start), _day_in(month + length, start))
+    return month_start
 
 
 def _day_in(month: int, number: int) -> int:

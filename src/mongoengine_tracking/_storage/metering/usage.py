@@ -42,10 +42,19 @@ def used_in(fmt: TrackerFormat, span: Span) -> RawBSONDocument:
         for day in span.utc_days:
             if day not in whole_days:
                 terms += _part_of_day(fmt, codec, day, span)
-        # This adds nothing, and fails on Trackoid's old layout, in which no day would be found.
-        years = day_entries(data, old_layout.telltale_years(span.utc_days))
-        terms.append({"$size": select(each(years, "day", _sum_of(entries("$$day.v"))), False)})
+        terms.append(_zero_unless_old_layout(data, span))
     return RawBSONDocument(bson.encode({"$add": terms}))
+
+
+def _zero_unless_old_layout(data: str, span: Span) -> Doc:
+    """0, or an error if the hash has years of months, in which no day of the span would be found.
+
+    Adding up a year as if it were a day fails, because its cells are hashes. The sums themselves
+    are thrown away, since these keys can also be real days of 1975.
+    """
+    years = day_entries(data, old_layout.telltale_years(span.utc_days))
+    sums = each(years, "day", _sum_of(entries("$$day.v")))
+    return {"$size": select(sums, False)}
 
 
 def _sum_of(cells: Expression) -> Doc:

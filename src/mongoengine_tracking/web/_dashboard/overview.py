@@ -1,7 +1,7 @@
 """All that a panel shows of a report, from one pass over its documents."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ..._api.ranking import earlier_total
 from ..._results.timeline import NO_SLOTS, Amount
@@ -19,32 +19,45 @@ class Overview:
     def __init__(self, report: Report, *, with_rankings: bool = False) -> None:
         self.report = report
         zone, comparison = report.period.zone, report.period.comparison
-        listings = [Listing(report, name) for name in report.lists] if with_rankings else []
-        # The ranking of documents shares the pass, unless a search narrows it to other documents.
-        shared = None
-        if listings and listings[0].of_documents and not report.address.q:
-            shared = listings.pop(0)
-
         self._today = zone.day_span(zone.day_at(time.time()))
-        spans = [] if shared is None else shared.order.spans
-        spans.append(self._today)
+        self._spans = [self._today]
         if report.has_totals:
-            spans.append(FOREVER)
+            self._spans.append(FOREVER)
         if comparison.cut_slot is not None:
-            spans.append(comparison.cut_slot)
-        both = Span(comparison.earlier.start, comparison.current.end)
-        request = Request(both, sub_hour=cuts_utc_hours(both, zone), totals=spans)
+            self._spans.append(comparison.cut_slot)
 
+        listings = [Listing(report, name) for name in report.lists] if with_rankings else []
         self.rankings: list[tuple[Listing, list[Row]]] = []
-        if shared is None:
-            whole = Merged(request, report.read(report.queryset).find(request))
+        # A search narrows the ranking to other documents than the chart's, so it reads for itself.
+        if listings and listings[0].of_documents and not report.address.q:
+            whole = self._read_and_rank(listings.pop(0))
         else:
-            whole, answers = Merged(request), shared.read(report.queryset).find(request)
-            to_rank = _adding_to(whole, answers, len(shared.order.spans))
-            self.rankings.append((shared, shared.page(SHORT, answers=to_rank)[0]))
-        self.rankings += [(listing, listing.page(SHORT)[0]) for listing in listings]
+            request = self._request([])
+            whole = Merged(request, report.read(report.queryset).find(request))
         self.timeline = whole.timeline
-        self._totals = dict(zip(spans, whole.totals, strict=True))
+        self._totals = dict(zip(self._spans, whole.totals, strict=False))
+        self.rankings += [(listing, listing.page(SHORT)[0]) for listing in listings]
+
+    def _request(self, more_totals: list[Span]) -> Request:
+        period = self.report.period
+        both = Span(period.comparison.earlier.start, period.comparison.current.end)
+        sub_hour = cuts_utc_hours(both, period.zone)
+        return Request(both, sub_hour=sub_hour, totals=[*self._spans, *more_totals])
+
+    def _read_and_rank(self, documents: Listing) -> Merged:
+        """Rank the documents, and return the sum of the same answers."""
+        request = self._request(documents.order.spans)
+        whole = Merged(request)
+
+        def answers() -> Iterator[Found]:
+            """Add each answer to the sum, and pass on only the totals that are ranked."""
+            for found in documents.read(self.report.queryset).find(request):
+                whole.add(found)
+                yield Found(found.group, found.key, NO_SLOTS, found.totals[len(self._spans) :])
+
+        rows, _ = documents.page(SHORT, answers=answers())
+        self.rankings.append((documents, rows))
+        return whole
 
     @property
     def before(self) -> Figure:
@@ -71,10 +84,3 @@ class Overview:
         if self.report.has_totals:
             amounts["All time"] = self._totals[FOREVER]
         return {label: kind.measure()(each) for label, each in amounts.items()}
-
-
-def _adding_to(whole: Merged, answers: Iterable[Found], ranked_totals: int) -> Iterator[Found]:
-    """Add each answer to the whole, and pass on the first of its totals, which are ranked."""
-    for found in answers:
-        whole.add(found)
-        yield Found(found.group, found.key, NO_SLOTS, found.totals[:ranked_totals])

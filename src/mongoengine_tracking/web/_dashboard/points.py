@@ -26,30 +26,37 @@ class Point(NamedTuple):
 
 
 def points_of(overview: Overview) -> tuple[list[Point], list[Point]]:
-    """Return a chart's points, and those of a longer range before that are compared with none."""
+    """Return a chart's points, and those of the range before that are compared with none."""
     period = overview.report.period
     comparison = period.comparison
-    # A point is compared with as many hours, days or months, equally far into the range before.
+    # A point is compared with the hours, days or months in the same places of the range before.
     step: Unit = "hour" if period.by == "hour" else "day"
     if comparison.months and period.by in ("month", "quarter", "year"):
         step = "month"
-    steps = [span.start for span in _cut(comparison.current, step, period)]
-    earlier_steps = _cut(comparison.earlier, step, period)
+    steps = _by_place(comparison.current, step, period)
+    places, starts = list(steps), [span.start for span in steps.values()]
+    unpaired = _by_place(comparison.earlier, step, period)
+    is_cut_short = comparison.earlier.end < comparison.current.start
 
-    spans, earlier_spans = _cut(comparison.current, period.by, period), []
-    for span in spans:
-        if like := earlier_steps[bisect_left(steps, span.start) : bisect_left(steps, span.end)]:
-            earlier_spans.append(Span(like[0].start, like[-1].end))
+    spans = _cut(comparison.current, period.by, period)
+    likes: dict[int, Span] = {}  # By the index of the point.
+    for index, span in enumerate(spans):
+        own = places[bisect_left(starts, span.start) : bisect_left(starts, span.end)]
+        shared = [place for place in own if place in unpaired]
+        # Only a point that is still running may be compared with less than its whole length.
+        if shared and (shared == own or is_cut_short):
+            like = [unpaired.pop(place) for place in shared]
+            likes[index] = Span(like[0].start, like[-1].end)
 
-    points, now = _points(spans, overview.timeline.total, period.by, period), time.time()
-    for index, earlier in enumerate(
-        _points(earlier_spans, overview.earlier_amount, period.by, period)
-    ):
+    points = _points(spans, overview.timeline.total, period.by, period)
+    earlier_points = _points(list(likes.values()), overview.earlier_amount, period.by, period)
+    for index, earlier in zip(likes, earlier_points, strict=True):
         points[index] = points[index]._replace(earlier=earlier)
+    now = time.time()
     for index, span in enumerate(spans):
         if span.start <= now < span.end:
             points[index] = points[index]._replace(remark="so far")
-    return points, _points(earlier_steps[len(steps) :], overview.earlier_amount, step, period)
+    return points, _points(list(unpaired.values()), overview.earlier_amount, step, period)
 
 
 def instants(amounts: Sequence[tuple[Any, Amount | None]]) -> list[Point]:
@@ -67,6 +74,23 @@ def instants(amounts: Sequence[tuple[Any, Amount | None]]) -> list[Point]:
 
 def _cut(span: Span, unit: Unit, period: Period) -> list[Span]:
     return [share for _, share in periods(span, unit, period.zone, 1)]
+
+
+def _by_place(span: Span, unit: Unit, period: Period) -> dict[tuple[int, ...], Span]:
+    """Return a range's hours, days or months by their places in it.
+
+    An hour's place is its day and its time on the clock, so that a change of clocks moves no other.
+    """
+    steps = _cut(span, unit, period)
+    if unit != "hour":
+        return {(index,): step for index, step in enumerate(steps)}
+    zone, by_place = period.zone, {}
+    for step in steps:
+        moment = zone.moment(step.start)
+        day = zone.day_at(step.start) - zone.day_at(span.start)
+        place: tuple[int, ...] = day, moment.hour, moment.fold
+        by_place[place] = step
+    return by_place
 
 
 def _points(
