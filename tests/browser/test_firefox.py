@@ -36,7 +36,8 @@ class Marionette:
 
     def read(self, selector, what="innerText"):
         script = f"return document.querySelector(arguments[0])?.{what} ?? ''"
-        return self.send("ExecuteScript", script=script, args=[selector])
+        # A script that a navigation interrupts has no result.
+        return self.send("ExecuteScript", script=script, args=[selector]) or ""
 
     def shows(self, selector, text):
         wait_until(lambda: text in self.read(selector), 30)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .._mongoengine.schema import Model
 from .._storage.documents import sort_key
+from .._storage.failures import reading
 from .._storage.request import Found, Merged, Request
 from .._storage.scope import TOGETHER, Grouping, Scope
 from .._time.settings import zone_in_force
@@ -85,7 +86,8 @@ class Read(NamedTuple):
             with_empty=self.with_empty,
             in_order=self.in_order,
         )
-        return self.tracker.kind.storage.scan(scope, request)
+        with reading(self.tracker.name):
+            yield from self.tracker.kind.storage.scan(scope, request)
 
     def by_group(self, request: Request) -> dict[Any, Merged]:
         """Read and add up every group, in sorted order. An ungrouped read's group is `None`."""

@@ -1,5 +1,6 @@
 """A read as plain dicts, one for each document, key and period: `records`."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
@@ -7,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from .._mongoengine.schema import schema_of
-from .._results.timeline import Amount
+from .._results.timeline import Amount, add_up
 from .._storage.documents import sort_key
 from .._storage.request import Found, Request
 from .._storage.scope import BY_ID
@@ -54,7 +55,7 @@ class _Records:
             month_start = periods.shared_month_start(read.source.month_start())
 
         # Each of these is worked out once, and not again for each document.
-        self.period_of = cache(lambda slot: periods.period_at(slot, unit, zone, month_start).start)
+        self.period_of = cache(lambda slot: periods.period_at(slot, unit, zone, month_start))
         self.date_of = cache(lambda start: periods.label(start, unit, zone))
 
         request = Request(span, sub_hour=periods.cuts_utc_hours(span, zone))
@@ -78,14 +79,13 @@ class _Records:
     def _add(self, amounts: dict[tuple[str, int], Amount], found: Found) -> None:
         """Add an answer's slots to some amounts by key and period."""
         key = (found.key or "") if self.per else ""
-        first, end = self.span
-        for start, amount in zip(*found.timeline, strict=True):
-            if first <= start < end:
-                where = key, self.period_of(start)
-                if where in amounts:
-                    amounts[where] += amount
-                else:
-                    amounts[where] = +amount
+        starts = found.timeline.starts
+        index = bisect_left(starts, self.span.start)
+        while index < len(starts) and starts[index] < self.span.end:
+            period = self.period_of(starts[index])
+            total = found.timeline.total(Span(starts[index], min(period.end, self.span.end)))
+            amounts[key, period.start] = add_up([amounts.get((key, period.start)), total])
+            index = bisect_left(starts, period.end, index)
 
     def _records(
         self, owner: dict[str, Any], amounts: dict[tuple[str, int], Amount]

@@ -79,6 +79,17 @@ def explained(label: str, error: OperationFailure) -> TrackingError | OperationF
 
 
 @contextmanager
+def reading(tracker: str) -> Iterator[None]:
+    """Report that the server refused a report, unless the cause is one that PyMongo may retry."""
+    try:
+        yield
+    except OperationFailure as error:
+        if error.timeout or has_retry_label(error):
+            raise
+        raise RefusedError(f"The server could not read {tracker}: {message(error)}.") from error
+
+
+@contextmanager
 def after_total(label: str, step: str, only_if: bool = True) -> Iterator[None]:
     """Report a failure in the later steps of a write as what it leaves behind."""
     try:

@@ -4,12 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pymongo.errors import OperationFailure
-
-from ..errors import RefusedError
 from .collections import ModelCollections
 from .documents import Doc, batches, frozen
-from .failures import is_final, message
 from .format import TrackerFormat
 from .gateway import Gateway
 
@@ -115,21 +111,13 @@ class Scope(NamedTuple):
                 query = {"$and": [query, condition]}
             if self.in_order:
                 options = {**options, "sort": [("_id", 1)]}
-        try:
-            yield from self.gateway(self.collections.documents).stream(
-                query,
-                {**projection, self.grouping.path: 1},
-                batch_size=BATCH,
-                max_time_ms=self.max_time_ms,
-                **options,
-            )
-        except OperationFailure as error:
-            if not is_final(error):
-                raise
-            raise RefusedError(
-                f"The server refused the queryset that {self.fmt.name} is read across: "
-                f"{message(error)}."
-            ) from error
+        return self.gateway(self.collections.documents).stream(
+            query,
+            {**projection, self.grouping.path: 1},
+            batch_size=BATCH,
+            max_time_ms=self.max_time_ms,
+            **options,
+        )
 
     def owners(self) -> Iterator[Owners]:
         """Yield the documents in batches, without their trackers."""

@@ -107,7 +107,7 @@ def _every_key(scope: Scope, query: Doc) -> list[str]:
 
 
 def _grouped(scope: Scope, query: Doc, by: Doc | str, **accumulators: Doc) -> Iterator[Doc]:
-    """Run a `$group` that the index alone answers."""
+    """Run a `$group` over the slots' keys and times, so that their amounts stay on the server."""
     options: Doc = {} if scope.max_time_ms is None else {"maxTimeMS": scope.max_time_ms}
     pipeline = [{"$match": query}, {"$group": {"_id": by, **accumulators}}]
     return scope.gateway(scope.collections.sketches).aggregate(pipeline, batchSize=BATCH, **options)
