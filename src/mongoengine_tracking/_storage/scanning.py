@@ -65,7 +65,8 @@ class _Scan:
 
     def _documents(self) -> Iterator[_Holder]:
         condition: Doc = {}
-        if not self.scope.with_empty:
+        if not self.scope.with_empty and self.fmt.main not in self.projection:
+            # Leave out the documents that were never counted, or each would have to be checked.
             fields = (*self.fmt.hashes, self.fmt.history)
             condition = {"$nor": [{field: {"$exists": False} for field in fields}]}
         group_of = self.scope.grouping.group_of
