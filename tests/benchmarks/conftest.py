@@ -22,11 +22,11 @@ def clock():
     configure(timezone="America/New_York")
 
 
-# Spins at the lowest priority until its parent goes, or for an hour.
+# Spins at the lowest priority until its parent goes, or for three hours.
 KEEP_AWAKE = """
 import os, time
 os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-parent, end = os.getppid(), time.monotonic() + 3600
+parent, end = os.getppid(), time.monotonic() + 3 * 3600
 while os.getppid() == parent and time.monotonic() < end:
     for _ in range(10**6):
         pass

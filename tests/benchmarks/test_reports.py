@@ -62,9 +62,10 @@ def reports(raw):
 
 
 def comparable(answer):
-    if isinstance(answer, int):
-        return pytest.approx(answer, rel=0.03)
-    return [(getattr(e[0], "url", e[0]), e[1]) if isinstance(e, tuple) else e for e in answer]
+    """Put each page's address in place of the page, if an answer is a ranking."""
+    if not isinstance(answer[0], tuple):
+        return answer
+    return [(getattr(entry, "url", entry), count) for entry, count in answer]
 
 
 def timed(action):
@@ -72,16 +73,22 @@ def timed(action):
     return action(), time.perf_counter() - start
 
 
-@pytest.mark.parametrize("site", sites.SITES)
+@pytest.fixture(params=sites.SITES)
+def site(request, db):
+    sites.build(db, request.param)
+    yield request.param
+    db.drop_collection("hits")  # The database's own collections cannot go while this one is there.
+
+
 def test_a_site(db, uri, measure, report, costs, last_release, site):
-    sites.build(db, site)
     for city, zone in ZONES.items():
         with use_timezone(zone):
             for name, ours, raw, targets in reports(RawEvents(db, zone)):
                 (answer, our_seconds), (expected, raw_seconds) = timed(ours), timed(raw)
-                assert (answer if isinstance(answer, int) else comparable(answer)) == comparable(
-                    expected
-                )
+                if isinstance(answer, int):
+                    assert answer == pytest.approx(expected, rel=0.03)  # It is an estimate.
+                else:
+                    assert comparable(answer) == comparable(expected)
                 # Enough calls in each turn that the quick ones are not all noise.
                 contenders = {
                     "ours": (ours, max(int(0.3 / our_seconds), 1)),
