@@ -92,7 +92,7 @@ def test_each_report(db, uri, measure, report):
     build(db)
     for name, call in REPORTS.items():
         contenders = {n: (lambda n=n, call=call: call(n), 10_000 // n) for n in (1000, 10_000)}
-        cost = measure(contenders, rounds=3, timer=time.perf_counter)
+        cost = measure(contenders, rounds=7, timer=time.perf_counter)
         ms = cost[10_000] / 1000, cost[1000] / 1000
         report(f"wall time of {name}: 10,000 documents / 1,000", *ms, at_most=11, unit="ms")
         grown = more_memory(uri, f"from {__name__} import REPORTS", f"REPORTS[{name!r}](n)")
