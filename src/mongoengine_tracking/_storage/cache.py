@@ -89,7 +89,7 @@ class Cache:
             written, self._written = self._written, []
             self._live.forget()
             with malformed(self.fmt, "it is not a hash of days"):
-                # By `repr`, since 1 equals 1.0, and the server's sum has the type of the second.
+                # Runs are told apart by `repr`: 1 equals 1.0, but only 1.0 makes a sum a float.
                 for _, run in groupby(written, repr):
                     repeats = list(run)
                     addition = self.fmt.encode(repeats[0])
