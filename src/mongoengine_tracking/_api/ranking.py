@@ -56,7 +56,7 @@ class Order(NamedTuple):
 
     @property
     def spans(self) -> list[Span]:
-        """The totals that each entry needs."""
+        """The spans to add up for each entry: the range, and the parts of the range before."""
         if not isinstance(self.range, Comparison):
             return [self.range]
         current, uncut, cut_slot = self.range.current, self.range.uncut, self.range.cut_slot
@@ -143,7 +143,9 @@ def _entries(
         if isinstance(order.range, Comparison):
             cut_slot = None if order.range.cut_slot is None else totals[2]
             before = measure(earlier_total(kind, order.range, totals[1], cut_slot))
-            if None not in (figure, before) and not figure == before == kind.nothing:
+            if figure is None or before is None:
+                continue  # A level without readings in one range has no rise.
+            if figure != kind.nothing or before != kind.nothing:
                 yield _Entry(group, (figure, before), _rise(figure, before))
         elif order.at_least is not None and (figure is None or figure < order.at_least):
             continue

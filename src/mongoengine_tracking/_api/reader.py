@@ -73,7 +73,7 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         if last is None:
             return self._day(read, day_of(first, zone), zone)
         days = periods.day_range(day_of(first, zone), day_of(last, zone))
-        return self._series(read, _of_days(days, zone))
+        return self._series(read, _axis_of_days(days, zone))
 
     def between(self, start: When, end: When | None = None) -> SeriesT:
         """Return the days from one instant up to, but not including, another, or up to now.
@@ -88,13 +88,13 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         if span.end < span.start:
             raise InputError(f"{end or 'Now'} is before {start}. Give the earlier one first.")
         periods.check_length(span, zone)
-        return self._series(read, _of_buckets(periods.buckets(span, "day", zone), zone))
+        return self._series(read, _axis_of(periods.buckets(span, "day", zone), zone))
 
     def last_days(self, n: int = 7) -> SeriesT:
         """Return the `n` days that end with today, oldest first."""
         read = self._read
         zone = read.zone()
-        return self._series(read, _of_days(periods.last_days(n, zone), zone))
+        return self._series(read, _axis_of_days(periods.last_days(n, zone), zone))
 
     def last_hours(self, n: int = 24) -> SeriesT:
         """Return the `n` clock hours that end with the current one, oldest first."""
@@ -105,7 +105,7 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         while len(hours) < n:
             hours.append(zone.clock_hour(hours[-1].start - 1))
         buckets: list[Bucket] = [(zone.moment(start), start, end) for start, end in hours[::-1]]
-        return self._series(read, _of_buckets(buckets, zone))
+        return self._series(read, _axis_of(buckets, zone))
 
     @property
     def this_week(self) -> SeriesT:
@@ -142,7 +142,7 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
             if timeline.starts:
                 first, last = timeline.starts[0], timeline.starts[-1]
                 days = periods.day_range(zone.day_at(first), zone.day_at(last))
-            buckets = _of_days(days, zone).buckets
+            buckets = _axis_of_days(days, zone).buckets
             series[group] = read.tracker.kind.series._of(timeline, buckets, zone, month_start)
         result: SeriesT = read.result(series)
         return result
@@ -293,17 +293,17 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         zone = read.zone()
         today = zone.day_at(time.time())
         period = periods.period_days(today, unit, read.source.month_start())
-        return self._series(read, _of_days(range(period.start, today + 1), zone))
+        return self._series(read, _axis_of_days(range(period.start, today + 1), zone))
 
     def _previous(self, unit: Unit) -> SeriesT:
         read = self._read
         zone, month_start = read.zone(), read.source.month_start()
         current = periods.period_days(zone.day_at(time.time()), unit, month_start)
         previous = periods.period_days(current.start - 1, unit, month_start)
-        return self._series(read, _of_days(previous, zone))
+        return self._series(read, _axis_of_days(previous, zone))
 
     def _day(self, read: Read, day: int, zone: Zone) -> DayT:
-        series = _series_by_group(read, _of_days(range(day, day + 1), zone), 1)
+        series = _series_by_group(read, _axis_of_days(range(day, day + 1), zone), 1)
         result: DayT = read.result({group: days[0] for group, days in series.items()})
         return result
 
@@ -323,11 +323,13 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         zone = read.zone()
         hours: dict[Any, Any] = {}
         for group, merged in read.by_group(Request(FOREVER, sub_hour=True, end=end)).items():
-            timeline, hours[group] = merged.timeline, None
+            timeline = merged.timeline
             if timeline.starts:
                 start, stop = zone.clock_hour(timeline.starts[0 if end == "first" else -1])
                 bucket = zone.moment(start), start, stop
                 hours[group] = read.tracker.kind.series._of(timeline, [bucket], zone)[0]
+            else:
+                hours[group] = None
         return hours
 
 
@@ -339,14 +341,14 @@ class _Axis(NamedTuple):
     request: Request
 
 
-def _of_buckets(buckets: list[Bucket], zone: Zone) -> _Axis:
+def _axis_of(buckets: list[Bucket], zone: Zone) -> _Axis:
     span = Span(buckets[0][1], buckets[-1][2]) if buckets else Span(0, 0)
     return _Axis(tuple(buckets), zone, Request(span, sub_hour=periods.cuts_utc_hours(span, zone)))
 
 
 @lru_cache(maxsize=32)
-def _of_days(days: range, zone: Zone) -> _Axis:
-    return _of_buckets([(to_date(day), *zone.day_span(day)) for day in days], zone)
+def _axis_of_days(days: range, zone: Zone) -> _Axis:
+    return _axis_of([(to_date(day), *zone.day_span(day)) for day in days], zone)
 
 
 def _series_by_group(read: Read, axis: _Axis, month_start: int | None) -> dict[Any, Any]:

@@ -40,7 +40,8 @@ def records(read: Read, span: Span, unit: Unit, per: str | None) -> Iterator[dic
             )
     if read.group_field is None:
         read = read._replace(grouping=BY_ID)
-    periods.check_unit(unit, 0 if span.is_open else span.end - span.start)
+    seconds = 0 if span.is_open else span.end - span.start  # An open range has no length to limit.
+    periods.check_unit(unit, seconds)
     return _Records(read, span, unit, per).stream()
 
 
@@ -78,7 +79,7 @@ class _Records:
 
     def _add(self, amounts: dict[tuple[str, int], Amount], found: Found) -> None:
         """Add an answer's slots to some amounts by key and period."""
-        key = (found.key or "") if self.per else ""
+        key = found.key if self.per and found.key else ""  # Without `per`, keys count as one.
         starts = found.timeline.starts
         index = bisect_left(starts, self.span.start)
         while index < len(starts) and starts[index] < self.span.end:

@@ -43,7 +43,7 @@ class _SetOnACounter(TrackoidCodec):
 
 
 def _last_of(summary: Amount | None) -> Number | None:
-    return None if summary is None else summary["last"]["value"].real
+    return None if summary is None else Reading._figure(summary).real
 
 
 class Reading(SummaryDay):

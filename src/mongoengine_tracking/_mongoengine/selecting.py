@@ -91,7 +91,9 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
                 f"{model.__name__} {document['_id']!r:.200} has {value!r:.100} as its {name}, "
                 "and group_by() needs a single value. Leave that document out, or repair it."
             )
-        return value if value == value else nan  # Each NaN would be a group of its own.
+        if value != value:  # It is a NaN. A dict keeps those together only if they are one object.
+            return nan
+        return value
 
     # A path into `_id` would clash with `_id` itself in a projection.
     return Grouping("_id" if path.startswith("_id.") else path, group_of)

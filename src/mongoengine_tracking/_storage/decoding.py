@@ -37,6 +37,7 @@ class Decoder:
         if self._checked:
             return
         for hash_ in self.fmt.hashes:
+            # Testing for `dict` first is much quicker than for `Mapping` alone.
             if not isinstance(self.holder.get(hash_, NOTHING), (dict, Mapping)):
                 raise corrupt(self.fmt, f"{hash_} is not a hash")
         for codec in self.fmt.codecs:

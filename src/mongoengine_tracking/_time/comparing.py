@@ -57,7 +57,7 @@ def chosen_comparison(
         now = zone.moment(time.time())
         last = now.date() if is_day(first) else now
         if chosen_span(None, first, None, zone).start > now.timestamp():
-            last = first
+            last = first  # The range has not begun, so it cannot end now.
     return compare(chosen_span(days, first, last, zone), zone, by_months=days is None)
 
 

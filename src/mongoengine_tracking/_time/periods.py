@@ -132,6 +132,7 @@ def chosen_span(days: int | None, first: When | None, last: When | None, zone: Z
     opening = FOREVER if first is None else _day_or_hour(first, zone)
     closing = FOREVER if last is None else _day_or_hour(last, zone)
     if first is not None and last is not None:
+        # A day that the zone skipped ends where it starts, and is still a fair range.
         if closing.end <= opening.start and closing != opening:
             raise InputError(
                 f"The range ends on {last}, before it starts on {first}. "

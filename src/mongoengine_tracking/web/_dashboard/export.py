@@ -4,13 +4,14 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from werkzeug import Response
 from werkzeug.exceptions import NotFound
 from werkzeug.utils import secure_filename
 
+from ..._storage.documents import batches
 from .address import Address
 from .overview import Overview
 from .panels import minutes
@@ -37,7 +38,7 @@ def export(panel: Panel, address: Address) -> Response:
         name += [address.id, address.key, address.list]
         name = [*(part[:40] for part in name), f"{report.period.first} {report.period.last}"]
         rows = _ranking(Listing(report, address.list)) if address.list else _chart(report)
-    chunks = _chunks(iter(rows))
+    chunks = _chunks(rows)
     # Reading the first now gives a failure its status. Excel needs the mark to read UTF-8.
     response = Response(chain(["\ufeff" + next(chunks)], chunks), mimetype="text/csv")
     filename = secure_filename(" ".join(name)) + ".csv"
@@ -73,8 +74,8 @@ def _ranking(ranking: Listing) -> Iterator[Sequence[Any]]:
         yield *row[: len(names)], *row[2 : 2 + len(figures)]
 
 
-def _chunks(rows: Iterator[Sequence[Any]]) -> Iterator[str]:
-    while some := list(islice(rows, _ROWS_TO_A_CHUNK)):
+def _chunks(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    for some in batches(rows, _ROWS_TO_A_CHUNK):
         text = io.StringIO()
         # All text is quoted, since some spreadsheets also split at a semicolon.
         csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in some)

@@ -35,7 +35,8 @@ class Overview:
             request = self._request([])
             whole = Merged(request, report.read(report.queryset).find(request))
         self.timeline = whole.timeline
-        self._totals = dict(zip(self._spans, whole.totals, strict=False))
+        own_totals = whole.totals[: len(self._spans)]  # Any after these were for the ranking.
+        self._totals = dict(zip(self._spans, own_totals, strict=True))
         self.rankings += [(listing, listing.page(SHORT)[0]) for listing in listings]
 
     def _request(self, more_totals: list[Span]) -> Request:

@@ -22,7 +22,7 @@ from .panels import AWAY, explained, read
 from .period import PRESETS, UNITS, Period, period_of
 from .probe import unanswered
 from .sources import Panel
-from .zones import zone_name, zone_named
+from .zones import zone_name, zone_shown
 
 _WEB = __package__.rpartition(".")[0]
 _ASSETS = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
@@ -98,7 +98,7 @@ def text(message: str, status: int) -> Response:
 
 
 def _understand(address: Address, panels: list[Panel]) -> tuple[Period, list[Panel]]:
-    period = period_of(address, zone_named(address.zone) or zone_in_force())
+    period = period_of(address, zone_shown(address.zone))
     if "\0" in address.q:
         raise InputError("A search cannot hold a null character.")
     chosen = [

@@ -7,7 +7,7 @@ from typing import Any
 from werkzeug.exceptions import BadRequest, HTTPException, InternalServerError, ServiceUnavailable
 
 from ..._kinds.counter import COUNTER
-from ..._time.settings import use_timezone, zone_in_force
+from ..._time.settings import use_timezone
 from ...errors import CorruptDataError, InputError
 from . import documents
 from .address import Address
@@ -19,7 +19,7 @@ from .probe import is_outage, log
 from .rankings import LONG, Listing
 from .report import Report
 from .sources import Panel
-from .zones import zone_named
+from .zones import zone_shown
 
 AWAY = "The database is unavailable."
 _TAIL_ENTRIES = 50
@@ -31,7 +31,7 @@ def read(panel: Panel, address: Address) -> tuple[str, dict[str, Any]]:
         series = minutes(panel, address)
         return "live", {"series": series, "chart": Chart(instants(series.items()), COUNTER)}
     if panel.form == "tail":
-        zone = (zone_named(address.zone) or zone_in_force()).info
+        zone = zone_shown(address.zone).info
         entries = reversed(panel.source.last(_TAIL_ENTRIES))
         return "tail", {"entries": [entry_texts(entry, zone) for entry in entries]}
 
@@ -50,7 +50,7 @@ def read(panel: Panel, address: Address) -> tuple[str, dict[str, Any]]:
 
 
 def minutes(panel: Panel, address: Address) -> Any:
-    with use_timezone((zone_named(address.zone) or zone_in_force()).info):
+    with use_timezone(zone_shown(address.zone).info):
         return panel.source.last_minutes(min(panel.source.minutes, 60))
 
 

@@ -102,13 +102,12 @@ def _grouping(asked: str, days: int) -> tuple[Unit, str | None]:
     natural: Unit = "hour" if days <= 2 else "day" if days <= 180 else "month"
     if not asked:
         return natural, None
-    for unit, longest in UNITS.items():
-        if unit == asked and days <= longest:
-            return unit, None
-        if unit == asked:
-            notice = f"A chart by {unit} covers at most {longest} days, so these are by {natural}."
-            return natural, notice
-    raise InputError(f"by must be one of {', '.join(UNITS)}.")
+    if asked not in UNITS:
+        raise InputError(f"by must be one of {', '.join(UNITS)}.")
+    longest = UNITS[asked]
+    if days <= longest:
+        return asked, None
+    return natural, f"A chart by {asked} covers at most {longest} days, so these are by {natural}."
 
 
 def _day(label: str, text: str) -> date:

@@ -28,25 +28,12 @@ class Point(NamedTuple):
 def points_of(overview: Overview) -> tuple[list[Point], list[Point]]:
     """Return a chart's points, and those of the range before that are compared with none."""
     period = overview.report.period
-    comparison = period.comparison
     # A point is compared with the hours, days or months in the same places of the range before.
     step: Unit = "hour" if period.by == "hour" else "day"
-    if comparison.months and period.by in ("month", "quarter", "year"):
+    if period.comparison.months and period.by in ("month", "quarter", "year"):
         step = "month"
-    steps = _by_place(comparison.current, step, period)
-    places, starts = list(steps), [span.start for span in steps.values()]
-    unpaired = _by_place(comparison.earlier, step, period)
-    is_cut_short = comparison.earlier.end < comparison.current.start
-
-    spans = _cut(comparison.current, period.by, period)
-    likes: dict[int, Span] = {}  # By the index of the point.
-    for index, span in enumerate(spans):
-        own = places[bisect_left(starts, span.start) : bisect_left(starts, span.end)]
-        shared = [place for place in own if place in unpaired]
-        # Only a point that is still running may be compared with less than its whole length.
-        if shared and (shared == own or is_cut_short):
-            like = [unpaired.pop(place) for place in shared]
-            likes[index] = Span(like[0].start, like[-1].end)
+    spans = _cut(period.comparison.current, period.by, period)
+    likes, unpaired = _pair_with_earlier(spans, step, period)
 
     points = _points(spans, overview.timeline.total, period.by, period)
     earlier_points = _points(list(likes.values()), overview.earlier_amount, period.by, period)
@@ -56,7 +43,7 @@ def points_of(overview: Overview) -> tuple[list[Point], list[Point]]:
     for index, span in enumerate(spans):
         if span.start <= now < span.end:
             points[index] = points[index]._replace(remark="so far")
-    return points, _points(list(unpaired.values()), overview.earlier_amount, step, period)
+    return points, _points(unpaired, overview.earlier_amount, step, period)
 
 
 def instants(amounts: Sequence[tuple[Any, Amount | None]]) -> list[Point]:
@@ -74,6 +61,27 @@ def instants(amounts: Sequence[tuple[Any, Amount | None]]) -> list[Point]:
 
 def _cut(span: Span, unit: Unit, period: Period) -> list[Span]:
     return [share for _, share in periods(span, unit, period.zone, 1)]
+
+
+def _pair_with_earlier(
+    spans: list[Span], step: Unit, period: Period
+) -> tuple[dict[int, Span], list[Span]]:
+    """Return the earlier span of each point, by its index, and the earlier steps left over."""
+    comparison = period.comparison
+    steps = _by_place(comparison.current, step, period)
+    places, starts = list(steps), [span.start for span in steps.values()]
+    unpaired = _by_place(comparison.earlier, step, period)
+    is_cut_short = comparison.earlier.end < comparison.current.start
+
+    likes: dict[int, Span] = {}
+    for index, span in enumerate(spans):
+        own = places[bisect_left(starts, span.start) : bisect_left(starts, span.end)]
+        shared = [place for place in own if place in unpaired]
+        # Only a point that is still running may be compared with less than its whole length.
+        if shared and (shared == own or is_cut_short):
+            like = [unpaired.pop(place) for place in shared]
+            likes[index] = Span(like[0].start, like[-1].end)
+    return likes, list(unpaired.values())
 
 
 def _by_place(span: Span, unit: Unit, period: Period) -> dict[tuple[int, ...], Span]:

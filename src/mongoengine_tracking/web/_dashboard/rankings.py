@@ -35,7 +35,9 @@ class Listing:
             raise NotFound(f"{report.panel.title} has no such ranking.")
         self.report, self.name = report, name
         # The orders besides the default: the kind's other measures, and the rise of a count.
-        self.orders = list(report.kind.measures)[1:] + ["trending"] * report.kind.counts
+        self.orders = list(report.kind.measures)[1:]
+        if report.kind.counts:
+            self.orders.append("trending")
         if report.address.order not in ("", *self.orders):
             raise InputError(f"{report.panel.title} cannot be ranked in that order.")
         self.of_documents = name == DOCUMENTS

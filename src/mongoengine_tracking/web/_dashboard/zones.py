@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 import pytz
 
+from ..._time.settings import zone_in_force
 from ..._time.zones import Zone, zone_of
 from ...errors import InputError
 
@@ -24,6 +25,11 @@ def zone_named(text: str) -> Zone | None:
     close = get_close_matches(typed[:100], _BY_NAME, 1, 0.75)
     advice = f"Did you mean {_BY_NAME[close[0]]}?" if close else "Try a city, such as Madrid."
     raise InputError(f"Unknown time zone {text[:100]!r}. {advice}")
+
+
+def zone_shown(text: str) -> Zone:
+    """Return the zone that was typed or, for a blank, the application's."""
+    return zone_named(text) or zone_in_force()
 
 
 def zone_name(zone: Zone) -> str:
