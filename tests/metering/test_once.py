@@ -144,6 +144,15 @@ def test_racing_callers_count_one_between_them(db):
     assert Account.objects.get().calls.endpoints.sum == dict.fromkeys("012", 25)
 
 
+def test_the_side_collection_exists_before_a_key_is_looked_up_in_it(account, db, commands):
+    """MongoDB 8.3 kills a lookup if a racing caller creates its collection meanwhile."""
+    assert "account_once" not in db.list_collection_names()
+    with commands() as sent:
+        assert account.calls.inc(once="k") is True
+    assert sent.index("createIndexes") < sent.index("aggregate")
+    assert "account_once" in db.list_collection_names()
+
+
 def test_what_it_costs(account, commands):
     fill(account.calls, FULL + 1)
     for key in ("new", "new"):

@@ -55,6 +55,8 @@ class Once:
     def is_repeat(self, conditions: Doc) -> bool | None:
         """Read the ledger, and finish the key's write if it has one. `None`: no such document."""
         ref, path = self._ref, self._fmt.once_path
+        # The server kills a lookup if its collection is created meanwhile, as by a racing spill.
+        ref.collections.prepare(ref.collections.once)
         lookup = {"from": ref.collections.once.name, "localField": "wanted", "foreignField": "_id"}
         wanted = {"ledger": {"$ifNull": [f"${path}.id", 0]}, "key": {"$literal": self._key}}
         pipeline: list[Doc] = [
