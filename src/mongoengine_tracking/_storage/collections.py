@@ -132,7 +132,7 @@ class ModelCollections:
         """Create the indexes that writes to one of the collections rely on."""
         if gateway is self.rows:
             self.check_owner_field()
-        elif gateway is self.sketches:
+        elif gateway is self.sketches or gateway is self.once:
             gateway.require_server()
         # A transaction could not commit to a collection that was created after it began.
         if gateway not in self._indexed and (not in_transaction() or gateway.indexes()):
