@@ -144,7 +144,7 @@ def _entries(
             cut_slot = None if order.range.cut_slot is None else totals[2]
             before = measure(earlier_total(kind, order.range, totals[1], cut_slot))
             if figure is None or before is None:
-                continue  # A level without readings in one range has no rise.
+                continue  # A gauge or a histogram needs readings in both ranges to have a rise.
             if figure != kind.nothing or before != kind.nothing:
                 yield _Entry(group, (figure, before), _rise(figure, before))
         elif order.at_least is not None and (figure is None or figure < order.at_least):
