@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Tests stop the demo with Ctrl+C. A script's background job ignores that signal, and the processes
+# that it starts would ignore the signal too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Emptied after each test. Any other collection is dropped, which is slower.
 STANDING = {

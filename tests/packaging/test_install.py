@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +26,8 @@ def test_a_clean_install(source, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     python = tmp_path / "venv" / "bin" / "python"
-    options = {"cwd": tmp_path, "text": True, "env": {**os.environ, "MONGODB_URI": ""}}
+    environment = {**os.environ, "MONGODB_URI": "", "TMPDIR": str(tmp_path)}
+    options = {"cwd": tmp_path, "text": True, "env": environment}
 
     def run(*arguments, check=True):
         return subprocess.run([python, *arguments], capture_output=True, check=check, **options)
@@ -59,4 +59,4 @@ def test_a_clean_install(source, tmp_path):
                 with urlopen(url + path) as response:
                     assert text in response.read()
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()
