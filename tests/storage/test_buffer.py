@@ -267,6 +267,14 @@ EXITS = {
         page.slow.add(7)
         os._exit(0)
     """,
+    "SIGTERM as os._exit begins, as under Celery": """
+        import signal
+        set_handler = signal.signal
+        set_handler(signal.SIGTERM, lambda *_: sys.exit(0))
+        signal.signal = lambda *a: signal.raise_signal(signal.SIGTERM) or set_handler(*a)
+        page.slow.add(7)
+        os._exit(0)
+    """,
     "fork in a block": """
         import multiprocessing
         with buffered():

@@ -126,6 +126,15 @@ def _at_exit() -> None:
         flush_at_exit()
 
 
+def _ignore_sigterm_and_flush() -> None:
+    """Celery sends SIGTERM to a child that is leaving, and the signal's handler raises."""
+    try:
+        with suppress(ValueError):  # Raised outside the main thread.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    finally:  # If the signal has come already, `signal.signal` runs the old handler.
+        _at_exit()
+
+
 @cache
 def _flush_before_hard_exit() -> None:
     """Have `os._exit` flush, in a process that buffers.
@@ -136,9 +145,7 @@ def _flush_before_hard_exit() -> None:
 
     def flush_and_exit(status: int) -> NoReturn:
         try:
-            with suppress(ValueError):  # Raised outside the main thread.
-                signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Celery sends it to a leaving child.
-            _at_exit()
+            _ignore_sigterm_and_flush()
         finally:
             hard_exit(status)
 
