@@ -127,11 +127,15 @@ def _at_exit() -> None:
 
 
 def _ignore_sigterm_and_flush() -> None:
-    """Celery sends SIGTERM to a child that is leaving, and the signal's handler raises."""
+    """Make the last flush, without letting SIGTERM interrupt it.
+
+    Celery sends SIGTERM to a child that is leaving, and its handler raises `SystemExit`. If the
+    signal has just arrived, that handler runs inside `signal.signal`, and the flush must follow.
+    """
     try:
         with suppress(ValueError):  # Raised outside the main thread.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    finally:  # If the signal has come already, `signal.signal` runs the old handler.
+    finally:
         _at_exit()
 
 
