@@ -83,7 +83,10 @@ def forget_collections(but=()):
 
 @pytest.fixture(scope="session")
 def own_server(tmp_path_factory):
-    """A server that these tests started: `mongod` from PATH, or else the embedded one."""
+    """A server that these tests started: `mongod` from PATH, or else the embedded one.
+
+    Neither deletes expired documents, which would race with a test that sets the clock.
+    """
     folder = tmp_path_factory.mktemp("server")
     if shutil.which("mongod") and not os.environ.get("EMBEDDED_SERVER"):
         with servers.mongod(folder) as server:
@@ -92,7 +95,8 @@ def own_server(tmp_path_factory):
     else:
         from secantus import SecantusDBServer
 
-        with SecantusDBServer(storage_path=str(folder), port=0, replica_set_name=None) as server:
+        options = {"replica_set_name": None, "ttl_sweep_seconds": 0}
+        with SecantusDBServer(storage_path=str(folder), port=0, **options) as server:
             yield server.uri
 
 

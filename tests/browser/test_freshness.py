@@ -7,6 +7,7 @@ import mongoengine
 import pytest
 from playwright.sync_api import expect
 
+from tests.conftest import RECORDER
 from tests.web.dashboard_support import Story
 
 
@@ -31,7 +32,10 @@ def recovers(tabs):
 
 def test_the_database_stops_with_the_middleware_mounted(proxy, db, site, tabs):
     mongoengine.disconnect()
-    mongoengine.connect(db.name, host=proxy.uri, uuidRepresentation="standard")  # It waits 30 s.
+    # With PyMongo's default timeout, this connection waits 30 s for a server.
+    mongoengine.connect(
+        db.name, host=proxy.uri, uuidRepresentation="standard", event_listeners=[RECORDER]
+    )
     for tab in tabs:
         tab.goto(site.url)
     proxy.go_away()

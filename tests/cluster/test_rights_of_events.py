@@ -7,7 +7,6 @@ from pymongo import MongoClient
 from mongoengine_tracking import flush
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from tests.conftest import forget_collections
-from tests.support.helpers import utc
 from tests.support.servers import mongod
 
 ACTIONS = ["find", "insert", "update", "remove", "listIndexes", "listCollections"]
@@ -80,8 +79,7 @@ def test_a_tail_that_lost_its_cap_stays_small(log_in, user):
     assert db["tails.commands"].count_documents({}) == 4
 
 
-def test_nothing_is_created_where_it_exists(log_in, clock):
-    clock(utc("2100-01-01 12:00"))  # In the future, or the server would expire the live counts.
+def test_nothing_is_created_where_it_exists(log_in):
     for n, user in enumerate(("writer", "narrow"), 1):
         log_in(user)
         live, rollup = LiveCounter("requests"), Rollup("r", dimensions={"ids": "id"})

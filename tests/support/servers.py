@@ -55,6 +55,8 @@ class Process:
             (folder / str(self.port)).mkdir()
             self.command += ["--dbpath", str(folder / str(self.port))]
             self.command += ["--wiredTigerCacheSizeGB", "0.25"]
+            # The tests' clock is in the past, so by the server's a new live count has expired.
+            self.command += ["--setParameter", "ttlMonitorEnabled=false"]
         self.start()
 
     def start(self):

@@ -21,6 +21,7 @@ from werkzeug.utils import redirect
 from mongoengine_tracking import DeclarationError, flush
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from mongoengine_tracking.web import dashboard
+from tests.conftest import RECORDER
 from tests.support.helpers import NOW, ago, insert, utc
 from tests.support.models import Blog, Room, Section
 from tests.support.servers import wait_until
@@ -236,7 +237,10 @@ def test_with_the_database_away(proxy):
 
 def test_an_outage_is_told_in_seconds_though_a_flush_waits(proxy, db):
     mongoengine.disconnect()
-    mongoengine.connect(db.name, host=proxy.uri, uuidRepresentation="standard")  # It waits 30 s.
+    # With PyMongo's default timeout, this connection waits 30 s for a server.
+    mongoengine.connect(
+        db.name, host=proxy.uri, uuidRepresentation="standard", event_listeners=[RECORDER]
+    )
     site = client(LIVE, ROLLUP, TAIL, Blog)
     assert site.get("/").status_code == 200
     proxy.go_away()

@@ -12,7 +12,7 @@ import pytest
 from mongoengine_tracking import flush
 from mongoengine_tracking.events import LiveCounter
 from mongoengine_tracking.web import AsgiLiveStats, LiveStats
-from tests.support.helpers import finish, start_python, utc
+from tests.support.helpers import finish, start_python
 from tests.support.servers import free_port, wait_until
 
 
@@ -22,8 +22,7 @@ def server(own_server):
 
 
 @pytest.fixture
-def live(db, clock):
-    clock(utc("2100-01-01 12:00"))  # In the future, or the server would expire the counts.
+def live(db):
     return LiveCounter("requests", buffer_seconds=3600)
 
 
