@@ -198,6 +198,16 @@ def proxy(db, uri, server):
     between.close()
 
 
+@pytest.fixture
+def patient(proxy, db):
+    """The proxy, for a client that waits 30 seconds for a server, as PyMongo does by default."""
+    mongoengine.disconnect()
+    forget_collections()
+    host = servers.with_database(proxy.uri, db.name)
+    mongoengine.connect(host=host, uuidRepresentation="standard", event_listeners=[RECORDER])
+    return proxy
+
+
 @pytest.fixture(scope="session")
 def django_settings():
     import django

@@ -3,11 +3,9 @@
 import time
 
 import flask
-import mongoengine
 import pytest
 from playwright.sync_api import expect
 
-from tests.conftest import RECORDER
 from tests.web.dashboard_support import Story
 
 
@@ -30,15 +28,10 @@ def recovers(tabs):
         expect(tab.get_by_role("alert")).to_have_count(0)
 
 
-def test_the_database_stops_with_the_middleware_mounted(proxy, db, site, tabs):
-    mongoengine.disconnect()
-    # With PyMongo's default timeout, this connection waits 30 s for a server.
-    mongoengine.connect(
-        db.name, host=proxy.uri, uuidRepresentation="standard", event_listeners=[RECORDER]
-    )
+def test_the_database_stops_with_the_middleware_mounted(patient, site, tabs):
     for tab in tabs:
         tab.goto(site.url)
-    proxy.go_away()
+    patient.go_away()
     within_ten_seconds(tabs, "The database is unavailable.")
     expect(tabs[0].locator(".report dd").first).to_have_text("2,745")
 
@@ -47,7 +40,7 @@ def test_the_database_stops_with_the_middleware_mounted(proxy, db, site, tabs):
     assert time.monotonic() - began < 10
     print(f"Opening took {time.monotonic() - began:.1f} s")
     assert not any("127.0.0.1" in tab.content() for tab in tabs)
-    proxy.come_back()
+    patient.come_back()
     recovers(tabs)
     expect(tabs[1].locator(".report dd").first).to_have_text("2,745")
 

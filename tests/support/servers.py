@@ -55,7 +55,8 @@ class Process:
             (folder / str(self.port)).mkdir()
             self.command += ["--dbpath", str(folder / str(self.port))]
             self.command += ["--wiredTigerCacheSizeGB", "0.25"]
-            # The tests' clock is in the past, so by the server's a new live count has expired.
+            # Tests set their clock to the past, and the server keeps real time. Its TTL monitor
+            # would therefore delete a live count that a test has only just written.
             self.command += ["--setParameter", "ttlMonitorEnabled=false"]
         self.start()
 

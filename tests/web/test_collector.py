@@ -5,7 +5,6 @@ import json
 import time
 from datetime import timedelta
 
-import mongoengine
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,9 +13,7 @@ from werkzeug.test import Client
 from mongoengine_tracking import DeclarationError, flush, web
 from mongoengine_tracking.events import Rollup, Tail
 from mongoengine_tracking.web import collector
-from tests.conftest import RECORDER, forget_collections
 from tests.support.helpers import NOW, race
-from tests.support.servers import with_database
 
 CLICK = {"type": "click", "eventId": "buy"}
 ROLLUP = Rollup("web", time="data.at", dimensions={"ids": "eventId", "plans": "data.plan"})
@@ -226,16 +223,6 @@ def test_other_paths_and_methods(post):
 def test_a_mistaken_collector_is_refused(options):
     with pytest.raises(DeclarationError):
         collector(ROLLUP, **options)
-
-
-@pytest.fixture
-def patient(proxy, db):
-    """The proxy, for a client that waits 30 seconds for a server, as PyMongo does by default."""
-    mongoengine.disconnect()
-    forget_collections()
-    host = with_database(proxy.uri, db.name)
-    mongoengine.connect(host=host, uuidRepresentation="standard", event_listeners=[RECORDER])
-    return proxy
 
 
 @pytest.mark.parametrize("rollup", [ROLLUP, PLAIN], ids=["dimensions", "none"])

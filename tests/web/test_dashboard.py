@@ -5,7 +5,6 @@ import time
 from datetime import datetime
 
 import flask
-import mongoengine
 import pytest
 from django.core.handlers.wsgi import WSGIHandler
 from django.http import HttpRequest, HttpResponseRedirect
@@ -21,7 +20,6 @@ from werkzeug.utils import redirect
 from mongoengine_tracking import DeclarationError, flush
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from mongoengine_tracking.web import dashboard
-from tests.conftest import RECORDER
 from tests.support.helpers import NOW, ago, insert, utc
 from tests.support.models import Blog, Room, Section
 from tests.support.servers import wait_until
@@ -235,15 +233,10 @@ def test_with_the_database_away(proxy):
     assert (response.status_code, response.text.count("is unavailable")) == (503, 2)
 
 
-def test_an_outage_is_told_in_seconds_though_a_flush_waits(proxy, db):
-    mongoengine.disconnect()
-    # With PyMongo's default timeout, this connection waits 30 s for a server.
-    mongoengine.connect(
-        db.name, host=proxy.uri, uuidRepresentation="standard", event_listeners=[RECORDER]
-    )
+def test_an_outage_is_told_in_seconds_though_a_flush_waits(patient):
     site = client(LIVE, ROLLUP, TAIL, Blog)
     assert site.get("/").status_code == 200
-    proxy.go_away()
+    patient.go_away()
     LIVE.inc()
     for path in ("/", "/status", "/panel?source=requests", "/export.csv?source=requests"):
         began = time.monotonic()
@@ -252,7 +245,7 @@ def test_an_outage_is_told_in_seconds_though_a_flush_waits(proxy, db):
         assert "The database is unavailable." in response.text
         assert "127.0.0.1" not in response.text
     assert sum("(run)" in thread.name for thread in threading.enumerate()) <= 4
-    proxy.come_back()
+    patient.come_back()
     wait_until(lambda: site.get("/status").json["away"] == {})
     assert figures(site.get("/"))["This minute"] == "1"
 
