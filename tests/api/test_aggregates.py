@@ -284,3 +284,9 @@ def test_duplicate_rows_stop_the_first_write_before_the_total(db):
     with buffered():
         document.visits.inc()
     assert document.reload().visits.sum == 2
+
+
+def test_keys_given_in_two_calls_both_count(page):
+    page.visits(browsers="ff")(referrers="a")(referrers=["a", "b"]).inc()
+    assert (page.visits.browsers.sum, page.visits.referrers.sum) == ({"ff": 1}, {"a": 1, "b": 1})
+    assert fresh(page).visits.sum == 1

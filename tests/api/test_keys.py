@@ -10,7 +10,7 @@ from mongoengine import Document, ListField, StringField
 
 from mongoengine_tracking import InputError, Tracking, UsageError, aggregate, buffered, track
 from tests.support.helpers import fresh
-from tests.support.models import Cover, Page
+from tests.support.models import Cover, Meter, Page
 
 NEEDS_COLLATIONS = pytest.mark.mongod("does not apply collations as MongoDB does")
 ANY_CASE = {"locale": "en", "strength": 2}
@@ -140,3 +140,11 @@ def test_rows_name_their_owner_as_a_collated_collection_spells_it(db):
         Handle.visits.of("ANN")(browsers="x").inc()
     assert ann.visits.browsers.sum == Handle.visits.of("aNN").browsers.sum == {"x": 2}
     assert [row["handle_id"] for row in db.handle_aggregates.find()] == ["ann"]
+
+
+def test_a_mapping_is_one_key_in_any_order(db):
+    meter = Meter().save()
+    for key in ({"a": 1, "b": {1: 2, "c": 3}}, {"b": {"c": 3, 1: 2}, "a": 1}):
+        meter.calls.inc(once=key)
+        meter.visitors(endpoints=key).add(key)
+    assert (meter.calls.sum, meter.visitors.distinct, len(meter.endpoints.keys())) == (1, 1, 1)

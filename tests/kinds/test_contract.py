@@ -296,3 +296,14 @@ def test_buffered_writes_after_a_reload_merge(db, case):
     for value in (1, 2, 3, 3):
         events.add(value, NOW)
     assert_reads(case, document.it, events, NOW.date(), NOW.date(), "UTC")
+
+
+def test_a_write_for_todays_date_is_never_later_than_now(db, case, clock):
+    clock("2025-06-15 05:00")
+    (value,) = case.samples[:1]
+    for write in filter(None, (case.write, case.replace)):
+        it = case.model().save().it
+        write(it, value, TODAY)
+        assert it.between("2025-06-01")[-1] == it.last_hours()[-1] == case.figure([value])
+        write(it, value, TODAY + timedelta(1))
+        assert it.on(TODAY + timedelta(1)).hourly[10] == case.figure([value])

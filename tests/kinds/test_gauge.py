@@ -106,3 +106,12 @@ def test_readings_are_counted_and_ranked_across_documents(db):
     assert Room.temperature.top(by="last") == [(warm, 20), (cold, 0)]
     with pytest.raises(UsageError, match="gauge has no 'sum'"):
         _ = across.sum
+
+
+def test_a_reading_for_todays_date_is_never_later_than_now(room, clock):
+    temperature = room.temperature.in_zone("Asia/Tokyo")
+    clock("2025-06-14 15:05")  # 00:05 on 15 June in Tokyo.
+    temperature.set(3, at=TODAY)
+    clock("2025-06-15 08:00")
+    temperature.set(9)
+    assert temperature.today == 9

@@ -69,7 +69,7 @@ def test_tox_tests_the_oldest_versions_that_are_allowed():
     pins = dict(re.findall(r"oldest: (\S+)==(\S+)", (ROOT / "tox.ini").read_text()))
     needed = [r for r in requires("mongoengine-tracking") if "extra" not in r or "'web'" in r]
     lowest = dict(re.match(r"([\w-]+).*>=([\d.]+)", each).groups() for each in needed)
-    assert len(lowest) == 8
+    assert len(lowest) == 9
     assert lowest.items() <= pins.items()
 
 

@@ -1,8 +1,12 @@
 """Zones, cuts and dates as people type them. None of this needs a server."""
 
 import asyncio
+import os
 import pickle
+import subprocess
+import sys
 from datetime import date, datetime, timedelta, timezone
+from importlib.metadata import requires
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -12,6 +16,7 @@ from dateutil import tz
 from mongoengine_tracking import InputError, TrackingError, UsageError, configure, use_timezone
 from mongoengine_tracking._time.moments import day_of, instant_of, span_of
 from mongoengine_tracking._time.parsing import parse
+from mongoengine_tracking._time.periods import period_days
 from mongoengine_tracking._time.settings import zone_in_force
 from mongoengine_tracking._time.spans import to_day
 from mongoengine_tracking._time.zones import UTC, zone_of
@@ -201,3 +206,16 @@ def test_a_block_sets_the_zone_for_its_own_task_only():
 
     assert asyncio.run(both()) == ["Asia/Tokyo", "America/Lima"]
     assert zone_in_force().is_utc
+
+
+def test_none_restores_the_default_start_of_the_week():
+    configure(week_start="sunday")
+    configure(week_start=None)
+    assert period_days(to_day(date(2025, 6, 15)), "week")[0] == to_day(date(2025, 6, 9))
+
+
+def test_zones_need_no_files_of_the_system():
+    needed = requires("mongoengine-tracking")
+    assert any(each.startswith("tzdata") and "extra" not in each for each in needed)
+    code = "import mongoengine_tracking as m; m.configure(timezone='Europe/Madrid')"
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONTZPATH": ""}, check=True)

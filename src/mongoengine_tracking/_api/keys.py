@@ -105,7 +105,8 @@ def _identity(name: str, key: Any, show: Any = str) -> Any:
     if isinstance(key, Enum):
         return _identity(name, key.value, show)
     if isinstance(key, Mapping):
-        return {_identity(name, k, repr): _identity(name, v, repr) for k, v in key.items()}
+        entries = {_identity(name, k, repr): _identity(name, v, repr) for k, v in key.items()}
+        return {k: entries[k] for k in sorted(entries, key=repr)}  # Equal mappings are one key.
     if isinstance(key, Set):  # Its own order differs from one process to the next.
         return sorted((_identity(name, item, repr) for item in key), key=repr)
     if isinstance(key, tuple | list):

@@ -74,10 +74,12 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
     __isub__ = __iadd__
 
     def __call__(self: SelfT, /, *argument: Any, **keys: object) -> SelfT:
-        """Return this tracker for writing under aggregate keys: of one argument, or by name."""
+        """Return this tracker for writing under more aggregate keys: of an argument, or by name."""
         keyed = type(self)(self._field, self._owner, self._store_of)
         keyed._chosen_zone = self._chosen_zone
         keyed._keys = rows_for(schema_of(self._model()).aggregates, argument, keys)
+        if self._keys:
+            keyed._keys = tuple(dict.fromkeys(self._keys + keyed._keys))
         return keyed
 
     @writer

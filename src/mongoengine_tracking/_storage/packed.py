@@ -44,6 +44,10 @@ class Packed(RawBSONDocument):
     def __repr__(self) -> str:
         return repr(decoded(self))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle and copy as a dict. The server's error about a query also arrives packed."""
+        return dict, (decoded(self),)
+
 
 def decoded(value: Any) -> Any:
     """Return one of our values with nothing in it left as bytes."""

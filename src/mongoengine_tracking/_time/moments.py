@@ -1,5 +1,6 @@
 """What an `at` or `day` argument means in a zone."""
 
+import time
 from datetime import date, datetime, timezone
 
 from ..errors import InputError, UsageError
@@ -16,11 +17,15 @@ _YEARS = range(1000, 9001)
 
 
 def instant_of(at: When, zone: Zone) -> float:
-    """Return the instant that a value written `at` goes to. A day has one of its own."""
+    """Return the instant that a value written `at` goes to.
+
+    A date has an instant of its own, but today's date is never later than now.
+    """
     value = _read(at)
     if not isinstance(value, datetime):
-        _existing_day(value, zone)
-        return instant_for_day(to_day(value), zone)
+        day, now = _existing_day(value, zone), time.time()
+        instant = instant_for_day(to_day(value), zone)
+        return min(instant, now) if day.start <= now else instant
     if value.tzinfo is not None:
         return to_instant(value)
     instants = zone.instants_at(value)

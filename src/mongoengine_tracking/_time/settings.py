@@ -33,7 +33,7 @@ def configure(
     *,
     timezone: ZoneLike | EllipsisType | None = ...,
     naive: Literal["utc", "local"] | EllipsisType | None = ...,
-    week_start: str | EllipsisType = ...,
+    week_start: str | EllipsisType | None = ...,
 ) -> None:
     """Change the settings that are given, for the whole process. `None` restores a default.
 
@@ -42,6 +42,8 @@ def configure(
     """
     if naive not in (..., None, "utc", "local"):
         raise InputError(f"naive must be 'utc', 'local' or None, not {naive!r}.")
+    if week_start is None:
+        week_start = "monday"
     if week_start is not ... and str(week_start).lower() not in _WEEKDAYS:
         raise InputError(f"week_start must be a weekday such as 'sunday', not {week_start!r}.")
     if timezone is not ...:
