@@ -106,15 +106,20 @@ def server(request):
 
 
 @pytest.fixture(scope="module")
-def uri(server):
+def connection_options():
+    """More arguments for `connect`. A module overrides this to run on another connection."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def uri(server, connection_options):
     """Connect to a database of this module's own, and to a second one as the alias "other"."""
     name = f"tracking_test_{secrets.token_hex(6)}"
     names = {"default": name, "other": f"{name}_other"}
     for alias, database in names.items():
         host = servers.with_database(server, database)
-        mongoengine.connect(
-            alias=alias, host=host, uuidRepresentation="standard", event_listeners=[RECORDER]
-        )
+        options = {"uuidRepresentation": "standard", "event_listeners": [RECORDER]}
+        mongoengine.connect(alias=alias, host=host, **options | connection_options)
     yield servers.with_database(server, name)
     for alias, database in names.items():
         mongoengine.get_connection(alias).drop_database(database)
@@ -177,18 +182,26 @@ def commands():
     return record
 
 
+def reconnect(host, **options):
+    mongoengine.disconnect()
+    forget_collections()
+    mongoengine.connect(
+        host=host, uuidRepresentation="standard", event_listeners=[RECORDER], **options
+    )
+
+
+@pytest.fixture
+def connect_with(db, uri):
+    """`connect_with(**options)` connects anew with those options, for the rest of the test."""
+    yield lambda **options: reconnect(uri, **options)
+    flush()
+    reconnect(uri)
+
+
 @pytest.fixture
 def proxy(db, uri, server):
     """Reconnect through a proxy. The module's `server` must be one that these tests started."""
     between = Proxy(int(server.rstrip("/").rpartition(":")[2]))
-
-    def reconnect(host, **options):
-        mongoengine.disconnect()
-        forget_collections()
-        mongoengine.connect(
-            host=host, uuidRepresentation="standard", event_listeners=[RECORDER], **options
-        )
-
     reconnect(servers.with_database(between.uri, db.name), serverSelectionTimeoutMS=1500)
     yield between
     between.faults.clear()
@@ -201,10 +214,7 @@ def proxy(db, uri, server):
 @pytest.fixture
 def patient(proxy, db):
     """The proxy, for a client that waits 30 seconds for a server, as PyMongo does by default."""
-    mongoengine.disconnect()
-    forget_collections()
-    host = servers.with_database(proxy.uri, db.name)
-    mongoengine.connect(host=host, uuidRepresentation="standard", event_listeners=[RECORDER])
+    reconnect(servers.with_database(proxy.uri, db.name))
     return proxy
 
 

@@ -20,7 +20,8 @@ from ._kinds.unique import Unique, unique
 from ._mixin import Tracking
 from ._results.day import Day
 from ._results.series import Series
-from ._storage.buffer.process import buffered, flush
+from ._storage.buffer.blocks import buffered
+from ._storage.buffer.process import flush
 from ._time.settings import configure, use_timezone
 from .errors import (
     CorruptDataError,

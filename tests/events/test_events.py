@@ -19,6 +19,7 @@ from mongoengine_tracking import (
     flush,
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
+from mongoengine_tracking._storage.buffer.process import buffer_of
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from tests.conftest import RECORDER
 from tests.support.helpers import NOW, ago, race, utc
@@ -78,7 +79,7 @@ def test_record_many_streams_in_bounded_memory(github, monkeypatch):
 
     def events():
         for n in range(120):
-            sizes.append(github.total._store().locate().collections.buffer.size)
+            sizes.append(buffer_of(github.total._store().locate().collections).size)
             yield event(actor=n)
 
     assert github.record_many(events()) == github.total.sum == len(github.actors.sum) == 120

@@ -61,7 +61,9 @@ def test_direct_writes_are_two_commands_and_keep_their_slots_small(meter, comman
     with commands() as sent:
         for n in range(1, 400):
             meter.visitors(endpoints="a").add(n)
-    assert len(sent) == 2 * 399
+    checks = sent.count("find")  # For a crowded slot, which one more command then compacts.
+    assert 0 < checks < 399 / 16
+    assert 2 * 399 < len(sent) - checks <= 2 * 399 + checks
     assert [len(slot["hashes"]) < 250 and len(slot["sketches"]) for slot in slots()] == [1, 1]
     assert meter.visitors.today == meter.visitors.endpoints("a").today == 400
 

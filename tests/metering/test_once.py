@@ -5,13 +5,22 @@ from itertools import count
 
 import bson
 import pytest
+from mongoengine import Document, StringField
 
-from mongoengine_tracking import InputError, PartialWriteError, UsageError, buffered
+from mongoengine_tracking import (
+    InputError,
+    PartialWriteError,
+    Tracking,
+    UsageError,
+    buffered,
+    track,
+)
 from tests.support.helpers import NOW, TODAY, ago, collection, fresh, race, stored
 from tests.support.models import Account
 from tests.support.steps import at_step, killed_at, time_out
 
 FULL = 32  # The keys that a document holds before they move out.
+ANY_CASE = {"locale": "en", "strength": 2}
 
 
 @pytest.fixture
@@ -205,3 +214,34 @@ def test_long_aggregate_keys_do_not_make_the_document_grow(account):
         account.calls(endpoints=[f"{each}" * 300 for each in range(5)]).inc(once=n)
         assert len(bson.encode(stored(account))) < 8000
     assert set(account.calls.endpoints.sum.values()) == {8}
+
+
+def test_rows_that_outlived_their_document_go_on_counting(account, clock):
+    fill(account.calls(endpoints="a"), 40)
+    clock(NOW + timedelta(minutes=1))
+    collection(Account).delete_one({})  # As a TTL index would.
+    collection(Account).update_one({"_id": account.pk}, {"$set": {"name": "a"}}, upsert=True)
+    calls = fresh(account).calls
+    fill(calls(endpoints="a"), 3)
+    assert (calls.sum, calls.endpoints.sum) == (3, {"a": 43})
+
+
+class Member(Tracking, Document):
+    meta = {"indexes": [{"fields": ["name"], "unique": True, "collation": ANY_CASE}]}
+    name = StringField()
+    calls = track()
+
+
+@pytest.mark.mongod("has no profiler")
+def test_a_key_is_found_by_its_index_under_a_collation(db):
+    calls = Member.calls.upsert(name="Ann")
+    fill(calls, FULL + 1)
+    others = ({"_id": {"ledger": bson.ObjectId(), "key": b"k"}} for _ in range(5000))
+    db.member_once.insert_many(others)
+    db.command("profile", 2)
+    try:
+        again = Member.calls.upsert(name="ANN")
+        assert [again.inc(once=key) for key in ("filler 0", "new", "new")] == [False, True, False]
+    finally:
+        db.command("profile", 0)
+    assert max(entry.get("docsExamined", 0) for entry in db.system.profile.find()) == 1

@@ -15,6 +15,7 @@ from mongoengine_tracking import CorruptDataError, InputError, Quota, UsageError
 from tests.support.helpers import NOW, TODAY, ago, collection, fresh, insert, key, race, utc
 from tests.support.models import Account, Book
 from tests.support.oracle import AWKWARD, clock_hour, instants, local_date
+from tests.support.steps import at_step
 
 MIDNIGHT, JULY = utc("2025-06-16 00:00"), utc("2025-07-01 00:00")
 
@@ -107,6 +108,65 @@ def test_racing_calls_never_pass_a_limit_and_never_miss_room(account, earlier, n
     assert all(n > room - allowed for n, quota in answers if not quota)
     tracker = getattr(fresh(account), name)
     assert tracker.today == tracker.endpoints("a").today == allowed
+
+
+@pytest.mark.parametrize("step", [0, 2])
+def test_a_float_is_allowed_while_another_process_archives(account, step):
+    def archive_more():
+        Account.brief.of(account.pk).add(0, ago(41))
+        Account.brief.archive()
+
+    account.brief.add(1, ago(40))
+    account.brief.add(7, ago(39))
+    Account.brief.archive()
+    with at_step(step, archive_more):
+        quota = account.brief.consume(0.5, at=ago(40), day=1000)
+    assert (quota.allowed, quota.remaining) == (True, 998.5)
+
+
+KOLKATA_NOON = utc("2025-06-15 06:40")
+# What another process does after an account was loaded, and what that adds to the month's usage.
+RIVALS = {
+    "the same slot": (lambda calls: calls.add(5), 5),
+    "another slot of the hour": (lambda calls: calls.add(5, "2025-06-15 06:05Z"), 5),
+    "another hour": (lambda calls: calls.add(5, "2025-06-15 01:00Z"), 5),
+    "a stored day": (lambda calls: calls.add(5, "2025-06-10 01:00Z"), 5),
+    "a new day": (lambda calls: calls.add(5, "2025-06-05 01:00Z"), 5),
+    "a later day": (lambda calls: calls.add(5, "2025-06-20 01:00Z"), 5),
+    "just before the month": (lambda calls: calls.add(5, "2025-05-31 18:20Z"), 0),
+    "across the month's start": (
+        lambda calls: (calls.add(-5, "2025-05-31 18:20Z"), calls.add(5, "2025-05-31 18:40Z")),
+        5,
+    ),
+    "an erase": (lambda calls: calls.erase("2025-06-10"), -3),
+    "a clear": (lambda calls: calls.clear(), -6),
+}
+
+
+@pytest.mark.parametrize(("rival", "change"), RIVALS.values(), ids=RIVALS)
+@pytest.mark.parametrize("spare", [0, -1], ids=["fits", "does not fit"])
+def test_a_stale_instance_is_held_to_what_is_stored(account, clock, rival, change, spare):
+    clock(KOLKATA_NOON)
+    calls = account.calls.in_zone("Asia/Kolkata")
+    for amount, at in ((1, None), (2, "2025-05-31 18:40Z"), (3, "2025-06-10 01:00Z")):
+        calls.add(amount, at)
+    rival(Account.calls.of(account.pk))
+    quota = calls.consume(2, month=6 + change + 2 + spare)
+    assert (quota.allowed, quota.remaining) == ((False, 1) if spare else (True, 0))
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata", "Asia/Kathmandu"])
+@pytest.mark.parametrize("minute", [5, 20, 40])
+def test_others_counting_in_the_same_slot_cost_no_extra_command(
+    account, clock, commands, zone, minute
+):
+    clock(NOW.replace(hour=18, minute=minute))
+    calls = account.calls.in_zone(zone)
+    calls.inc()
+    Account.calls.of(account.pk).add(4)
+    with commands() as sent:
+        assert calls.consume(hour=9, day=10, month=11).remaining == 3
+    assert (sent, calls.today) == (["findAndModify"], 6)
 
 
 def period(name, at, zone, month_start):

@@ -6,7 +6,7 @@ import pickle
 import pytest
 from bson import ObjectId
 from bson.json_util import RELAXED_JSON_OPTIONS
-from mongoengine import Document, NotUniqueError, StringField, get_db
+from mongoengine import Document, NotUniqueError, ReferenceField, StringField, get_db, signals
 from mongoengine.context_managers import switch_collection
 from mongoengine.errors import BulkWriteError
 
@@ -195,3 +195,38 @@ def test_the_changelogs_step_brings_back_the_rows_of_a_switched_collection(db):
     with switch_collection(Shared, "last_year"):
         assert Shared.objects.get().visits.browsers.sum == {"a": 2}
     assert db.last_year_aggregates.count_documents({}) == 1
+
+
+class Author(Tracking, Document):
+    mentor = ReferenceField("self")
+    visits = track()
+
+
+class Post(Tracking, Document):
+    author = ReferenceField(Author)
+    visits = track()
+
+
+@pytest.mark.parametrize(("model", "field"), [(Post, "author"), (Author, "mentor")])
+def test_a_reference_that_scalar_follows_is_as_one_read_from_its_document(db, model, field):
+    author = Author().save()
+    author.visits.add(5)
+    holder = model(**{field: author}).save()
+    holder.switch_db("other").save(force_insert=True)
+
+    model.objects(pk=holder.pk).using("other").scalar(field).first().visits.inc()
+    assert fresh(author).visits.sum == 6
+    model.objects(pk=holder.pk).scalar(field).first().switch_db("other").save(force_insert=True)
+    assert Author.objects.using("other").get(pk=author.pk).visits.sum == 6
+
+
+def test_a_reference_that_a_signal_handler_follows_counts_in_its_own_collection(db):
+    def follow(_, document):
+        followed.append(document.mentor)
+
+    mentor, followed = Author().save(), []
+    Author(mentor=mentor).switch_db("other").save()
+    with signals.post_init.connected_to(follow, sender=Author):
+        Author.objects.using("other").get()
+    followed[-1].visits.inc()
+    assert fresh(mentor).visits.sum == 1

@@ -25,6 +25,7 @@ SIGNATURES = {
     QuerySet: {
         "_clone_into": "(self, new_qs)",
         "_get_order_by": "(self, keys)",
+        "_get_scalar": "(self, doc)",
         "_sub_js_fields": "(self, code)",
     },
     mongoengine.base.BaseField: {"_set_owner_document": "(self, owner_document)"},

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.metadata import requires
 from pathlib import Path
 
@@ -43,6 +44,24 @@ def test_imports_point_one_way(layer):
     if layer in ("_time", "_results"):
         assert not theirs & {"bson", "pymongo", "mongoengine"}
     assert layer != "_storage" or "mongoengine" not in theirs
+
+
+def imports_of(path):
+    """Return the files of the package that a file imports, even if only for a type checker."""
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for name in node.names:
+                places = base / f"{name.name}.py", base.with_suffix(".py"), base / "__init__.py"
+                found.add(next(place for place in places if place.is_file()))
+    return found
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    imports = {path: imports_of(path) for path in PACKAGE.rglob("*.py")}
+    assert PACKAGE / "errors.py" in imports[PACKAGE / "__init__.py"]
+    TopologicalSorter(imports).prepare()  # Raises CycleError, which names the files.
 
 
 @pytest.mark.parametrize("layer", sorted(set(LAYERS) - {"_mongoengine", "errors"}))

@@ -9,7 +9,7 @@ import threading
 import mongoengine
 import pytest
 
-from mongoengine_tracking import RefusedError, buffered, flush
+from mongoengine_tracking import InputError, RefusedError, buffered, flush
 from mongoengine_tracking._storage.buffer import collection as buffering
 from mongoengine_tracking._storage.buffer import delivery
 from tests.support.helpers import (
@@ -123,6 +123,22 @@ def test_a_block_buffers_its_own_context_only(page):
     assert fresh(page).visits.today == 111
 
 
+def test_as_a_decorator_it_buffers_each_call(page):
+    @buffered()
+    def view():
+        page.visits.inc()
+        return fresh(page).visits.sum
+
+    @buffered()
+    async def async_view():
+        page.visits.inc()
+        return fresh(page).visits.sum
+
+    assert [view() for _ in range(3)] == [0, 1, 2]
+    assert [asyncio.run(async_view()) for _ in range(2)] == [3, 4]
+    assert fresh(page).visits.sum == 5
+
+
 def test_buffer_seconds_sends_in_the_background(page):
     page.slow.inc()
     assert (page.slow.today, fresh(page).slow.today) == (1, 0)
@@ -182,11 +198,29 @@ def test_a_refused_document_does_not_block_the_rest(page, caplog, corrupt):
     assert collection(Page, "_aggregates").count_documents({}) == 1
 
 
-def test_merged_amounts_past_64_bits_do_not_block_the_rest(page):
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("keys", [[], ["a"]], ids=["plain", "keyed"])
+def test_a_write_that_takes_a_buffered_sum_past_64_bits_is_refused(page, sign, keys):
+    large = sign * (2**62 + 1)
     with buffered():
-        for _ in range(4):
-            page.visits.add(2**62)
-    assert fresh(page).visits.today == 2.0**64
+        page.visits(browsers=keys).add(large)
+        with pytest.raises(InputError, match=r"2\*\*63"):
+            page.visits(browsers=keys).add(large)
+        page.visits(browsers=keys).inc()
+    assert page.visits.today == fresh(page).visits.today == large + 1
+    assert page.visits.browsers.today == dict.fromkeys(keys, large + 1)
+
+
+def test_slots_that_take_their_hour_past_64_bits_are_refused_and_block_nothing(page):
+    def work():
+        with buffered():
+            page.shares.inc()
+            for minute in (0, 30):
+                page.visits.add(2**62 + 1, NOW.replace(minute=minute))
+
+    with pytest.raises(RefusedError, match=r"2\*\*63"):
+        work()
+    assert (page.visits.sum, fresh(page).visits.sum, fresh(page).shares.sum) == (0, 0, 1)
 
 
 def test_writes_on_a_closed_connection_are_reported(page, uri):
@@ -235,8 +269,9 @@ EXITS = {
     """,
     "a signal in the middle of a write": """
         import threading
+        from mongoengine_tracking._storage.buffer.process import buffer_of
         page.slow.add(7)
-        with page.slow._store().locate().collections.buffer.merging:
+        with buffer_of(page.slow._store().locate().collections).merging:
             rival = threading.Thread(target=flush)
             rival.start()
             rival.join(0.2)
@@ -274,6 +309,20 @@ EXITS = {
         signal.signal = lambda *a: signal.raise_signal(signal.SIGTERM) or set_handler(*a)
         page.slow.add(7)
         os._exit(0)
+    """,
+    "a fork that runs none of Python's hooks, as uWSGI's": """
+        import ctypes
+        with buffered():
+            page.visits.inc()
+        with buffered():
+            page.visits.add(4)
+            if (child := ctypes.PyDLL(None).fork()) == 0:
+                mongoengine.connect(alias="own", host=os.environ["MONGODB_URI"], appname="child")
+                with buffered():
+                    page.switch_db("own").visits.add(2)
+                flush()
+                os._exit(0)
+            os.waitpid(child, 0)
     """,
     "fork in a block": """
         import multiprocessing
@@ -336,3 +385,18 @@ def test_a_forked_childs_set_replaces_what_its_parent_had_buffered(page, uri):
             print(page.slow.sum)
     """
     assert finish(start_script(uri, script)).split() == ["5", "1"]
+
+
+@pytest.mark.parametrize(
+    ("script", "is_wrapped"),
+    [
+        ("with buffered(): page.visits.inc()", False),
+        ("page.slow.inc()", True),
+        ("configure(flush_on_hard_exit=False); page.slow.inc()", False),
+    ],
+    ids=["a block", "a timer", "refused"],
+)
+def test_only_a_process_with_a_flush_timer_wraps_its_hard_exit(page, uri, script, is_wrapped):
+    script = f"page, real = Page.objects.get(), os._exit\n{script}\nprint(os._exit is not real)"
+    assert finish(start_script(uri, script)).strip() == str(is_wrapped)
+    assert fresh(page).slow.sum + fresh(page).visits.sum == 1

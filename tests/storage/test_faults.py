@@ -78,10 +78,11 @@ def test_other_writers_in_between_do_not_make_a_resend_count_twice(site, proxy):
     with pytest.raises(FlushError, match="do not repeat"):
         flush()
     proxy.faults.clear()
-    ref, fmt = site.slow._store().locate(), Site._fields["slow"].fmt
+    own = site.slow._store()
+    ref = own.locate()
     for _ in range(120):
-        other = buffering.CollectionBuffer("another process")
-        other.add(ref, fmt, 0, 1, (), None, None)
+        other = buffering.CollectionBuffer(ref.collections, lambda: None)  # Another process's.
+        other.add(ref, (own.layout, own.fmt, 0, 1, ()), None, None, None)
         other.flush()
     flush()
     assert fresh(site).slow.sum == 121

@@ -1,6 +1,7 @@
 """With default settings a tracker stays whole until it is large, and then stops growing."""
 
 import pickle
+from contextlib import nullcontext
 from datetime import timedelta
 
 import bson
@@ -9,7 +10,10 @@ from mongoengine import (
     DateTimeField,
     DictField,
     Document,
+    EmbeddedDocument,
+    EmbeddedDocumentListField,
     ListField,
+    ObjectIdField,
     ReferenceField,
     StringField,
     UUIDField,
@@ -17,10 +21,21 @@ from mongoengine import (
 
 from mongoengine_tracking import Tracking, buffered, track
 from mongoengine_tracking.events import Rollup
-from tests.support.helpers import NOW, ago, collection, fresh, insert, key, stored
+from tests.support.helpers import NOW, ago, collection, fresh, insert, key, store, stored
 from tests.support.models import Blog, Book, Page, Room
 
 SLOTS = [timedelta(hours=hour, minutes=minute) for hour in range(24) for minute in (0, 15, 30)]
+KEPT = 36  # The UTC days that hold the last 35 days of any zone.
+
+
+class Item(Tracking, EmbeddedDocument):
+    id = ObjectIdField(default=bson.ObjectId)
+    views = track()
+
+
+class Shelf(Tracking, Document):
+    title = StringField()
+    items = EmbeddedDocumentListField(Item)
 
 
 def dense(days):
@@ -30,6 +45,12 @@ def dense(days):
         "visits_data": {day: {str(hour): 3 for hour in range(24)} for day in keys},
         "visits_parts": dict.fromkeys(keys, parts),
     }
+
+
+def one_dense_day(path, at):
+    """Return the paths and values that `store` needs to give a tracker a dense day."""
+    days = {name.removeprefix("visits"): hash_[key(NOW)] for name, hash_ in dense(1).items()}
+    return {f"{path}{suffix}.{key(at)}": cells for suffix, cells in days.items()}
 
 
 def size(holder):
@@ -51,7 +72,7 @@ def test_a_few_hits_a_week_stay_whole_for_years(page, commands):
 def test_a_loaded_document_that_is_large_archives_at_its_next_write(db):
     page = insert(Page, **dense(120))
     page.visits.inc()
-    assert stored(page)["visits_data"].keys() == {key(ago(n)) for n in range(63)}
+    assert stored(page)["visits_data"].keys() == {key(ago(n)) for n in range(KEPT)}
     assert page.visits.sum == fresh(page).visits.all_values.sum == 120 * 72 + 1
     page.visits.erase(ago(80).date())
     assert fresh(page).visits.all_values.sum == 119 * 72 + 1
@@ -66,13 +87,91 @@ def test_a_gauge_keeps_its_last_week_whatever_its_size(room):
     assert Room.temperature.across(Room.objects).all_values.readings == 12 * 72
 
 
-def test_a_child_archives_by_its_own_size(book):
+def test_a_child_archives_and_leaves_a_quiet_tracker_whole(book):
     cover = {name.replace("visits", "clicks"): days for name, days in dense(120).items()}
     collection(Book).update_one({}, {"$set": {"_tracked_children.cover": cover}})
     book.visits.inc(ago(100))
     book.reload().cover.clicks.inc()
-    assert len(stored(book)["_tracked_children"]["cover"]["clicks_data"]) == 63
+    assert len(stored(book)["_tracked_children"]["cover"]["clicks_data"]) == KEPT
     assert (len(stored(book)["visits_data"]), fresh(book).cover.clicks.sum) == (1, 120 * 72 + 1)
+
+
+def test_a_busy_counter_stays_under_36_kb_and_reads_a_month_with_no_query(db, clock, commands):
+    page = insert(Page, **dense(30))
+    for day in range(1, 60):
+        clock(ago(-day))
+        store(page, **one_dense_day("visits", ago(-day)))
+        assert size(stored(page)) < 36_000
+        fresh(page).visits.add(0)
+        visits = fresh(page).visits.in_zone("Pacific/Kiritimati")
+        with commands() as sent:
+            assert visits.last_days(30)[0] == 72
+            assert visits.this_month == visits.last_days(len(visits.this_month))
+        assert sent == []
+    assert fresh(page).visits.sum == 89 * 72
+
+
+def test_trackers_are_judged_by_their_size_together(db):
+    names = "visits", "shares", "quick"
+    page = insert(Page, **{k.replace("visits", n): v for n in names for k, v in dense(40).items()})
+    page.visits.inc()
+    assert len(stored(page)["visits_data"]) == KEPT
+
+
+def shelf_with_busy_children(children, days):
+    ids = [bson.ObjectId() for _ in range(children)]
+    counts = {name.replace("visits", "views"): hash_ for name, hash_ in dense(days).items()}
+    entries = {str(id_): counts for id_ in ids}
+    return insert(Shelf, items=[{"id": id_} for id_ in ids], _tracked_children=entries)
+
+
+def count_a_day(shelf, at, how):
+    """Store a day with three counts an hour for each child, and then write one more to each."""
+    days = {}
+    for item in shelf.items:
+        days |= one_dense_day(f"_tracked_children.{item.id}.views", at)
+    store(shelf, **days)
+    with buffered() if how == "buffered" else nullcontext():
+        for item in fresh(shelf).items:
+            item.views.inc()
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+@pytest.mark.parametrize("how", ["direct", "buffered"])
+def test_many_children_keep_as_few_days_as_it_takes(db, clock, how):
+    shelf = shelf_with_busy_children(20, 30)
+    for day in range(1, 6):
+        clock(ago(-day))
+        count_a_day(shelf, ago(-day), how)
+    kept = [len(entry["views_data"]) for entry in stored(shelf)["_tracked_children"].values()]
+    assert size(stored(shelf)) < 300_000
+    assert min(kept) >= 10
+    assert {item.views.all_values.sum for item in fresh(shelf).items} == {35 * 72 + 5}
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+def test_a_thousand_busy_children_never_fill_their_document(db, clock):
+    """The first 25 days are stored as if nothing had been archived, which is nearly 16 MB."""
+    shelf = shelf_with_busy_children(1000, 25)
+    with buffered():
+        for item in shelf.items:
+            item.views.inc()
+    clock(ago(-1))
+    count_a_day(shelf, ago(-1), "buffered")
+    assert size(stored(shelf)) < 1_000_000
+    assert {item.views.sum for item in fresh(shelf).items} == {26 * 72 + 2}
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+@pytest.mark.parametrize("how", ["direct", "buffered"])
+def test_a_document_that_is_already_full_makes_room_for_the_write(db, how):
+    shelf = shelf_with_busy_children(2, 100)
+    store(shelf, title="")
+    store(shelf, title="x" * (16 * 2**20 - size(stored(shelf))))
+    item = Shelf.objects.exclude("title").get().items[0]
+    with buffered() if how == "buffered" else nullcontext():
+        item.views.inc(ago(-1))
+    assert item.views.sum == fresh(shelf).items[0].views.sum == 100 * 72 + 1
 
 
 def test_unloaded_writes_look_seldom_and_still_find_what_is_large(db, commands):
@@ -86,7 +185,7 @@ def test_unloaded_writes_look_seldom_and_still_find_what_is_large(db, commands):
         Page.visits.of(large.pk).inc()
         if collection(Page, "_history").find_one():
             break
-    assert len(stored(large)["visits_data"]) == 63
+    assert len(stored(large)["visits_data"]) == KEPT
 
 
 def test_an_erase_reaches_a_row_that_was_archived_before_its_document(page):

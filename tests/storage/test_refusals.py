@@ -23,7 +23,7 @@ from mongoengine_tracking import (
     track,
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
-from tests.support.helpers import ago, fresh, race, store
+from tests.support.helpers import ago, collection, fresh, race, store
 from tests.support.models import Page
 from tests.support.servers import wait_until
 
@@ -180,6 +180,51 @@ def test_retries_of_a_failing_write_are_spaced_out(page, caplog):
         threading.Event().wait(0.5)
         assert len(caplog.records) == 1
     assert page.reload().quick.sum == 1
+
+
+def test_each_call_of_a_decorated_function_hears_only_of_its_own_refusals(corrupt, page):
+    @buffered()
+    def view(document):
+        document.visits.inc()
+
+    with pytest.raises(RefusedError):
+        view(corrupt)
+    view(page)
+    view(page)
+    assert fresh(page).visits.sum == 2
+
+
+def test_a_corrupt_tracker_takes_no_other_tracker_of_its_document_with_it(corrupt):
+    names = "shares", "visits", "quick", "slow"
+    with pytest.raises(RefusedError, match="1 document"), buffered():
+        for name in names:
+            getattr(corrupt, name)(browsers="a").add(2)
+    stored = Page.objects.exclude("visits").get()
+    assert (stored.shares.sum, stored.quick.sum, stored.slow.sum) == (2, 2, 2)
+    assert [getattr(corrupt, name).sum for name in names] == [2, 0, 2, 2]
+    assert [getattr(corrupt, name).browsers("a").sum for name in names] == [2, 0, 2, 2]
+
+
+def test_a_corrupt_tracker_takes_no_other_tracker_of_its_row_with_it(page):
+    page.visits(browsers="a").inc()
+    collection(Page, "_aggregates").update_one({}, {"$set": {"visits_data": None}})
+    with pytest.raises(RefusedError, match="row 'a'"), buffered():
+        page.visits(browsers="a").inc()
+        page.shares(browsers="a").inc()
+    assert (page.shares.browsers.sum, fresh(page).visits.sum) == ({"a": 1}, 2)
+
+
+def test_a_block_does_not_hear_of_anothers_refused_tracker(corrupt):
+    def innocent(_):
+        with buffered():
+            corrupt.shares.inc()
+        return corrupt.shares.sum
+
+    sums = []
+    with pytest.raises(RefusedError), buffered():
+        corrupt.visits.inc()
+        sums += race(1, innocent)
+    assert sums == [1]
 
 
 def test_an_instance_stops_showing_a_write_that_was_dropped(corrupt):

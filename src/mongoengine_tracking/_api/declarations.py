@@ -51,9 +51,9 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
         def format_for(attribute: str) -> TrackerFormat:
             stored = attribute if name is None else name
             days = kind.least_days if keep_days == "auto" else keep_days
-            return kind.storage.format(stored, kind.codecs(stored), days, keep_days == "auto")
+            return kind.storage.format(stored, days, keep_days == "auto")
 
-        super().__init__(format_for, kind.storage.store)
+        super().__init__(format_for, kind.storage)
         self.tracker = tracker
         self.month_start = month_start if callable(month_start) else month_day(month_start)
         self.kind: Kind = kind

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, Number
-from .._storage.codec import Codec
 from .._storage.documents import INT64
 from .._storage.format import TrackerFormat
-from .._storage.storages import IN_DOCUMENT, Storage
+from .._storage.store import Storage
 from .._time.periods import whole_number
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
@@ -59,8 +58,8 @@ def _all_or_nothing(amount: Amount, share: Fraction) -> Amount | None:
 
 class Kind(NamedTuple):
     name: str
-    # Given the stored name, how amounts are stored. Writes go to the first; reads merge all.
-    codecs: Callable[[str], list[Codec]]
+    # Where and how amounts are stored: `InDocument` for small ones, or `InSlots` for large ones.
+    storage: Storage
     # What readers return. Its `_day` turns amounts into a value.
     series: type[Series[Any]]
     # What `top(by=)` ranks by. The first is the default, and is what `overall` gives.
@@ -75,8 +74,7 @@ class Kind(NamedTuple):
     is_level: bool = False
     # Gives the part of a slot's amount that stands for a share of its time, in a comparison.
     share_of: Callable[[Amount, Fraction], Amount | None] = _all_or_nothing
-    storage: Storage = IN_DOCUMENT
-    # The days that always stay in the document under `keep_days="auto"`.
+    # The days that stay under `keep_days="auto"`, unless the document is crowded.
     least_days: int = 7
     # Checks a number that the user gave.
     number: Callable[[object], Any] = number

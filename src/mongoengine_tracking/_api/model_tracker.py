@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from .._mongoengine.locating import collections_of, ref_by_key, ref_by_pk
 from .._mongoengine.schema import Model, is_embedded
 from .._results.timeline import Number
-from .._storage.buffer.process import current_block
-from .._storage.history.archiving import archive, with_old_days
-from .._storage.refs import DocumentRef
+from .._storage.buffer.blocks import current_block
+from .._storage.history.archiving import archive, worth_reading
+from .._storage.refs import DocumentRef, matching_holders
 from .._storage.trackoid.migration import migrate_all
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
-from .kind import DayT, SeriesT, writer
+from .kind import DayT, Options, SeriesT, writer
 from .many_documents import ManyDocuments
 from .one_document import Unloaded
 from .ranking import Ranking
@@ -22,17 +22,22 @@ from .read import Read
 from .tracker import Tracker
 from .views import Across
 
-if TYPE_CHECKING:
-    from .declarations import Declared
-
 TrackerT = TypeVar("TrackerT", bound=Tracker[Any, Any])
 Progress = Callable[[int], object]
+TrackerT_co = TypeVar("TrackerT_co", bound=Tracker[Any, Any], covariant=True)
+
+
+class Declaration(Options, Protocol[TrackerT_co]):
+    """A tracker's options, and the class of the tracker that each document has."""
+
+    @property
+    def tracker(self) -> type[TrackerT_co]: ...
 
 
 class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
     """A tracker over all of a model's documents."""
 
-    def __init__(self, field: Declared[TrackerT, DayT, SeriesT], model: Model) -> None:
+    def __init__(self, field: Declaration[TrackerT], model: Model) -> None:
         self._field = field
         self._model = model
 
@@ -99,8 +104,9 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
             raise UsageError(
                 f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
             )
-        holders = collections_of(self._root("archive")).holders(with_old_days(fmt))
-        return count_changes((archive(ref, fmt) for ref in holders), progress)
+        collections = collections_of(self._root("archive"))
+        holders = matching_holders(collections, worth_reading(collections, fmt))
+        return count_changes((archive(ref, [fmt]) for ref in holders), progress)
 
     @writer
     def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:

@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from .._mongoengine.access import with_all_fields
-from .._mongoengine.fields import TrackerField
 from .._mongoengine.locating import load_without_trackers, primary_key
 from .._mongoengine.schema import Model
 from .._storage.refs import DocumentRef, Row
 from .._storage.request import Found, Request
-from .._storage.store import TrackerStore
+from .._storage.store import Store
+from .._storage.type_registry import as_application_reads
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, UsageError
 from .kind import Options, month_day
@@ -20,15 +20,13 @@ from .read import Read
 class Unloaded:
     """Stands for a document that is not loaded: a write costs no read, and each read queries."""
 
-    def __init__(
-        self, model: Model, field: TrackerField, ref: DocumentRef, blank: Any = None
-    ) -> None:
+    def __init__(self, model: Model, field: Options, ref: DocumentRef, blank: Any = None) -> None:
         self.model = model
         self._ref = ref
         self._blank = blank
-        self._place = field.store(field.fmt, lambda: ref, remembers=False)
+        self._place = field.kind.storage.store(field.fmt, lambda: ref, None)
 
-    def store(self, field: TrackerField) -> TrackerStore:
+    def store(self, field: Options) -> Store:
         return self._place
 
     @cached_property
@@ -49,7 +47,7 @@ class OneDocument(NamedTuple):
 
     tracker: Options
     owner: Any  # A document, or an `Unloaded`.
-    store_of: Callable[[Any, Any], TrackerStore]
+    store_of: Callable[[Any, Any], Store]
     write_keys: tuple[Row, ...] | None  # Those of `visits(browsers=key)`, which only writes.
 
     @property
@@ -82,13 +80,15 @@ class OneDocument(NamedTuple):
 
     def primary_key(self, stored_id: Any) -> Any:
         if isinstance(self.owner, Unloaded):
-            return primary_key(self.owner.model, self._store().owner_id())
+            ref = self._store().locate()
+            own = as_application_reads(ref.find_owner_id(), ref.collections.application_options)
+            return primary_key(self.owner.model, own)
         return getattr(self.owner, "pk", getattr(self.owner, "id", None))
 
     def clear(self, ns: str, keys: Sequence[str] | None) -> None:
         self._store().clear_rows(ns, keys)
 
-    def _store(self) -> TrackerStore:
+    def _store(self) -> Store:
         if self.write_keys is not None:
             name = self.tracker.name
             ns, key = self.write_keys[0] if self.write_keys else ("<aggregate>", "key")

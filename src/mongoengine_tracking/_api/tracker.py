@@ -11,7 +11,7 @@ from .._mongoengine.access import not_assignable
 from .._mongoengine.schema import Model, schema_of
 from .._results.timeline import Amount
 from .._storage.refs import Row
-from .._storage.store import TrackerStore
+from .._storage.store import Store
 from .._time.moments import When, instant_of, span_of
 from .._time.periods import check_length
 from .._time.slots import slot_at, slot_in
@@ -32,9 +32,7 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
 
     __slots__ = ("_chosen_zone", "_field", "_keys", "_owner", "_store_of")
 
-    def __init__(
-        self, field: Options, owner: Any, store_of: Callable[[Any, Any], TrackerStore]
-    ) -> None:
+    def __init__(self, field: Options, owner: Any, store_of: Callable[[Any, Any], Store]) -> None:
         self._chosen_zone: Zone | None = None
         self._field = field
         self._owner = owner
@@ -171,7 +169,7 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
             )
         self._store().replace(span, amounts, every_row=True)
 
-    def _store(self) -> TrackerStore:
+    def _store(self) -> Store:
         return self._store_of(self._owner, self._field)
 
     def _model(self) -> Model:

@@ -17,10 +17,14 @@ from .._api.tracker import Tracker
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, Number
+from .._storage.document_store import DocumentStore
 from .._storage.failures import after_total
+from .._storage.in_document import InDocument
 from .._storage.metering import guarded
+from .._storage.metering.once import Once
 from .._storage.request import Request
 from .._storage.trackoid.codec import TrackoidCodec
+from .._storage.write import Write
 from .._time.moments import When, is_day, span_of
 from .._time.slots import stored_start
 from .._time.spans import Span, to_date
@@ -42,13 +46,13 @@ def _share_of(amount: Number, share: Fraction) -> Number:
 
 COUNTER = Kind(
     "counter",
-    lambda name: [TrackoidCodec(name)],
+    InDocument(lambda name: [TrackoidCodec(name)]),
     Series,
     measures={"sum": _total},
     columns={"total": _total},
     nothing=0,
     share_of=_share_of,
-    least_days=62,
+    least_days=35,
 )
 
 
@@ -138,28 +142,15 @@ class Counter(Tracker[Day, Series[Day]]):
         The periods are `hour`, `day`, `week`, `month`, `year` and `total`. 0 only looks.
         """
         quotas.check_periods(limits)
-        amount, key, zone, start = (
-            self._positive(n),
-            _key(once, within),
-            self._zone(),
-            self._slot(at),
-        )
+        amount, key, zone = self._positive(n), _key(once, within), self._zone()
+        start = self._slot(at)
         most: dict[Span, Number] = {}
         for name, limit in limits.items():
             if limit is not None and limit != inf:
                 months = self._read.source.month_start() if name == "month" else 1
-                most[quotas.period_span(name, start, zone, months)] = self._positive(limit)
-        read = Span(min(s.start for s in most), max(s.end for s in most)) if most else None
-        store = self._store()
-        if amount:
-            keys = self._keys or ()
-            state, snapshot = guarded.add(
-                store, start, amount, keys, once=key, limits=most, read=read
-            )
-        else:
-            store.gather()
-            state, snapshot = "looked", store.snapshot(read.utc_days, list(most)) if read else None
-        used = {span: snapshot.total(span) or 0 for span in most if snapshot}
+                span, checked = quotas.period_span(name, start, zone, months), self._positive(limit)
+                most[span] = min(checked, most.get(span, checked))
+        state, used = guarded.consume(*self._guarded(amount, start, key), most)
         plain = self._field.kind.series._day._plain
         rooms = {span: plain(most[span] - total) for span, total in used.items()}
         return quotas.quota(state, amount, rooms, zone)
@@ -183,17 +174,31 @@ class Counter(Tracker[Day, Series[Day]]):
         if (key := _key(once, within)) is None and not refresh:
             self._write(n, at)
             return None
-        store, start, keys = self._store(), self._slot(at), self._keys or ()
+        start = self._slot(at)
+        store, write, once_key = self._guarded(n, start, key)
         if not refresh:
-            return guarded.add(store, start, n, keys, once=key).state == "applied"
+            return guarded.add_once(store, write, once_key, None) is not None
+
         zone = self._zone()
         span = zone.day_span(day := zone.day_at(start))
-        _, snapshot = guarded.add(store, start, n, keys, once=key, read=span)
-        assert snapshot is not None
-        with after_total(store.locate().label, "reading the day back"):
-            timeline = store.read(Request(span, sub_hour=True), snapshot).timeline
+        request = Request(span, sub_hour=True)
+        document = guarded.add_once(store, write, once_key, span.utc_days)
+        with after_total(write.ref.label, "reading the day back", only_if=document is not None):
+            if document is None:
+                snapshot = store.fetch(request)
+            else:
+                snapshot = store.snapshot_of(store.fmt.holder(document), {})
+            timeline = store.with_chunks(request, snapshot).answer(request).timeline
         result: Day = self._field.kind.series._of(timeline, [(to_date(day), *span)], zone)[0]
         return result
+
+    def _guarded(
+        self, amount: Number, start: int, key: tuple[str, timedelta] | None
+    ) -> tuple[DocumentStore, Write, Once | None]:
+        store = self._store()
+        assert isinstance(store, DocumentStore)
+        write = store.plan({start: amount}, self._keys or ())
+        return store, write, Once(write, *key) if key else None
 
     def _positive(self, value: object) -> Number:
         checked: Number = self._field.kind.number(value)

@@ -12,6 +12,7 @@ from .._results.summaries import SummaryDay, SummarySeries, count_of, max_of, me
 from .._results.timeline import Amount, Number
 from .._storage.amounts import MAX, MIN, SUM, Fields
 from .._storage.codec import Codec, Holder
+from .._storage.in_document import InDocument
 from .._storage.trackoid.codec import TrackoidCodec
 from .._time.moments import When, instant_of
 
@@ -86,7 +87,7 @@ class Gauge(Tracker[Reading | None, ReadingSeries]):
 _order = 0
 _KIND = Kind(
     "gauge",
-    lambda name: [Codec(f"{name}_readings", Summary), _SetOnACounter(name)],
+    InDocument(lambda name: [Codec(f"{name}_readings", Summary), _SetOnACounter(name)]),
     ReadingSeries,
     measures={"mean": mean_of, "max": max_of, "min": min_of, "last": _last_of},
     columns={"mean": mean_of, "min": min_of, "max": max_of, "last": _last_of, "readings": count_of},

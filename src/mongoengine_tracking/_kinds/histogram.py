@@ -22,8 +22,8 @@ from .._results.summaries import (
 from .._results.timeline import Number
 from .._storage.codec import Holder, finite
 from .._storage.documents import Doc
-from .._storage.sketches.format import SketchCodec
-from .._storage.storages import IN_SKETCHES
+from .._storage.sketches.codec import SketchCodec
+from .._storage.sketches.in_slots import InSlots
 from .._time.moments import When
 from ..errors import InputError
 
@@ -47,6 +47,9 @@ class Readings(dict[str, Any]):
         copy = Readings(self, buckets=dict(self["buckets"]))
         copy.shown = getattr(self, "shown", 50)
         return copy
+
+    def __add__(self, other: Readings) -> Readings:
+        return (+self).__iadd__(other)
 
     def __iadd__(self, other: Readings) -> Readings:
         if other["min"] < self["min"]:
@@ -76,8 +79,7 @@ class Readings(dict[str, Any]):
 class _Codec(SketchCodec):
     fields = ("min", "max", "sum", "count", "buckets")
 
-    def __init__(self, name: str, shown: float) -> None:
-        super().__init__(name)
+    def __init__(self, shown: float) -> None:
         self._shown = shown
 
     def update(self, amount: Readings) -> Doc:
@@ -156,7 +158,7 @@ def histogram(
     shown = _percent(percentile)
     kind = Kind(
         "histogram",
-        lambda name: [_Codec(name, shown)],
+        InSlots(_Codec(shown)),
         PercentileSeries,
         measures={
             "percentile": partial(_percentile_of, shown),
@@ -170,7 +172,6 @@ def histogram(
             "readings": count_of,
         },
         details=("min", "max", "mean", "readings"),
-        storage=IN_SKETCHES,
         options={"percentile": shown},
     )
     return Declared(Histogram, kind, name, timezone, buffer_seconds, None, month_start)

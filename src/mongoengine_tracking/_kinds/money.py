@@ -13,6 +13,7 @@ from .._api.kind import Kind, number
 from .._results.day import Day
 from .._results.series import Series
 from .._storage.codec import Holder, finite
+from .._storage.in_document import InDocument
 from .._storage.trackoid.codec import TrackoidCodec
 from ..errors import InputError, UsageError
 
@@ -119,7 +120,7 @@ def _share_of(amount: Exact | int, share: Fraction) -> Exact:
 
 def in_decimals(counter: Kind) -> Kind:
     return counter._replace(
-        codecs=lambda name: [_Codec(name)],
+        storage=InDocument(lambda name: [_Codec(name)]),
         series=DecimalSeries,
         measures={"sum": _total},
         columns={"total": _total},

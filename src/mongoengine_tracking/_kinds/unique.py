@@ -16,8 +16,8 @@ from .._results.day import Day, Piece
 from .._results.series import Series
 from .._storage.codec import Holder
 from .._storage.documents import Doc
-from .._storage.sketches.format import SketchCodec
-from .._storage.storages import IN_SKETCHES
+from .._storage.sketches.codec import SketchCodec
+from .._storage.sketches.in_slots import InSlots
 from .._time.moments import When
 from ..errors import DeclarationError, UsageError
 
@@ -52,6 +52,9 @@ class Ids:
 
     def __pos__(self) -> Ids:
         return Ids(set(self.hashes), self.sketches)
+
+    def __add__(self, other: Ids) -> Ids:
+        return (+self).__iadd__(other)
 
     def __iadd__(self, other: Ids) -> Ids:
         self.hashes |= other.hashes
@@ -174,12 +177,11 @@ def _distinct(ids: Ids | None) -> int:
 
 _KIND = Kind(
     "unique",
-    lambda name: [_Codec(name)],
+    InSlots(_Codec()),
     UniqueSeries,
     measures={"distinct": _distinct},
     columns={"distinct": _distinct},
     nothing=0,
-    storage=IN_SKETCHES,
 )
 
 

@@ -5,16 +5,15 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from .._storage.cache import Cache
 from .._storage.child_store import ChildStore
-from .._storage.gateway import in_transaction
-from .._storage.refs import DocumentRef
-from .._storage.store import TrackerStore
+from .._storage.refs import DocumentRef, document_ref
+from .._storage.sessions import in_transaction
+from .._storage.store import Store
 from ..errors import DeclarationError, NotSavedError, UsageError
 from . import children
 from .fields import TrackerField
 from .locating import collections_of, load_without_trackers, stored_id
-from .state import ChildState, State, state_of
+from .state import ChildState, LoadedFields, State, state_of
 
 # While an instance refreshes: that instance, and the fresh document that each tracker came from.
 _handed_over: ContextVar[tuple[Any, dict[TrackerField | None, Any]] | None] = ContextVar(
@@ -22,12 +21,12 @@ _handed_over: ContextVar[tuple[Any, dict[TrackerField | None, Any]] | None] = Co
 )
 
 
-def store_of(document: Any, field: TrackerField) -> TrackerStore:
+def store_of(document: Any, field: TrackerField) -> Store:
     state = document._tracking
     if type(state) is ChildState:
         return _child_store(document, state, field)
     if state.stored and state.pk is document._data.get(state.id_field):
-        store: TrackerStore | None = state.stores.get(field)
+        store: Store | None = state.stores.get(field)
         if store is not None:
             return store
     return state_of(document).store(document, field)
@@ -77,7 +76,7 @@ def refreshing(document: Any, with_children: bool) -> Iterator[None]:
         for store in list(state.stores.values()):
             stack.enter_context(store.lock)
         collections = collections_of(type(document), document._get_collection())
-        collections.documents.flush(collections.document(stored_id(document)))
+        collections.documents.flush(document_ref(collections, stored_id(document)))
         stack.callback(_handed_over.reset, _handed_over.set((document, sources)))
         yield
         state.whole = None
@@ -87,11 +86,13 @@ def refreshing(document: Any, with_children: bool) -> Iterator[None]:
             document._tracking = State(document, {}, state.pk, stored=True)
         for field, source in sources.items():
             # What a transaction shows may be rolled back, so it is left to be fetched.
-            fresher = State(source, {}, None, stored=True) if in_transaction() else state_of(source)
+            fresher = state_of(source)
+            if in_transaction(collections.client):
+                fresher = State(source, {}, None, stored=True)
             state_of(document).adopt(fresher, field)
 
 
-def _child_store(child: Any, state: ChildState, field: TrackerField) -> TrackerStore:
+def _child_store(child: Any, state: ChildState, field: TrackerField) -> Store:
     name = type(child).__name__
     if state.root is None and state.loaded:
         children.bind_late(child)
@@ -104,7 +105,8 @@ def _child_store(child: Any, state: ChildState, field: TrackerField) -> TrackerS
                 "with EmbeddedDocumentField, and save() the root with this child."
             )
 
-        return TrackerStore(field.fmt, unattached, None if state.loaded else Cache(field.fmt, {}))
+        nothing = LoadedFields({}, frozenset(), is_new=not state.loaded)
+        return field.storage.store(field.fmt, unattached, nothing)
     if state.position.key is None:
         raise DeclarationError(
             f"This {name}, or a child that holds it, has no stored id to keep its counts under. "

@@ -9,6 +9,8 @@ from mongoengine import connection
 from .._storage.collections import ModelCollections
 from .._storage.documents import batches, frozen
 from .._storage.format import WRITERS
+from .._storage.gateway import Change
+from .._storage.refs import DocumentRef, document_ref, existing, forget_orphans
 from .locating import collections_of, stored_id
 from .schema import schema_of
 from .state import Source, state_of
@@ -19,7 +21,7 @@ def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]
     """Around an insert: each document brings what its original holds now, and inherits nothing."""
     ids = [stored_id(document) for document in documents if document.pk is not None]
     for some in batches(ids, 1000):
-        into.forget_orphans(some)
+        forget_orphans(into, some)
     copied = []
     for document in documents:
         state, id_ = state_of(document), stored_id(document)
@@ -29,21 +31,33 @@ def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]
         source, raw = collections_of(type(document), state.source.collection), {}
         # Into its own collection, an insert succeeds only if the original has been deleted.
         if source.documents.collection != into.documents.collection:
-            raw = source.document(id_).find(dict.fromkeys(ours - {WRITERS}, 1)) or {}
+            raw = document_ref(source, id_).find(dict.fromkeys(ours - {WRITERS}, 1)) or {}
             copied.append((source, id_))
         state.raw, state.requested, state.stores = raw, ours, {}
     try:
         # First, so that no copy is ever without them, even if the insert stops halfway.
-        taken = into.existing([id_ for _, id_ in copied])
+        taken = existing(into, [id_ for _, id_ in copied])
         for source, id_ in copied:
             if frozen(id_) not in taken:
-                into.copy_from(source, id_)
+                _copy_side_documents(source, into, id_)
         yield
     except Exception:
         for state in map(state_of, documents):
             if state.source and state.stored:  # The original may well be there.
                 state.raw, state.requested, state.stores = {}, frozenset(), {}
         raise
+
+
+def _copy_side_documents(source: ModelCollections, into: ModelCollections, owner_id: Any) -> None:
+    for (originals, owner), (copies, _) in zip(source.sides(), into.sides(), strict=True):
+        for some in batches(originals.find({owner: {"$eq": owner_id}}), 100):
+            changes = []
+            for each in some:
+                match = {"_id": each.pop("_id"), owner: each.pop(owner)}
+                ref = DocumentRef(into, copies, match, copies.name)
+                changes.append(Change(ref, {"$set": each}, {}, upsert=True))
+            into.prepare(copies)
+            copies.apply_all(changes)
 
 
 def portable(document: Any) -> tuple[str, str] | None:

@@ -11,7 +11,7 @@ from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseField
 
 from .._storage.format import TrackerFormat
-from .._storage.store import TrackerStore
+from .._storage.store import Storage
 from ..errors import DeclarationError, UsageError
 
 SCHEMA = "_tracking_schema"
@@ -74,11 +74,9 @@ class TrackerField(Declaration):
 
     fmt: TrackerFormat
 
-    def __init__(
-        self, format_for: Callable[[str], TrackerFormat], store: type[TrackerStore]
-    ) -> None:
+    def __init__(self, format_for: Callable[[str], TrackerFormat], storage: Storage) -> None:
         super().__init__()
-        self.store = store
+        self.storage = storage
         self._format_for = format_for
 
     def __set_name__(self, owner: type, name: str) -> None:

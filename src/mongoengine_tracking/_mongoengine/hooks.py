@@ -1,5 +1,6 @@
 """The overrides that keep MongoEngine's loading, saving and copying from touching counts."""
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from mongoengine import Document, EmbeddedDocument
@@ -8,15 +9,17 @@ from mongoengine.context_managers import set_write_concern
 
 from .._storage.documents import Doc
 from .._storage.format import WRITERS
-from .._storage.packed import Packed
+from .._storage.packed import Packed, decoded
+from .._storage.type_registry import as_stored
 from . import children, queryset
 from .access import not_assignable, refreshing
+from .connections import codec_options_of
 from .copying import arriving, portable, restored
 from .fields import Loaded, not_a_document
 from .lazy import own_fields_decoded
 from .locating import KNOWN, check_meta, collections_of, primary_key
 from .schema import Model, is_embedded, schema_of
-from .state import ChildState, Source, State, loading_now, state_of
+from .state import ChildState, Query, Source, State, loading_now, state_of
 
 if TYPE_CHECKING:
     _Base = Document
@@ -25,6 +28,8 @@ else:
 
 # Until some embedded class tracks, no root needs to look for children.
 _children_exist = False
+# The instance that is being saved, whose counts need not be decoded.
+_saving: ContextVar[object] = ContextVar("saving", default=None)
 
 
 def install(model: Model) -> None:
@@ -54,33 +59,42 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         pk = values.get(self._meta.get("id_field"))
         stored = pk is not None and not values.get("_created", True)
         state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
-        if loading and (now := loading_now.get()):
-            query, state.source = now
-            raw |= query.windows
-            state.requested = (
-                schema_of(type(self)).stored_fields if query.fields is None else query.fields
-            )
-            state.narrowed = query.narrowed
-        super().__init__(*args, **values)
+        query = loading_now.get()
+        if loading:
+            _note_load(self, state, query if query and isinstance(self, query.model) else None)
+        token = loading_now.set(None)  # A signal's handler may load other documents.
+        try:
+            super().__init__(*args, **values)
+        finally:
+            loading_now.reset(token)
         if loading and _children_exist:
             children.bind(self)
 
     @classmethod
     def _from_son(cls, son: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(son) is Packed and (now := loading_now.get()):
-            son = own_fields_decoded(cls, son, now[1].collection.codec_options)
+        if type(son) is Packed and (query := loading_now.get()):
+            son = own_fields_decoded(cls, son, query.source.collection.codec_options)
         return super()._from_son(son, *args, **kwargs)
 
     def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
         stored = super().to_mongo(use_db_field, fields)
         if not fields:
-            stored.update(state_of(self).export(self))
+            counts = state_of(self).export(self)
+            stored.update(counts if _saving.get() is self else decoded(counts))
         return stored
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        """MongoEngine converts the whole document twice for this, and sends none of the counts."""
+        token = _saving.set(self)
+        try:
+            return super().save(*args, **kwargs)
+        finally:
+            _saving.reset(token)
 
     def __getstate__(self) -> Doc:
         pickled: Doc = super().__getstate__()
         state = state_of(self)
-        pickled["_data"].update(state.export(self, windows=True))
+        pickled["_data"].update(decoded(state.export(self, windows=True)))
         return {**pickled, "_narrowed": state.narrowed, "_elsewhere": portable(self)}
 
     def __setstate__(self, pickled: Doc) -> None:
@@ -181,6 +195,20 @@ class ChildHooks(_Base):  # type: ignore[misc,valid-type]
         inside, loaded = pickled.get("_tracking", ({}, True))
         self.__dict__["_tracking"] = ChildState(inside, loaded=loaded)
         super().__setstate__(pickled)
+
+
+def _note_load(document: Any, state: State, query: Query | None) -> None:
+    """Record in a new state where its document came from, and what was loaded of it."""
+    options = query.source.collection.codec_options if query else codec_options_of(type(document))
+    exact = as_stored(state.raw, options)
+    state.raw = exact or {}  # What a decoder has altered is fetched again if it is read.
+    if query is None:
+        return
+    state.source, state.narrowed = query.source, query.loading.narrowed
+    if exact is not None:
+        state.raw.update(query.loading.windows)
+        fields = query.loading.fields
+        state.requested = schema_of(type(document)).stored_fields if fields is None else fields
 
 
 def _is_loading(values: Doc) -> bool:

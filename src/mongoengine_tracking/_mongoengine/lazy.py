@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import bson
-from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
+from bson.codec_options import CodecOptions
 from pymongo.collection import Collection
 
 from .._storage.documents import Doc
 from .._storage.packed import Packed
+from .._storage.type_registry import converted, has_codecs, without_decoders
 from .schema import Model, family, schema_of
-
-_NO_CODECS = DEFAULT_CODEC_OPTIONS.type_registry
 
 
 def takes_packed(model: Model) -> bool:
@@ -19,11 +17,10 @@ def takes_packed(model: Model) -> bool:
 
 
 def undecoded(collection: Any) -> Any:
-    """Return a collection whose documents come as bytes, unless that could change a field."""
-    options = collection.codec_options
-    if type(collection) is not Collection or options.type_registry != _NO_CODECS:
+    """Return a collection whose documents come as bytes, unless it is only a mock."""
+    if type(collection) is not Collection:
         return collection
-    return collection.with_options(codec_options=options._replace(document_class=Packed))
+    return collection.with_options(codec_options=without_decoders(collection.codec_options, Packed))
 
 
 def own_fields_decoded(model: Model, raw: Packed, options: CodecOptions[Any]) -> Doc:
@@ -32,13 +29,11 @@ def own_fields_decoded(model: Model, raw: Packed, options: CodecOptions[Any]) ->
     if (name := document.get("_cls")) is not None:
         model = next((member for member in family(model) if member._class_name == name), model)
     ours = schema_of(model).stored_fields
-    for field, value in document.items():
-        if type(value) in (Packed, list) and field not in ours:
-            document[field] = _decoded(value, options)
+    if has_codecs(options):
+        own = {field: value for field, value in document.items() if field not in ours}
+    else:
+        nested = (Packed, list)
+        own = {f: value for f, value in document.items() if type(value) in nested and f not in ours}
+    if own:
+        document.update(zip(own, converted(list(own.values()), options, options), strict=True))
     return document
-
-
-def _decoded(value: Any, options: CodecOptions[Any]) -> Any:
-    if type(value) is Packed:  # As a field, since only there does it become a DBRef.
-        return bson.decode(bson.encode({"field": value}), options)["field"]
-    return [_decoded(item, options) for item in value] if type(value) is list else value

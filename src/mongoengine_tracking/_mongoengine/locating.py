@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from bson import ObjectId
@@ -10,12 +10,15 @@ from mongoengine import Document, FieldDoesNotExist, ObjectIdField, ValidationEr
 from mongoengine.errors import LookUpError
 from pymongo import IndexModel
 
+from .._storage.buffer.process import flush_before
 from .._storage.collections import ModelCollections
 from .._storage.documents import Doc, check_storable
+from .._storage.format import CHILDREN
 from .._storage.gateway import Gateway
 from .._storage.refs import DocumentRef
+from .._storage.type_registry import as_application_reads
 from ..errors import DeclarationError, InputError, NotSavedError, TrackingError, UsageError
-from .schema import Model, family, schema_of
+from .schema import Model, family, schema_of, trackers_in
 
 # The attribute of a collection's topmost model that holds its `ModelCollections`, by name.
 KNOWN = "_tracking_collections"
@@ -50,13 +53,10 @@ def collections_of(model: Model, collection: Any = None) -> ModelCollections:
         own_name = rows.get("collection") if name == root._meta["collection"] else None
         found = known[database, name] = ModelCollections(
             database[name] if collection is None else collection,
+            _Declarations(root),
+            flush_before,
             rows=own_name or f"{name}_aggregates",
             owner_field=rows.get("owner_field", f"{snake.lower()}_id"),
-            has_rows=lambda: any(schema_of(member).aggregates for member in family(root)),
-            has_sketches=lambda: any(
-                t.fmt.slot_format for m in family(root) for t in schema_of(m).trackers.values()
-            ),
-            build_indexes=partial(_build_unique_indexes, root),
         )
     return found
 
@@ -66,17 +66,36 @@ def _is_plain(model: Model) -> bool:
     return getattr(model._get_collection, "__func__", None) is Document._get_collection.__func__
 
 
-def _build_unique_indexes(root: Model, gateway: Gateway) -> None:
-    """As `ensure_indexes` would, but in the collection that a buffered write was meant for."""
-    for model in family(root):
-        for spec in (
-            model._meta["index_specs"] if model._meta.get("auto_create_index", True) else ()
-        ):
-            background = {"background": model._meta.get("index_background", False)}
-            options = {**background, **(model._meta.get("index_opts") or {}), **spec}
-            options.pop("cls", None)
-            if options.get("unique"):
-                gateway.create_index(IndexModel(options.pop("fields"), **options))
+class _Declarations:
+    """What storage needs to know of the classes that share a collection."""
+
+    def __init__(self, root: Model) -> None:
+        self._root = root
+
+    def has_rows(self) -> bool:
+        return any(schema_of(model).aggregates for model in family(self._root))
+
+    def has_sketches(self) -> bool:
+        return any(not tracker.fmt.hashes for tracker in trackers_in(self._root))
+
+    def sized_fields(self) -> list[str]:
+        fields = {CHILDREN}
+        for tracker in trackers_in(self._root):
+            if tracker.fmt.by_size:
+                fields.update(tracker.fmt.hashes, [tracker.fmt.history])
+        return sorted(fields)
+
+    def build_unique_indexes(self, documents: Gateway) -> None:
+        """As `ensure_indexes` would, but in the collection that a buffered write was meant for."""
+        for model in family(self._root):
+            if not model._meta.get("auto_create_index", True):
+                continue
+            for spec in model._meta["index_specs"]:
+                background = {"background": model._meta.get("index_background", False)}
+                options = {**background, **(model._meta.get("index_opts") or {}), **spec}
+                options.pop("cls", None)
+                if options.get("unique"):
+                    documents.create_index(IndexModel(options.pop("fields"), **options))
 
 
 def primary_key(model: Model, stored: Any) -> Any:
@@ -182,7 +201,9 @@ def ref_by_key(model: Model, key: Doc, defaults: Doc) -> tuple[DocumentRef, Any]
 
 def load_without_trackers(model: Model, ref: DocumentRef) -> Any:
     document = ref.find(dict.fromkeys(schema_of(model).stored_fields, 0))
-    return document and model._from_son(document)
+    if document is None:
+        return None
+    return model._from_son(as_application_reads(document, ref.collections.application_options))
 
 
 def _ref(

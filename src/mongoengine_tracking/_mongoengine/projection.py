@@ -8,7 +8,7 @@ from .._storage.format import CHILDREN, WRITERS, loaded_days
 from ..errors import UsageError
 from .children import id_field, tracked_in
 from .fields import TrackerField
-from .schema import Model, family, schema_of
+from .schema import Model, family, schema_of, trackers_in
 from .state import Loading
 
 # The names given to `with_tracking`, and the UTC days to load.
@@ -104,8 +104,3 @@ def _includes(fields: Doc) -> bool:
 
 def _ours_in(model: Model) -> set[str]:
     return {key for member in family(model) for key in schema_of(member).stored_fields}
-
-
-def trackers_in(model: Model) -> list[TrackerField]:
-    """Return the trackers of a model and of its subclasses."""
-    return list({t: None for member in family(model) for t in schema_of(member).trackers.values()})

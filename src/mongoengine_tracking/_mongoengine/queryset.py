@@ -12,17 +12,18 @@ from mongoengine.base.common import UPDATE_OPERATORS
 from mongoengine.queryset import QuerySet, QuerySetManager, QuerySetNoCache
 from mongoengine.queryset.base import BaseQuerySet
 
+from .._storage.document_store import fetch_history
 from .._storage.documents import Doc, batches, frozen
-from .._storage.store import fetch_history
+from .._storage.refs import existing
 from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from . import children
 from .copying import arriving
 from .lazy import takes_packed, undecoded
 from .locating import KNOWN, collections_of, concrete_bases, stored_id
-from .projection import WHOLE, Window, plan, trackers_in
-from .schema import Model, schema_of
-from .state import Source, loading_now, state_of
+from .projection import WHOLE, Window, plan
+from .schema import Model, schema_of, trackers_in
+from .state import Query, Source, loading_now, state_of
 
 
 class TrackedQueries(BaseQuerySet):
@@ -75,7 +76,7 @@ class TrackedQueries(BaseQuerySet):
         ids = [found["_id"] for found in collections.documents.find(self._query, {"_id": 1})]
         result = super().delete(*args, **kwargs)
         for some in batches(ids, 1000):
-            spared = collections.existing(some)  # A class of the user's may delete softly.
+            spared = existing(collections, some)  # A class of the user's may delete softly.
             collections.forget([id_ for id_ in some if frozen(id_) not in spared])
         return result
 
@@ -159,9 +160,18 @@ class TrackedQueries(BaseQuerySet):
 
     def _load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Tell the documents that a call builds what was asked for, since no key says so."""
-        token = loading_now.set((self._plan.loading, Source(self._collection, self._using)))
+        source = Source(self._collection, self._using)
+        token = loading_now.set(Query(self._document, self._plan.loading, source))
         try:
             return load(*args, **kwargs)
+        finally:
+            loading_now.reset(token)
+
+    def _get_scalar(self, doc: Any) -> Any:
+        """A reference that this follows is loaded by a query of its own."""
+        token = loading_now.set(None)
+        try:
+            return super()._get_scalar(doc)
         finally:
             loading_now.reset(token)
 

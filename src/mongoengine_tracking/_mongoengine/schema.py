@@ -35,6 +35,11 @@ def family(model: Model) -> Iterator[Model]:
         yield from family(subclass)
 
 
+def trackers_in(model: Model) -> list[TrackerField]:
+    """Return the trackers of a model and of its subclasses."""
+    return list({t: None for member in family(model) for t in schema_of(member).trackers.values()})
+
+
 def is_embedded(model: Model) -> bool:
     return issubclass(model, EmbeddedDocument)
 
@@ -103,7 +108,7 @@ def _check(
             f"{model.__name__} is embedded, and cannot have aggregates. Declare them on the root."
         )
     for name, tracker in trackers.items():
-        if tracker.fmt.slot_format and is_embedded(model):
+        if not tracker.fmt.hashes and is_embedded(model):
             raise DeclarationError(
                 f"{model.__name__} is embedded, and {name} needs a collection of its own. Declare "
                 "it on the root, with the child's id as an aggregate's key."

@@ -22,6 +22,7 @@ from mongoengine.queryset.base import BaseQuerySet
 from .._storage.documents import Doc, dig, frozen
 from .._storage.format import TrackerFormat
 from .._storage.scope import Grouping, Scope, Selection
+from .._storage.type_registry import as_application_reads
 from ..errors import InputError, UsageError
 from .fields import TrackerField
 from .locating import collections_of, primary_key, root_of, stored_id
@@ -63,7 +64,7 @@ def scope_of(model: Model, queryset: Any, fmt: TrackerFormat) -> Scope:
             choosing["sort"] = queryset._get_order_by(queryset._document._meta["ordering"])
     reading = {
         "read_preference": queryset._read_preference or queryset._collection.read_preference,
-        "read_concern": queryset._read_concern,
+        "read_concern": queryset._read_concern or queryset._collection.read_concern,
     }
     choosing = {name: value for name, value in choosing.items() if value}
     selection = Selection(query, choosing, reading, queryset._max_time_ms)
@@ -83,9 +84,10 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
             "does not. Name one field inside it or, for the items of a list, use an aggregate()."
         )
     path = ".".join(each.db_field for each in (*parents, field))
+    options = queryset._collection.codec_options
 
     def group_of(document: Doc) -> Any:
-        value = _plain_value(field, dig(document, path))
+        value = _plain_value(field, as_application_reads(dig(document, path), options))
         if not isinstance(value, Hashable):
             raise InputError(
                 f"{model.__name__} {document['_id']!r:.200} has {value!r:.100} as its {name}, "
@@ -141,4 +143,10 @@ def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, ...]]) -> list[tuple
         len(ranking) + 1
     )
     found = {frozen(stored_id(document)): document for document in winners}
-    return [(found[frozen(pk)], *figures) for pk, *figures in ranking if frozen(pk) in found]
+    ranked, model = [], queryset._document
+    id_field = model._fields[model._meta["id_field"]]
+    for stored, *figures in ranking:
+        pk = primary_key(model, as_application_reads(stored, queryset._collection.codec_options))
+        if (document := found.get(frozen(id_field.to_mongo(pk)))) is not None:
+            ranked.append((document, *figures))
+    return ranked

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from .._storage.cache import Cache
 from .._storage.child_store import ChildStore, Position
+from .._storage.document_store import DocumentStore
 from .._storage.documents import Doc
 from .._storage.format import CHILDREN, TrackerFormat
-from .._storage.packed import decoded
+from .._storage.history.sizes import size_of
 from .._storage.refs import DocumentRef
-from .._storage.store import TrackerStore
+from .._storage.store import Store
 from .._time.spans import ALL_DAYS
 from .fields import TrackerField
 from .locating import Locator
@@ -38,7 +39,35 @@ class Source(NamedTuple):
     using: bool = False
 
 
-loading_now: ContextVar[tuple[Loading, Source] | None] = ContextVar("loading", default=None)
+class Query(NamedTuple):
+    """The query whose documents are being built. MongoEngine tells their constructor nothing."""
+
+    model: type
+    loading: Loading
+    source: Source
+
+
+loading_now: ContextVar[Query | None] = ContextVar("loading", default=None)
+
+
+class LoadedFields(NamedTuple):
+    """The stored fields that a load brought. Storage knows it as `Loaded`."""
+
+    raw: Doc
+    requested: frozenset[str]
+    is_new: bool
+
+    def cache(self, fmt: TrackerFormat) -> Cache | None:
+        holder = fmt.holder(self.raw)
+        key = fmt.main if fmt.child is None else CHILDREN
+        if window := holder.pop(fmt.window, None):
+            return Cache(fmt, holder, range(*window))
+        if holder or key in self.raw or key in self.requested or self.is_new:
+            return Cache(fmt, holder)
+        return None
+
+    def size(self, fields: list[str]) -> int:
+        return size_of(self.raw, fields)
 
 
 class State:
@@ -69,16 +98,22 @@ class State:
         self.raw = raw
         # A key that is absent from `raw` is empty if it is among these, and otherwise unknown.
         self.requested: frozenset[str] = frozenset()
-        self.stores: dict[Hashable, TrackerStore] = {}
+        self.stores: dict[Hashable, Store] = {}
         self._locate: Callable[[], DocumentRef] | None = None
 
-    def store(self, document: Any, field: TrackerField, child: str | None = None) -> TrackerStore:
+    def store(self, document: Any, field: TrackerField, child: str | None = None) -> Store:
         key = field if child is None else (field, child)
         if store := self.stores.get(key):
             return store
         fmt = field.fmt if child is None else field.fmt.under(child)
-        make = field.store if child is None else ChildStore
-        return self.stores.setdefault(key, make(fmt, self.locator(document), self._loaded(fmt)))
+        locate, loaded = self.locator(document), self.loaded()
+        if child is None:
+            return self.stores.setdefault(key, field.storage.store(fmt, locate, loaded))
+        return self.stores.setdefault(key, ChildStore(field.storage, fmt, locate, loaded))
+
+    def loaded(self) -> LoadedFields:
+        is_new = not (self.stored or self.narrowed)
+        return LoadedFields(self.raw, self.requested, is_new)
 
     def locator(self, document: Any) -> Callable[[], DocumentRef]:
         if self._locate is None:
@@ -93,16 +128,20 @@ class State:
         self.raw = raw | {k: other.raw[k] for k in keys if k in other.raw}
         self.requested = (self.requested - keys) | (other.requested & keys)
         for key, store in list(self.stores.items()):
-            if key is field or (field is None and store.fmt.child is not None):
-                store.remember(self._loaded(store.fmt))
+            is_reloaded = key is field or (field is None and store.fmt.child is not None)
+            if is_reloaded and isinstance(store, DocumentStore):
+                store.reloaded(self.loaded())
 
     def export(self, document: Any, *, windows: bool = False) -> Doc:
-        """Return the stored keys that are wholly known or, given `windows`, known in part too."""
+        """Return the stored keys that are wholly known or, given `windows`, known in part too.
+
+        What the load left as bytes may still be so.
+        """
         stored: Doc = {}
         if self.pk is None:
             return stored
         if not self.stored:  # An empty hash here could be written over a stored one.
-            return dict(decoded(self.raw))
+            return dict(self.raw)
         for field in schema_of(type(document)).trackers.values():
             store = self.store(document, field)
             with store.lock:
@@ -112,7 +151,7 @@ class State:
         children = self._export_children()
         if children or (children is not None and (windows or CHILDREN in self.raw)):
             stored[CHILDREN] = children
-        return dict(decoded(stored))
+        return stored
 
     def _export_children(self) -> Doc | None:
         if CHILDREN not in self.raw and CHILDREN not in self.requested:
@@ -127,15 +166,6 @@ class State:
                     others = {key: value for key, value in entry if key not in store.fmt.fields}
                     children[child] = others | store.cache.export()
         return {key: entry for key, entry in children.items() if entry}
-
-    def _loaded(self, fmt: TrackerFormat) -> Cache | None:
-        holder = fmt.holder(self.raw)
-        key = fmt.main if fmt.child is None else CHILDREN
-        if window := holder.pop(fmt.window, None):
-            return Cache(fmt, holder, range(*window))
-        if holder or key in self.raw or key in self.requested or not (self.stored or self.narrowed):
-            return Cache(fmt, holder)
-        return None
 
 
 class ChildState:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from .._time.spans import Span
 
 Number = int | float
-# What one slot holds. Its type is the kind's. Any two of one kind add up with `+=`, which may
-# change the left one, so unary `+` makes a copy first.
+# What one slot holds. Its type is the kind's. Any two of one kind add up with `+`, or with `+=`,
+# which may change the left one. Unary `+` makes a copy.
 Amount = Any
 
 

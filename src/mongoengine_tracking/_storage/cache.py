@@ -1,144 +1,111 @@
 """What one tracker held when it was read, plus what its instance has written since."""
 
 from contextlib import suppress
-from itertools import groupby
 from typing import Any
 
-import bson
-
-from .._results.timeline import Amount
 from .._time.spans import ALL_DAYS
 from ..errors import CorruptDataError
-from .buffer.delivery import BufferedWrite
+from .buffer.writes import BufferedWrite
 from .decoding import Decoder, malformed
 from .documents import Doc
 from .format import TrackerFormat
-from .history.archiving import LARGE_BYTES
+from .write import Amounts
 
-_WRITES_APART = 100  # How often it takes in its writes and measures itself, if nothing reads.
+_MOST_PENDING = 100  # How many writes wait to be merged in, if nothing reads.
 
 
 class Cache:
-    """A consistent snapshot: its days and its list of archived chunks come from one read."""
+    """A consistent snapshot: its days and its list of archived chunks come from one read.
 
-    __slots__ = (
-        "_buffered",
-        "_live",
-        "_shared",
-        "_since_sized",
-        "_size",
-        "_written",
-        "chunks",
-        "days",
-        "fmt",
-    )
+    A signal handler may interrupt any call here. So each change is worked out first, and then
+    made by statements that call nothing.
+    """
+
+    __slots__ = ("_pending", "_stored", "buffered", "chunks", "days", "fmt", "is_as_read")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
         self.fmt = fmt
         self.days = days  # The UTC days that were loaded.
         self.chunks: dict[Any, Decoder] = {}  # The archived chunks fetched so far, by id.
+        self.is_as_read = True
+        # The instance's amounts in each write that waits in the buffer, which may yet drop it.
+        self.buffered: dict[BufferedWrite, Amounts] = {}
         # Stored amounts, kept apart until a read to keep writes cheap. They are in order, so
         # floats round as on the server.
-        self._written: list[dict[int, Amount]] = []
-        # Amounts that wait in the buffer, which may yet drop them.
-        self._buffered: dict[BufferedWrite, dict[int, Amount]] = {}
-        self._live = Decoder(fmt, holder)
-        self._shared = True
-        self._size, self._since_sized = 0, _WRITES_APART
-
-    @property
-    def size(self) -> int:
-        """About how many bytes its days take."""
-        if self._since_sized >= _WRITES_APART:
-            holder = self._live.holder
-            self._size = len(bson.encode({h: holder.get(h) for h in self.fmt.hashes}))
-            self._since_sized = 0
-        return self._size
-
-    @property
-    def is_small(self) -> bool:
-        """Whether neither it nor any of its rows, which are never larger, has had to archive."""
-        return self.size <= LARGE_BYTES and self.fmt.history not in self._live.holder
+        self._pending: tuple[Amounts, ...] = ()
+        self._stored = Decoder(fmt, holder)
 
     def covers(self, days: range) -> bool:
         return self.days.start <= days.start and days.stop <= self.days.stop
 
-    def add(self, amounts: dict[int, Amount]) -> None:
-        """Note a write that the server has accepted."""
-        self._written.append(amounts)
-        self._since_sized += 1
-        if len(self._written) >= _WRITES_APART:
-            with suppress(CorruptDataError):  # That is for a reader to report.
-                _ = self.live
+    def add(self, amounts: Amounts) -> None:
+        """Note a write of one slot that the server has accepted."""
+        ((start, amount),) = amounts.items()
+        self.is_as_read = False
+        last = self._pending[-1] if self._pending else {}
+        if type(amount) is int and type(last.get(start)) is int:
+            self._pending = (*self._pending[:-1], last | {start: last[start] + amount})
+        else:
+            self._pending += (amounts,)
+            self._limit_pending()
 
-    def add_buffered(self, write: BufferedWrite, start: int, amount: Amount) -> dict[int, Amount]:
-        """Note a buffered amount. Return all that this instance has in that write."""
-        amounts = self._buffered.get(write)
-        if amounts is None:
-            self._take_ended()
-            amounts = self._buffered[write] = {}
-        amounts[start] = amounts[start] + amount if start in amounts else amount
-        return amounts
+    def take_ended(self) -> None:
+        """Keep the amounts of buffered writes that were stored, and forget those dropped."""
+        for write, amounts in list(self.buffered.items()):
+            is_stored = write.outcome(self.fmt.main_path)
+            if is_stored is not None and write in self.buffered:
+                del self.buffered[write]
+                if is_stored:
+                    self._pending += (amounts,)
+                    self.is_as_read = False
+        self._limit_pending()
 
-    @property
-    def live(self) -> Decoder:
-        """The stored days that are not archived."""
-        if self._buffered:
-            self._take_ended()
-        if self._written:
-            written, self._written = self._written, []
-            self._live.forget()
-            with malformed(self.fmt, "it is not a hash of days"):
-                # Runs are told apart by `repr`: 1 equals 1.0, but only 1.0 makes a sum a float.
-                for _, run in groupby(written, repr):
-                    repeats = list(run)
-                    addition = self.fmt.encode(repeats[0])
-                    for _ in repeats:
-                        self.fmt.merge(self._own_holder(), addition)
-        return self._live
-
-    def export(self) -> Doc:
-        """Return the holder in a form that later writes leave alone."""
-        live, *waiting = self.decoders()
-        holder = dict(live.holder)
-        for decoder in waiting:
-            holder |= {hash_: {**holder[hash_]} for hash_ in self.fmt.hashes if hash_ in holder}
-            self.fmt.merge(holder, decoder.holder)
-        if self.days != ALL_DAYS:
-            holder[self.fmt.window] = [self.days.start, self.days.stop]
-        self._shared = True
-        return holder
-
-    def absorb(self, holder: Doc, days: range) -> bool:
-        """Take some days from a newer read. Refuse if counts have moved in or out meanwhile."""
-        if any(self.live.holder.get(mark) != holder.get(mark) for mark in self.fmt.marks):
-            return False
-        with malformed(self.fmt, "it is not a hash of days"):
-            own = self._own_holder()
-            for hash_ in self.fmt.hashes:
-                kept = {d: cells for d, cells in own.pop(hash_, {}).items() if int(d) not in days}
-                kept |= {d: cells for d, cells in holder.get(hash_, {}).items() if int(d) in days}
-                if kept or hash_ == self.fmt.main:
-                    own[hash_] = kept
-        self._live = Decoder(self.fmt, own)
-        return True
+    def stored(self) -> Decoder:
+        """Return the stored days that are not archived, with the instance's own writes."""
+        if self.buffered:
+            self.take_ended()
+        self._merge_pending()
+        return self._stored
 
     def decoders(self) -> list[Decoder]:
         """Return all that counts and is not archived: what is stored, and what is buffered."""
-        decoders = [self.live]
-        for amounts in self._buffered.values():
-            decoders.append(Decoder(self.fmt, self.fmt.encode(amounts)))
+        decoders = [self.stored()]
+        for amounts in list(self.buffered.values()):
+            decoders.append(Decoder(self.fmt, self.fmt.encode(dict(amounts))))
         return decoders
 
-    def _take_ended(self) -> None:
-        for write in [write for write in self._buffered if write.ended]:
-            amounts = self._buffered.pop(write, None)
-            if amounts and write.stored:
-                self.add(amounts)
-
-    def _own_holder(self) -> Doc:
-        holder = self._live.holder
-        if self._shared:
-            holder |= {hash_: {**holder[hash_]} for hash_ in self.fmt.hashes if hash_ in holder}
-            self._shared = False
+    def export(self) -> Doc:
+        """Return the holder in a form that later writes leave alone."""
+        stored, *waiting = (decoder.holder for decoder in self.decoders())
+        holder = self.fmt.merged_copy(stored, waiting) if waiting else dict(stored)
+        if self.days != ALL_DAYS:
+            holder[self.fmt.window] = [self.days.start, self.days.stop]
         return holder
+
+    def absorb(self, newer: Doc, days: range) -> bool:
+        """Take some days from a newer read. Refuse if counts have moved in or out meanwhile."""
+        holder = self.stored().holder
+        if any(holder.get(mark) != newer.get(mark) for mark in self.fmt.marks):
+            return False
+        with malformed(self.fmt, "it is not a hash of days"):
+            self._stored = Decoder(self.fmt, self.fmt.with_days(holder, newer, days))
+        self.is_as_read = False
+        return True
+
+    def _limit_pending(self) -> None:
+        if len(self._pending) >= _MOST_PENDING:
+            with suppress(CorruptDataError):  # That is for a reader to report.
+                self._merge_pending()
+
+    def _merge_pending(self) -> None:
+        while pending := self._pending:
+            before = self._stored
+            try:
+                with malformed(self.fmt, "it is not a hash of days"):
+                    holder = self.fmt.merged_copy(before.holder, map(self.fmt.encode, pending))
+            except CorruptDataError:
+                self._pending = ()
+                raise
+            after = Decoder(self.fmt, holder)
+            if self._pending is pending and self._stored is before:
+                self._stored, self._pending = after, ()

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .._results.timeline import Amount
 from .._time.spans import ALL_DAYS, FOREVER, Span
 from ..errors import TrackingError
 from .decoding import Decoder
+from .document_store import DocumentStore
 from .documents import Doc
 from .refs import Row
-from .store import TrackerStore
+from .write import Amounts
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Position:
     certain: bool = True
 
 
-class ChildStore(TrackerStore):
+class ChildStore(DocumentStore):
     """Also counts the hashes that Trackoid kept inside the child, until the root adopts them."""
 
     position = Position()
@@ -42,12 +42,7 @@ class ChildStore(TrackerStore):
         self.inside = inside
 
     def replace(
-        self,
-        span: Span,
-        amounts: dict[int, Amount],
-        keys: Sequence[Row] = (),
-        *,
-        every_row: bool = False,
+        self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
     ) -> None:
         if own := self._held_inside():
             self._adopt(own, keep=span != FOREVER)

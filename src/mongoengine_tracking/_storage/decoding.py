@@ -28,10 +28,6 @@ class Decoder:
         self._checked = False
         self._timelines: dict[tuple[range, Days], Timeline] = {}
 
-    def forget(self) -> None:
-        """Take note that the holder has changed."""
-        self._timelines = {}
-
     def check(self) -> None:
         """Refuse what would hide amounts from a reader that asks only for some days."""
         if self._checked:
@@ -60,7 +56,7 @@ class Decoder:
                 wanted = [day for day in self.filled_days() if day in days]
             timeline = self._decode(wanted, sub_hour_days)
             if len(self._timelines) >= _TIMELINES_KEPT:
-                self.forget()
+                self._timelines = {}
             self._timelines[days, sub_hour_days] = timeline
         return timeline
 

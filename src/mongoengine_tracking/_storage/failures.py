@@ -15,8 +15,8 @@ DUPLICATE_KEY = 11000
 
 # BSONObjectTooLarge, and the same for an update and for an upsert.
 TOO_LARGE = {10334, 17419, 17420}
-# TypeMismatch, PathNotViable, CannotBackfillArray, and `$objectToArray` of something else.
-_WRONG_SHAPE = {14, 28, 34, 40390}
+# TypeMismatch, PathNotViable, CannotBackfillArray, and two expressions that need an object.
+_WRONG_SHAPE = {14, 28, 34, 40390, 40400}
 # By their names in MongoDB's error_codes.yml. Each follows from the command and the document.
 _REFUSED = {
     *(2, 9, 15, 40, 72, 241),  # BadValue, FailedToParse, Overflow, and others of a bad command
@@ -29,6 +29,10 @@ _REFUSED = {
 _FINAL = TOO_LARGE | _WRONG_SHAPE | _REFUSED
 # Those of the retryable-writes specification. The server labels only writes that drivers retry.
 _RETRYABLE = {6, 7, 89, 91, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+
+
+class TooLargeError(RefusedError):
+    """A write did not fit in its document, where archiving may yet make room."""
 
 
 def is_final(error: OperationFailure) -> bool:
@@ -63,9 +67,9 @@ def explained(label: str, error: OperationFailure) -> TrackingError | OperationF
         return error
     refusal: TrackingError
     if error.code in TOO_LARGE:
-        refusal = RefusedError(
-            f"{label} is at MongoDB's limit of 16 MB, so nothing was written. "
-            "Give its trackers keep_days= and run archive(), or erase old days."
+        refusal = TooLargeError(
+            f"{label} is at MongoDB's limit of 16 MB, so nothing was written. Make its own "
+            "fields smaller, give its trackers a lower keep_days=, or erase old days."
         )
     elif error.code in _WRONG_SHAPE:
         refusal = CorruptDataError(

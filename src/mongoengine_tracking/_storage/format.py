@@ -8,8 +8,8 @@ migration and the return of archived days.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 
 from .._results.timeline import Amount
 from .._time.spans import ALL_DAYS, DAY, MINUTE, MINUTES_A_DAY
@@ -29,10 +29,10 @@ def loaded_days(days: range) -> range:
 
 
 class TrackerFormat:
-    """Writes go to the first of `codecs`, and reads merge all. `child` names a child's entry."""
+    """Writes go to the first of `codecs`, and reads merge all. `child` names a child's entry.
 
-    # If each slot is a document of its own, the format of that.
-    slot_format: TrackerFormat | None = None
+    A tracker that stores nothing in its owner has no codecs.
+    """
 
     def __init__(
         self,
@@ -44,13 +44,12 @@ class TrackerFormat:
     ) -> None:
         self.name = name
         self.codecs = codecs
-        self.codec = codecs[0]
         self.keep_days = keep_days
         self.by_size = by_size  # Whether older days move only once the holder is large.
         self.child = child
 
         self.hashes = {hash_: codec for codec in codecs for hash_ in codec.hashes}
-        self.main = self.codec.hashes[0]
+        self.main = next(iter(self.hashes), f"{name}_sketches")
         self.history = f"{name}_history"
         self.adopted = f"{name}_adopted"
         # The fields that say where else this tracker's amounts are.
@@ -66,6 +65,10 @@ class TrackerFormat:
         self.once_path = f"{self.prefix}{name}_once"
         self.chunks_path = f"{self.prefix}{self.history}.chunks"
         self.rev_path = f"{self.prefix}{self.history}.rev"
+
+    @cached_property
+    def codec(self) -> Codec:
+        return self.codecs[0]
 
     @property
     def by_age(self) -> bool:
@@ -118,16 +121,37 @@ class TrackerFormat:
                 merged[cell] = merge(merged[cell], new) if cell in merged else new
             days[day] = merged
 
+    def merged_copy(self, holder: Holder, additions: Iterable[Holder]) -> Doc:
+        """Return a holder with some additions merged in, and leave the original as it is."""
+        copy = dict(holder)
+        for hash_ in self.hashes.keys() & copy:
+            copy[hash_] = dict(copy[hash_].items())
+        for addition in additions:
+            self.merge(copy, addition)
+        return copy
+
+    def with_days(self, holder: Holder, newer: Holder, days: range) -> Doc:
+        """Return a copy of a holder in which some days are as a newer read has them."""
+        copy = dict(holder)
+        for hash_ in self.hashes:
+            new = {d: cells for d, cells in newer.get(hash_, NOTHING).items() if int(d) in days}
+            old = copy.pop(hash_, NOTHING).items()
+            # The days stay in the server's order, which a quota's guard compares.
+            merged = {d: cells for d, cells in old if d in new or int(d) not in days} | new
+            if merged or hash_ == self.main:
+                copy[hash_] = merged
+        return copy
+
     def add_to(self, update: Doc, amounts: Mapping[int, Amount]) -> None:
         """Extend an update so that it adds some amounts, given by the starts of their slots."""
+        if len(amounts) == 1 and not update:
+            ((start, amount),) = amounts.items()
+            if type(amount) is int:  # The commonest write, whose paths are worked out once a slot.
+                guards, counts = _paths_of_slot(self, start)
+                update["$pull"] = dict.fromkeys(guards, 1)
+                update["$inc"] = dict.fromkeys(counts, amount)
+                return
         self.extend_update(update, self.encode(amounts))
-
-    def update_for(self, start: int, amount: Amount) -> Doc:
-        """Return the update that adds one amount. A number's paths are worked out once a slot."""
-        if type(amount) is not int:
-            return self.extend_update({}, self.encode({start: amount}))
-        guards, counts = _paths_of_slot(self, start)
-        return {"$pull": dict.fromkeys(guards, 1), "$inc": dict.fromkeys(counts, amount)}
 
     def extend_update(self, update: Doc, addition: Holder) -> Doc:
         """Extend an update so that it adds `addition` to what is stored, and return it."""

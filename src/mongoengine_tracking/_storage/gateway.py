@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import Context, ContextVar, copy_context
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import bson
 from bson.codec_options import CodecOptions
@@ -23,40 +22,36 @@ from ..errors import FlushError, RefusedError
 from .documents import Doc, batches, dig, frozen
 from .failures import DUPLICATE_KEY, explained, is_final, is_retryable, is_transient, message
 from .packed import Packed
+from .sessions import bound_session, detached, in_transaction, is_detached
 
-if TYPE_CHECKING:
-    from .refs import DocumentRef
+
+class Target(Protocol):
+    """What a command needs to know of its document. `DocumentRef` describes each member."""
+
+    match: Doc
+    filter: Doc
+    on_insert: Doc | None
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def values(self) -> tuple[Hashable, ...]: ...
+    @property
+    def options(self) -> Doc: ...
+    @property
+    def is_collated(self) -> bool: ...
+
 
 T = TypeVar("T")
-
-_detached = ContextVar("detached", default=False)
-
-
-def detached(work: Callable[[], T]) -> T:
-    """Do the process's own work: outside the caller's session and timeout, and with no flush.
-
-    PyMongo keeps both in context variables, so an empty context has neither.
-    """
-    if _detached.get():  # The timeout in force is then our own.
-        return work()
-    context = Context()
-    context.run(_detached.set, True)
-    return context.run(work)
-
-
-def in_transaction() -> bool:
-    """Whether `session.bind()` has put this thread's commands in a transaction."""
-    for value in copy_context().values():
-        if type(value) is ClientSession and value.in_transaction:
-            return True
-    return False
+TargetT = TypeVar("TargetT", bound=Target)
+Update = Doc | list[Doc]
 
 
 class Change(NamedTuple):
     """An update of one document, if it meets some conditions."""
 
-    ref: DocumentRef
-    update: Doc | list[Doc]
+    ref: Target
+    update: Update
     conditions: Doc
     upsert: bool = False
 
@@ -64,27 +59,36 @@ class Change(NamedTuple):
 class Result(NamedTuple):
     applied: int
     failures: dict[int, OperationFailure]  # By the index of the change.
-    document: Doc | None = None
 
 
 class Gateway:
     """One collection. `flush` sends what is buffered for its model, ahead of a command."""
 
     def __init__(
-        self, collection: Collection[Doc], flush: Callable[[DocumentRef | None], None]
+        self, collection: Collection[Doc], flush: Callable[[Gateway, Target | None], None]
     ) -> None:
         self.collection = collection
         self.name = collection.name
+        self.client = collection.database.client
         self._flush = flush
 
-    def flush(self, ref: DocumentRef | None = None) -> None:
-        """Flush as every command here does. Call it only ahead of one that MongoEngine sends."""
+    def flush(self, ref: Target | None = None) -> None:
+        """Flush ahead of a read, as every query here does."""
         try:
-            if not _detached.get():
-                self._flush(ref)
+            self.flush_for_write(ref)
         except FlushError:
-            if not in_transaction():  # It may be what they wait for, and it reads a snapshot.
+            # The buffered writes may be waiting for this transaction, which reads a snapshot.
+            if not in_transaction(self.client):
                 raise
+
+    def flush_for_write(self, ref: Target | None) -> None:
+        """Flush ahead of a write that must come after the buffered ones."""
+        if not is_detached.get():
+            self._flush(self, ref)
+
+    @property
+    def _session(self) -> ClientSession | None:
+        return bound_session(self.client)
 
     @property
     def codec_options(self) -> CodecOptions[Any]:
@@ -98,7 +102,7 @@ class Gateway:
 
     def find(self, query: Doc, projection: Doc | None = None, **options: Any) -> Iterator[Doc]:
         self.flush()
-        with self.collection.find(query, projection, **options) as cursor:
+        with self.collection.find(query, projection, session=self._session, **options) as cursor:
             yield from cursor
 
     def stream(self, query: Doc, projection: Doc, **options: Any) -> Iterator[Doc]:
@@ -106,19 +110,23 @@ class Gateway:
 
         A batch of busy documents would take ten times as much memory decoded.
         """
-        plain = self.codec_options.with_options(document_class=dict)
+        plain = self.codec_options
         packed = self.with_options(codec_options=plain.with_options(document_class=Packed))
         documents: Iterator[Any] = packed.find(query, projection, **options)
         # A loop's variable would keep one batch in memory while the next is received.
         return map(lambda document: bson.decode(document.raw, plain), documents)  # noqa: C417
 
-    def find_one(self, ref: DocumentRef, projection: Doc | None, conditions: Doc) -> Doc | None:
-        self.flush(ref)
-        return self.collection.find_one(ref.filter | conditions, projection, **ref.options)
+    def find_one(
+        self, ref: Target, projection: Doc | None, conditions: Doc, *, flush_first: bool = True
+    ) -> Doc | None:
+        if flush_first:
+            self.flush(ref)
+        query = ref.filter | conditions
+        return self.collection.find_one(query, projection, session=self._session, **ref.options)
 
     def find_each(
-        self, refs: Sequence[DocumentRef], projection: Doc | None, conditions: Doc | None = None
-    ) -> dict[DocumentRef, Doc]:
+        self, refs: Sequence[TargetT], projection: Doc | None, conditions: Doc | None = None
+    ) -> dict[TargetT, Doc]:
         """Fetch many documents that are matched by the same fields, a thousand to a query."""
         found = {}
         for some in batches(refs, 1000):
@@ -145,62 +153,70 @@ class Gateway:
 
     def count(self, query: Doc) -> int:
         self.flush()
-        return self.collection.count_documents(query)
+        return self.collection.count_documents(query, session=self._session)
 
     def aggregate(
-        self, pipeline: list[Doc], *, commutes: bool = False, **options: Any
+        self, pipeline: list[Doc], *, flush_first: bool = True, **options: Any
     ) -> Iterator[Doc]:
-        if not commutes:
+        if flush_first:
             self.flush()
-        with self.collection.aggregate(pipeline, **options) as cursor:
+        with self.collection.aggregate(pipeline, session=self._session, **options) as cursor:
             yield from cursor
 
-    def apply(
-        self, changes: Sequence[Change], returning: Doc | None = None, *, commutes: bool = False
-    ) -> Result:
-        """Send changes in one command. Of a single one, return `returning` as it left it.
-
-        A change that `commutes` only adds, so it need not come after the buffered writes.
-        """
-        if not commutes and not _detached.get():
-            self._flush(changes[0].ref)
-        result = self._send(changes, returning)
-        if not result.failures or in_transaction():
-            return result
-        # Of racing upserts one inserts, and the server retries the others only in the simplest
-        # case. If there is still no such document, the duplicate is on another unique index.
-        duplicates = [i for i, error in result.failures.items() if error.code == DUPLICATE_KEY]
-        existing = detached(
-            lambda: self.find_each([changes[i].ref for i in duplicates], {"_id": 1})
-        )
-        raced = [i for i in duplicates if changes[i].ref in existing]
-        if not raced:
-            return result
-        again = self._send([changes[i]._replace(upsert=False) for i in raced], returning)
-        failures = {i: error for i, error in result.failures.items() if i not in raced}
-        failures |= {raced[i]: error for i, error in again.failures.items()}
-        return Result(result.applied + again.applied, failures, again.document)
-
-    def add(self, ref: DocumentRef, update: Doc) -> bool:
-        """`apply`, for one update that only adds to a stored document. Return whether it did."""
+    def update_one(
+        self, ref: Target, update: Update, conditions: Doc, upsert: bool, returning: Doc | None
+    ) -> Doc | None:
+        """Update one document, with no flush. If it matched, return `returning` of the result."""
+        query, sent = ref.filter | conditions, _with_defaults(ref, update, upsert)
+        session = bound_session(self.client)
         try:
-            sent = self.collection.update_one(ref.filter, update).raw_result
+            if returning is not None:
+                after = ReturnDocument.AFTER
+                return self.collection.find_one_and_update(
+                    query, sent, returning, None, upsert, after, session=session, **ref.options
+                )
+            result = self.collection.update_one(query, sent, upsert, session=session, **ref.options)
         except OperationFailure as error:
-            if is_final(error):
-                raise explained(ref.label, error) from error
-            raise
-        return bool(sent and sent["n"])
+            if not upsert or error.code != DUPLICATE_KEY or not self._were_raced([ref]):
+                raise
+            return self.update_one(ref, update, conditions, False, returning)
+        reply = result.raw_result
+        return {} if reply and reply["n"] else None
+
+    def apply(self, changes: Sequence[Change], *, flush_first: bool = True) -> Result:
+        """Send changes in one command, and report those that fail.
+
+        Changes that only add need not come after the buffered writes, and so need no flush.
+        """
+        if flush_first:
+            self.flush_for_write(changes[0].ref)
+        if len(changes) > 1:
+            return self._send_bulk(changes)
+        try:
+            return Result(self.update_one(*changes[0], None) is not None, {})
+        except OperationFailure as error:
+            if isinstance(error, WriteConcernError) or is_transient(error):
+                raise  # Neither is about the document.
+            return Result(0, {0: error})
+
+    def apply_all(self, changes: Sequence[Change]) -> None:
+        """Send changes that only add, and raise for any that fails."""
+        if changes:
+            for index, error in self.apply(changes, flush_first=False).failures.items():
+                raise explained(changes[index].ref.label, error)
 
     def insert_many(self, documents: list[Doc]) -> None:
-        self.collection.insert_many(documents)
+        self.collection.insert_many(documents, session=self._session)
 
-    def update_many(self, query: Doc, update: Doc | list[Doc], **options: Any) -> int:
+    def update_many(self, query: Doc, update: Update, **options: Any) -> int:
         """Apply an update that changes nothing the second time. Return how many it matched."""
-        send = self.collection.update_many
-        return self._repeatable(lambda: send(query, update, **options).matched_count)
+        send, session = self.collection.update_many, self._session
+        return self._repeatable(
+            lambda: send(query, update, session=session, **options)
+        ).matched_count
 
     def delete_many(self, query: Doc) -> None:
-        self._repeatable(lambda: self.collection.delete_many(query))
+        self._repeatable(lambda: self.collection.delete_many(query, session=self._session))
 
     def indexes(self) -> list[Doc]:
         return list(detached(self.collection.index_information).values())
@@ -226,44 +242,56 @@ class Gateway:
         try:
             return send()
         except PyMongoError as error:
-            if not is_retryable(error) or in_transaction():
+            if not is_retryable(error) or in_transaction(self.client):
                 raise
             return send()
 
-    def _send(self, changes: Sequence[Change], returning: Doc | None) -> Result:
-        if len(changes) > 1:
-            return self._send_bulk(changes)
-        query, update, upsert, options = _arguments(*changes[0])
-        try:
-            if returning is None:
-                sent = self.collection.update_one(query, update, upsert, **options).raw_result
-                return Result(sent["n"] if sent else 0, {})
-            document = self.collection.find_one_and_update(
-                query, update, returning, None, upsert, ReturnDocument.AFTER, **options
-            )
-        except OperationFailure as error:
-            if isinstance(error, WriteConcernError) or is_transient(error):
-                raise  # Neither is about the document.
-            return Result(0, {0: error})
-        return Result(document is not None, {}, document)
+    def _were_raced(self, refs: Sequence[Target]) -> Container[Target]:
+        """Return the upserts whose duplicate key only means that another upsert came first.
+
+        The server retries those only in the simplest case. If there is still no such document,
+        the duplicate is on another unique index.
+        """
+        if not refs or in_transaction(self.client):
+            return ()
+        return detached(lambda: self.find_each(refs, {"_id": 1}))
 
     def _send_bulk(self, changes: Sequence[Change]) -> Result:
-        arguments = (_arguments(*change) for change in changes)
-        operations = [UpdateOne(*positional, **options) for *positional, options in arguments]
+        operations = [
+            UpdateOne(
+                ref.filter | conditions, _with_defaults(ref, update, upsert), upsert, **ref.options
+            )
+            for ref, update, conditions, upsert in changes
+        ]
         try:
-            sent = self.collection.bulk_write(operations, ordered=False).bulk_api_result
+            result = self.collection.bulk_write(operations, ordered=False, session=self._session)
+            sent = result.bulk_api_result
         except BulkWriteError as error:
             sent = dict(error.details)
             for concern in sent["writeConcernErrors"]:
                 raise WriteConcernError(concern["errmsg"], concern["code"], concern) from error
+        applied = sent["nMatched"] + sent["nUpserted"]
         failures: dict[int, OperationFailure] = {
             e["index"]: WriteError(e["errmsg"], e["code"], {"errmsg": e["errmsg"]})
             for e in sent["writeErrors"]
         }
-        return Result(sent["nMatched"] + sent["nUpserted"], failures)
+
+        duplicates = [
+            i for i in failures if failures[i].code == DUPLICATE_KEY and changes[i].upsert
+        ]
+        existing = self._were_raced([changes[i].ref for i in duplicates])
+        if raced := [i for i in duplicates if changes[i].ref in existing]:
+            again = self.apply(
+                [changes[i]._replace(upsert=False) for i in raced], flush_first=False
+            )
+            applied += again.applied
+            failures = {i: error for i, error in failures.items() if i not in raced}
+            failures |= {raced[i]: error for i, error in again.failures.items()}
+        return Result(applied, failures)
 
 
-def _arguments(ref: DocumentRef, update: Any, conditions: Doc, upsert: bool) -> tuple[Any, ...]:
-    if (upsert and ref.on_insert) or not update:
-        update = {**update, "$setOnInsert": ref.on_insert or {}}
-    return ref.filter | conditions, update, upsert, ref.options
+def _with_defaults(ref: Target, update: Update, upsert: bool) -> Update:
+    """Give an upsert the fields of a new document. An empty update only checks for a match."""
+    if isinstance(update, dict) and ((upsert and ref.on_insert) or not update):
+        return {**update, "$setOnInsert": ref.on_insert or {}}
+    return update

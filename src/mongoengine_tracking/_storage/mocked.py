@@ -8,8 +8,7 @@ from bson.codec_options import CodecOptions
 
 from ..errors import UsageError
 from .documents import Doc
-from .gateway import Change, Gateway, Result
-from .refs import DocumentRef
+from .gateway import Change, Gateway, Result, Target, TargetT, Update
 
 
 class MockGateway(Gateway):
@@ -26,8 +25,8 @@ class MockGateway(Gateway):
         return super().find(query, projection, **options)  # It has no bytes to keep.
 
     def find_each(
-        self, refs: Sequence[DocumentRef], projection: Doc | None, conditions: Doc | None = None
-    ) -> dict[DocumentRef, Doc]:
+        self, refs: Sequence[TargetT], projection: Doc | None, conditions: Doc | None = None
+    ) -> dict[TargetT, Doc]:
         """Only upkeep has conditions, and a test's database needs none."""
         return {} if conditions else super().find_each(refs, projection)
 
@@ -36,26 +35,38 @@ class MockGateway(Gateway):
             raise _needs_a_server()
         return super().aggregate(pipeline, **options)
 
-    def update_many(self, query: Doc, update: Doc | list[Doc], **options: Any) -> int:
+    def update_many(self, query: Doc, update: Update, **options: Any) -> int:
         raise _needs_a_server()
 
     def require_server(self) -> None:
         raise _needs_a_server()
 
-    def add(self, ref: DocumentRef, update: Doc) -> bool:
-        return bool(self._send([Change(ref, update, {})], None).applied)
+    def update_one(
+        self, ref: Target, update: Update, conditions: Doc, upsert: bool, returning: Doc | None
+    ) -> Doc | None:
+        _check_only_adds(update, conditions)
+        return super().update_one(ref, update, conditions, upsert, returning)
 
-    def _send(self, changes: Sequence[Change], returning: Doc | None) -> Result:
-        if any(
-            isinstance(c.update, list) or "$max" in c.update or "$and" in c.conditions
-            for c in changes
-        ):
-            raise _needs_a_server()
-        results = [Gateway._send(self, [change], returning) for change in changes]
-        failures = {
-            index: error for index, r in enumerate(results) for error in r.failures.values()
-        }
-        return Result(sum(result.applied for result in results), failures, results[0].document)
+    def _send_bulk(self, changes: Sequence[Change]) -> Result:
+        for change in changes:
+            _check_only_adds(change.update, change.conditions)
+        applied, failures = 0, {}
+        for index, change in enumerate(changes):
+            result = self.apply([change], flush_first=False)
+            applied += result.applied
+            if result.failures:
+                failures[index] = result.failures[0]
+        return Result(applied, failures)
+
+
+def _check_only_adds(update: Update, conditions: Doc) -> None:
+    if (
+        isinstance(update, list)
+        or "$max" in update
+        or "$and" in conditions
+        or "$expr" in conditions
+    ):
+        raise _needs_a_server()
 
 
 def _needs_a_server() -> UsageError:

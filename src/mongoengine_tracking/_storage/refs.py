@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from hashlib import blake2b
+from typing import Any
 
 import bson
 from bson import ObjectId
+from pymongo.errors import OperationFailure
 
+from .._time.spans import MINUTE
 from ..errors import RefusedError, TrackingError
-from .documents import PLAIN, Doc, equal_to, frozen
+from .collections import ModelCollections
+from .documents import PLAIN, Doc, batches, equal_to, frozen
 from .failures import explained
-from .gateway import Change, Gateway
-
-if TYPE_CHECKING:
-    from .collections import ModelCollections
+from .gateway import Change, Gateway, Update
 
 # An aggregate's name and one of its keys.
 Row = tuple[str, str]
@@ -100,9 +101,14 @@ class DocumentRef:
 
     @property
     def upserts(self) -> bool:
-        """Whether an update may create it. If a document had its id before, `create` has to."""
-        reuses_id = "_id" in self.match and self.collections.has_dependents
-        return self.on_insert is not None and not reuses_id
+        """Whether a plain upsert may create the document.
+
+        It may not if the caller chose the `_id`. A deleted document with that id may have left
+        rows, which `create` removes first.
+        """
+        if self.on_insert is None:
+            return False
+        return "_id" not in self.match or not self.collections.found_by_id()
 
     def missing(self, detail: str | None = None) -> TrackingError:
         detail = (
@@ -113,34 +119,106 @@ class DocumentRef:
     def find(self, projection: Doc, conditions: Doc | None = None) -> Doc | None:
         return self.gateway.find_one(self, projection, conditions or {})
 
+    def find_owner_id(self) -> Any:
+        """Return `owner_id`, from the server if need be. `None` if it is yet to be created."""
+        if self.owner_id is not None:
+            return self.owner_id
+        return (self.find({"_id": 1}) or {}).get("_id")
+
     def update(
         self,
-        update: Doc | list[Doc],
+        update: Update,
         conditions: Doc,
         returning: Doc | None = None,
         *,
         create: bool = False,
-        commutes: bool = False,
+        flush_first: bool = True,
     ) -> Doc | None:
         """Apply an update, and return `returning` of the result, or `None` if nothing matched."""
+        if flush_first:
+            self.gateway.flush_for_write(self)
         create = create and self.on_insert is not None
         upsert = create and not conditions and self.upserts
-        change = Change(self, update, conditions, upsert)
-        result = self.gateway.apply([change], returning, commutes=commutes)
-        if result.failures:
-            raise explained(self.label, result.failures[0])
-        if result.applied:
-            return result.document or {}
-        if not create or upsert:
-            return None
+        try:
+            document = self.gateway.update_one(self, update, conditions, upsert, returning)
+        except OperationFailure as error:
+            raise explained(self.label, error)  # noqa: B904  # It names its own cause.
+        if document is not None or not create or upsert:
+            return document
         self.create()
-        return self.update(update, conditions, returning, commutes=True)
+        return self.update(update, conditions, returning, flush_first=False)
 
     def create(self) -> None:
         """Store the document, with nothing in its trackers, unless it is there."""
         if not self.upserts:
-            self.collections.forget_orphans([self.match["_id"]])
-        for error in self.gateway.apply(
-            [Change(self, {}, {}, True)], commutes=True
-        ).failures.values():
-            raise explained(self.label, error)
+            forget_orphans(self.collections, [self.match["_id"]])
+        self.gateway.apply_all([Change(self, {}, {}, upsert=True)])
+
+
+def document_ref(collections: ModelCollections, owner_id: Any) -> DocumentRef:
+    documents = collections.documents
+    return DocumentRef(collections, documents, {"_id": owner_id}, documents.name)
+
+
+def row_ref(collections: ModelCollections, owner_id: Any, row: Row) -> DocumentRef:
+    match = {collections.owner_field: owner_id, "ns": row[0], "key": row[1]}
+    return _dependent(collections, collections.rows, match, owner_id, row)
+
+
+def slot_ref(
+    collections: ModelCollections, owner_id: Any, tracker: str, row: Row | None, start: int
+) -> DocumentRef:
+    ns, key = row or (None, None)
+    match = {"tracked_id": owner_id, "tracker": tracker, "ns": ns, "key": key}
+    match["minute"] = start // MINUTE
+    return _dependent(collections, collections.sketches, match, owner_id, row)
+
+
+def _dependent(
+    collections: ModelCollections, gateway: Gateway, match: Doc, owner_id: Any, row: Row | None
+) -> DocumentRef:
+    # Derived from the key, so that it stays single even if its index has been dropped.
+    encoded = bson.encode(match, False, gateway.codec_options)
+    new = {"_id": ObjectId(blake2b(encoded, digest_size=12).digest())}
+    noun = collections.documents.name
+    return DocumentRef(collections, gateway, match, noun, owner_id=owner_id, row=row, on_insert=new)
+
+
+def matching_rows(collections: ModelCollections, query: Doc) -> Iterator[DocumentRef]:
+    """Stream the rows that match a query."""
+    owner = collections.owner_field
+    for row in collections.rows.find(query, {owner: 1, "ns": 1, "key": 1}, batch_size=100):
+        yield row_ref(collections, row[owner], (row["ns"], row["key"]))
+
+
+def matching_holders(collections: ModelCollections, query: Doc) -> Iterator[DocumentRef]:
+    """Stream the rows that match a query, and then the documents that do."""
+    if collections.declared.has_rows():
+        yield from matching_rows(collections, query)
+    for document in collections.documents.find(query, {"_id": 1}, batch_size=100):
+        yield document_ref(collections, document["_id"])
+
+
+def existing(collections: ModelCollections, ids: Sequence[Any]) -> set[Any]:
+    """Return, frozen, those of some ids that a document has."""
+    refs = [document_ref(collections, id_) for id_ in ids]
+    return {frozen(ref.match["_id"]) for ref in collections.documents.find_each(refs, {"_id": 1})}
+
+
+def forget_orphans(collections: ModelCollections, ids: Sequence[Any]) -> None:
+    """Before documents are created, delete what earlier ones with their ids left behind.
+
+    A TTL index or a raw command deletes only the document. What was there while there was no
+    document is an orphan's, and is deleted only if no racing creator has replaced it since.
+    """
+    for gateway, owner in collections.found_by_id():
+        for some in batches(gateway.find({owner: {"$in": list(ids)}, "ns": {"$exists": True}}), 20):
+            alive = existing(collections, [left[owner] for left in some])
+            same = [
+                {"_id": left["_id"], "$expr": {"$eq": ["$$ROOT", {"$literal": left}]}}
+                for left in some
+                if frozen(left[owner]) not in alive
+            ]
+            if not same:
+                break
+            gateway.delete_many({"$or": same})

@@ -1,21 +1,17 @@
 """Listing and replacing in aggregate rows. Adding to them is part of a `Write`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._time.spans import FOREVER
+from .collections import ModelCollections
 from .documents import Doc
 from .format import WRITERS, TrackerFormat
 from .gateway import Change
 from .history.chunks import straddling
 from .pipelines.expressions import entries, is_empty, select
 from .pipelines.replacing import Replacement
-from .refs import DocumentRef, Row
-
-if TYPE_CHECKING:
-    from .collections import ModelCollections
+from .refs import DocumentRef, Row, matching_rows
 
 
 def selector(
@@ -37,7 +33,7 @@ def keys(collections: ModelCollections, owner_id: Any, ns: str) -> list[str]:
     collections.check_owner_field()
     found = collections.rows.find(selector(collections, owner_id, ns), {"_id": 0, "key": 1})
     used = {row["key"] for row in found}
-    if collections.has_sketches():
+    if collections.declared.has_sketches():
         slots = {"$match": {"tracked_id": {"$eq": owner_id}, "ns": ns}}
         by_key = collections.sketches.aggregate([slots, {"$group": {"_id": "$key"}}])
         used |= {key["_id"] for key in by_key}
@@ -68,7 +64,7 @@ def replace_all(
         if not archived or change.span == FOREVER:
             return {}
         crossing = query | {change.fmt.chunks_path: straddling(change.span)}
-        return {ref.row: ref for ref in collections.matching(collections.rows, crossing)}
+        return {ref.row: ref for ref in matching_rows(collections, crossing)}
 
     # The update skips rows with a chunk across an end of the span. Those are listed on both sides
     # of it, since others may restore or archive chunks meanwhile, and changed one by one.

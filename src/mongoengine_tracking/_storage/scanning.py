@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import CorruptDataError
+from . import fetching
 from .decoding import Decoder
 from .documents import Doc
 from .history import chunks
-from .refs import DocumentRef
+from .refs import DocumentRef, row_ref
 from .request import Found, Request
 from .scope import BATCH, Scope
 from .snapshot import Snapshot
-from .store import TrackerStore
 
 # Holders wait, decoded, for one query to bring their chunks. This bounds the number of both.
 _MOST_WAITING = 100
@@ -140,15 +140,14 @@ class _Scan:
             if not entries or holder.snapshot.take_chunks(entries, fetched):
                 return holder.snapshot.answer(self.request, holder.group, holder.key)
             # Its chunks have changed since it was read, so read it again by itself.
-            ref = self._ref(holder)
-            found = TrackerStore(self.fmt, lambda: ref, remembers=False).read(self.request)
+            found = fetching.read(self._ref(holder), self.fmt, self.request)
             return found._replace(group=holder.group, key=holder.key)
         except CorruptDataError as error:
             raise _naming(self._ref(holder), error) from error
 
     def _ref(self, holder: _Holder) -> DocumentRef:
         if self.scope.ns is not None and holder.key is not None:
-            return self.collections.row(holder.owner_id, (self.scope.ns, holder.key))
+            return row_ref(self.collections, holder.owner_id, (self.scope.ns, holder.key))
         # With `on_insert`, a document that has just been deleted reads as empty, as a row does.
         documents, match = self.collections.documents, {"_id": holder.owner_id}
         return DocumentRef(self.collections, documents, match, documents.name, on_insert={})

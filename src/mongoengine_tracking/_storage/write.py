@@ -1,81 +1,129 @@
-"""The plan of a write, made without I/O. `direct` sends it now, and `buffer` later."""
+"""The plan of a write, made without I/O. `commit` sends a plan now, and the buffer later."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from .._results.timeline import Amount
+from .collections import ModelCollections
 from .documents import Doc
 from .format import TrackerFormat
+from .gateway import Change, Gateway
 from .refs import DocumentRef, Row
 
+# Amounts by the starts of their slots.
+Amounts = dict[int, Amount]
 
-class Tally(NamedTuple):
-    """One tracker's merged amounts, by the start of their slot."""
 
+class Layout(Protocol):
+    """Where a kind keeps its amounts: `InDocument` or `InSlots`.
+
+    A *side document* is an aggregate row, or a sketch's slot. It belongs to an owner.
+    """
+
+    def add_to_owner(self, update: Doc, part: Part) -> None:
+        """Extend the owner's update with a part that has no key."""
+
+    def side_collection(self, collections: ModelCollections, key: Row | None) -> Gateway | None:
+        """Return the collection that a part also goes to, if any."""
+
+    def side_documents(
+        self, collections: ModelCollections, owner_id: Any, part: Part
+    ) -> list[tuple[DocumentRef, Part]]:
+        """Return each side document that a part goes to, with its share of the part."""
+
+    def add_to_side(self, update: Doc, part: Part) -> None:
+        """Extend a side document's update with its share."""
+
+    def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
+        """Keep documents small, after stored writes to one collection. This never raises."""
+
+
+@dataclass(slots=True)
+class Part:
+    """What a write adds to one tracker: to its total, or with a `key` to one aggregate key."""
+
+    layout: Layout
     fmt: TrackerFormat
-    amounts: dict[int, Amount]
+    key: Row | None
+    amounts: Amounts
 
 
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """Makes a write conditional: a limit, a `once` key, a buffer's stamp or a merge mark.
+
+    Args:
+        filter: What the document must match.
+        receipt: Update operators that record the write, so that a repeat no longer matches.
+        on_sides: The guard of each side document's update.
+    """
+
+    filter: Doc
+    receipt: Doc
+    on_sides: Guard | None = None
+
+    def __and__(self, other: Guard) -> Guard:
+        """Combine with a guard that only filters."""
+        if not other.filter:
+            return self
+        both = {"$and": [self.filter, other.filter]} if self.filter else other.filter
+        return Guard(both, self.receipt, self.on_sides)
+
+
+NO_GUARD = Guard({}, {})
+
+
+@dataclass(slots=True)
 class Write:
-    """What is to be added to one document, and then to some of its rows."""
+    """What is to be added to one document and, if that is an owner, to its side documents."""
 
-    __slots__ = ("has_dependents", "owner_id", "ref", "rows", "tallies")
+    ref: DocumentRef
+    parts: list[Part]
+    # Given by an instance that loaded the tracker. It tells without a query if upkeep can wait.
+    may_be_due: Callable[[], bool] | None = None
 
-    def __init__(self, ref: DocumentRef) -> None:
-        self.ref = ref
-        self.tallies: dict[str, Tally] = {}  # By the tracker's path.
-        # The writes that follow it. Their `ref` is the document's until its id is known.
-        self.rows: dict[Any, Write] = {}
-        self.has_dependents = False
-        self.owner_id: Any = None
+    def prepare(self) -> bool:
+        """Create the indexes that the side documents rely on. Return whether there are any."""
+        collections, sides = self.ref.collections, self.side_collections()
+        for gateway in sides:
+            collections.prepare(gateway)
+        return bool(sides)
 
-    def add(self, fmt: TrackerFormat, start: int, amount: Amount, rows: Sequence[Row] = ()) -> int:
-        """Merge in an amount. Return how many slots are new; a long key counts as several."""
-        tally = self.tallies.get(fmt.main_path)
-        if tally is None:
-            tally = self.tallies[fmt.main_path] = Tally(fmt, {})
-            self.has_dependents |= fmt.slot_format is not None
-        amounts, new = tally.amounts, 0
-        if start in amounts:
-            amounts[start] += amount
-        else:
-            amounts[start], new = +amount, 1  # A copy, of one that `+=` changes.
-        for row in rows:
-            self.has_dependents = True
-            write = self.rows.get(row) or self.rows.setdefault(row, type(self)(self.ref))
-            new += write.add(fmt, start, amount) * (1 + len(row[1]) // 256)
-        return new
+    def side_collections(self) -> list[Gateway]:
+        found = []
+        if not self.ref.is_dependent:
+            for part in self.parts:
+                gateway = part.layout.side_collection(self.ref.collections, part.key)
+                if gateway is not None and gateway not in found:
+                    found.append(gateway)
+        return found
 
-    def update(self) -> Doc:
+    def update(self, guard: Guard) -> Doc:
+        """Return the update of this write's own document, with a guard's receipt."""
         update: Doc = {}
-        for fmt, amounts in self.tallies.values():
-            fmt.add_to(update, amounts)
+        for part in self.parts:
+            if self.ref.is_dependent:
+                part.layout.add_to_side(update, part)
+            elif part.key is None:
+                part.layout.add_to_owner(update, part)
+        for operator, fields in guard.receipt.items():
+            update.setdefault(operator, {}).update(fields)
         return update
 
-    def prepare(self) -> None:
-        """Create the indexes that it relies on, so that a lack of one stops it before it begins."""
-        collections = self.ref.collections
-        for fmt, _ in self.tallies.values() if self.has_dependents else ():
-            collections.prepare(collections.sketches if fmt.slot_format else collections.rows)
+    def change(self, guard: Guard = NO_GUARD, upsert: bool = True) -> Change:
+        """Return the same update, to be sent in one command with others."""
+        return Change(self.ref, self.update(guard), guard.filter, upsert)
 
-    def dependents(self, owner_id: Any) -> dict[Any, Any]:
-        """Aim the writes that follow this one, once it has shown that its document exists."""
-        self.owner_id, collections = owner_id, self.ref.collections
-        for row, write in [(None, self), *self.rows.items()]:
-            for path, (fmt, amounts) in list(write.tallies.items()):
-                for start, amount in amounts.items() if fmt.slot_format else ():
-                    slot = write.follower(collections.slot(owner_id, fmt.name, row, start))
-                    slot.tallies[path] = Tally(fmt.slot_format or fmt, {start: amount})
-                    self.rows[row, path, start] = slot
-                if fmt.slot_format:
-                    del write.tallies[path]
-            if row and not write.tallies:
-                del self.rows[row]
-            elif row and write.ref is self.ref:
-                write.ref = collections.row(owner_id, row)
-        return dict(self.rows)
-
-    def follower(self, ref: DocumentRef) -> Write:
-        return Write(ref)
+    def sides(self, owner_id: Any) -> list[Write]:
+        """Return the writes to rows and slots. They follow the owner's, which supplies its id."""
+        if self.ref.is_dependent:
+            return []
+        writes: dict[Hashable, Write] = {}
+        for part in self.parts:
+            for ref, share in part.layout.side_documents(self.ref.collections, owner_id, part):
+                place = tuple(ref.match.values())[1:]  # All have the same owner, which comes first.
+                writes.setdefault(place, Write(ref, [])).parts.append(share)
+        return list(writes.values())

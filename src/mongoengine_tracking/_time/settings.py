@@ -22,6 +22,7 @@ class _Settings:
     zone: Zone | None = None
     naive: str | None = None
     week_start: int = 0
+    flush_on_hard_exit: bool = True
 
 
 settings = _Settings()
@@ -34,11 +35,13 @@ def configure(
     timezone: ZoneLike | EllipsisType | None = ...,
     naive: Literal["utc", "local"] | EllipsisType | None = ...,
     week_start: str | EllipsisType | None = ...,
+    flush_on_hard_exit: bool | EllipsisType | None = ...,
 ) -> None:
     """Change the settings that are given, for the whole process. `None` restores a default.
 
     `timezone` is the application's zone. `naive` says whether a datetime without a zone is UTC
     or wall-clock time in the zone in force. `week_start` is an English weekday name.
+    `flush_on_hard_exit=False` keeps the library from wrapping `os._exit` to send its buffer.
     """
     if naive not in (..., None, "utc", "local"):
         raise InputError(f"naive must be 'utc', 'local' or None, not {naive!r}.")
@@ -46,12 +49,16 @@ def configure(
         week_start = "monday"
     if week_start is not ... and str(week_start).lower() not in _WEEKDAYS:
         raise InputError(f"week_start must be a weekday such as 'sunday', not {week_start!r}.")
+    if flush_on_hard_exit not in (..., None, True, False):
+        raise InputError(f"flush_on_hard_exit must be True or False, not {flush_on_hard_exit!r}.")
     if timezone is not ...:
         settings.zone = None if timezone is None else zone_of(timezone)
     if naive is not ...:
         settings.naive = naive
     if week_start is not ...:
         settings.week_start = _WEEKDAYS.index(week_start.lower())
+    if flush_on_hard_exit is not ...:
+        settings.flush_on_hard_exit = flush_on_hard_exit is None or flush_on_hard_exit
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from .._mongoengine.locating import collections_of
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Timeline
+from .._storage.buffer.process import buffer_of
 from .._storage.collections import ModelCollections
 from .._time.periods import whole_number
 from .._time.settings import zone_in_force
@@ -77,9 +78,8 @@ class LiveCounter:
             collections_of(self._model),
             self._current,
         )
-        if (
-            collections.buffer.is_full
-        ):  # Making room would wait for a server that has long been away.
+        # Making room would wait for a server that has long been away.
+        if buffer_of(collections).is_full:
             raise FlushError(
                 f"{self.name} was not counted: its buffer is full, and cannot be sent."
             )

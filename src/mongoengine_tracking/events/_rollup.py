@@ -10,9 +10,10 @@ from .._api.model_tracker import Progress, count_changes
 from .._kinds import unique as unique_ids
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name
-from .._storage.buffer.process import buffered
+from .._storage.buffer.blocks import buffered
 from .._storage.documents import dig
-from .._storage.history.archiving import archive, with_old_days
+from .._storage.history.archiving import archive, worth_reading
+from .._storage.refs import matching_holders
 from .._time.moments import When
 from .._time.zones import ZoneLike
 from ..errors import DeclarationError, FlushError, InputError, UsageError
@@ -118,8 +119,8 @@ class Rollup:
             raise UsageError(f"The rollup {self.name} keeps all of its days. Give it keep_days=.")
         # All rollups share these collections, and each has a `keep_days` of its own.
         own = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
-        holders = collections.holders(own | with_old_days(fmt))
-        return count_changes((archive(ref, fmt) for ref in holders), progress)
+        holders = matching_holders(collections, own | worth_reading(collections, fmt))
+        return count_changes((archive(ref, [fmt]) for ref in holders), progress)
 
     def keys_of(self, event: Event) -> dict[str, list[str]]:
         """Return an event's keys in each dimension: none, one, or those of a list or a set."""

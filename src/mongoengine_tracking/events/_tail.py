@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mongoengine import get_db
+from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
@@ -13,6 +14,7 @@ from .._api.kind import writer
 from .._mongoengine.fields import check_name
 from .._storage.documents import Doc, check_storable
 from .._storage.failures import TOO_LARGE, is_final, message
+from .._storage.sessions import bound_session
 from .._time.periods import whole_number
 from ..errors import RefusedError, UsageError
 from ._capping import LARGEST_ENTRY_BYTES, NEWEST_FIRST, cap
@@ -99,7 +101,8 @@ class ScopedTail:
             push = {"$each": [{"entry": entry} for entry in kept], "$slice": -self._size}
             check_storable(push, "these entries in one scope", self._collection.codec_options)
             try:
-                self._collection.update_one(self._filter, {"$push": {"entries": push}}, upsert=True)
+                update, session = {"$push": {"entries": push}}, self._session()
+                self._collection.update_one(self._filter, update, upsert=True, session=session)
             except OperationFailure as error:
                 if not is_final(error):
                     raise
@@ -115,13 +118,17 @@ class ScopedTail:
 
     def last(self, n: int | None = None) -> list[Doc]:
         """Return the last `n` entries, or all, oldest first."""
-        stored = (self._collection.find_one(self._filter) or {}).get("entries", [])
+        found = self._collection.find_one(self._filter, session=self._session())
+        stored = (found or {}).get("entries", [])
         count = _how_many(n, self._size)
         return [document["entry"] for document in stored[-count:]] if count else []
 
     @writer
     def clear(self) -> None:
-        self._collection.delete_one(self._filter)
+        self._collection.delete_one(self._filter, session=self._session())
+
+    def _session(self) -> ClientSession | None:
+        return bound_session(self._collection.database.client)
 
 
 def _how_many(n: int | None, size: int) -> int:

@@ -8,10 +8,11 @@ import pymongo
 from pymongo.errors import PyMongoError
 
 from .._storage import rows
-from .._storage.buffer.delivery import Block
-from .._storage.buffer.process import opened
-from .._storage.gateway import detached
+from .._storage.buffer.blocks import opened
+from .._storage.buffer.process import buffer_of
+from .._storage.buffer.writes import Block
 from .._storage.refs import DocumentRef
+from .._storage.sessions import detached
 from .._time.zones import UTC
 from ..errors import FlushError, TrackingError
 from ..events import Rollup, Tail
@@ -47,9 +48,10 @@ def record(
     except TrackingError as error:
         if not recorded:
             raise
-        for write in block.refused:
-            if write.error and not write.ref.is_dependent:  # Its rows were dropped with it.
-                raise write.error from None
+        for write, refusal in block.refused.items():
+            # If the total was dropped, so were its rows. Adding an id again does no harm.
+            if not write.ref.is_dependent and total._store().fmt.main_path in write.trackers:
+                raise refusal from None
         # They are stored or soon will be, so a client that sent them again would count twice.
         _log.warning("%s", error)
         in_doubt = isinstance(error, FlushError)
@@ -70,8 +72,8 @@ def _check_ready(ref: DocumentRef) -> None:
     """
     with pymongo.timeout(2 * _PATIENCE_SECONDS):
         ref.find({"_id": 1})
-    buffer = ref.collections.buffer
-    failed = buffer.flush(_PATIENCE_SECONDS) if buffer.size else {}
+    buffer = buffer_of(ref.collections)
+    failed = buffer.flush(_PATIENCE_SECONDS)
     buffer.raise_if_kept({w: e for w, e in failed.items() if w.ref.owner_id == ref.owner_id})
 
 

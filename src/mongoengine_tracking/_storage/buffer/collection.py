@@ -5,19 +5,23 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from dataclasses import dataclass
+from os import getpid
 
 from pymongo.errors import PyMongoError
 
 from ..._results.timeline import Amount
-from ...errors import FlushError
-from ..format import TrackerFormat
-from ..gateway import detached, in_transaction
-from ..refs import DocumentRef, Row
-from .delivery import Block, BufferedWrite
+from ...errors import FlushError, InputError
+from ..collections import ModelCollections
+from ..documents import INT64
+from ..gateway import Gateway, Target
+from ..refs import DocumentRef, document_ref
+from ..sessions import detached, in_transaction
+from ..write import Amounts
 from .outbox import Failures, Outbox, log
+from .writes import Addition, Block, BufferedWrite, Cell
 
 # The most slots that wait for one collection. A long aggregate key counts as several.
 CAPACITY = 20_000
@@ -31,18 +35,43 @@ _LONGEST_PATHS = 100_000
 exiting = threading.Event()
 
 
+@dataclass(slots=True)
+class Repeat:
+    """The buffer's one shortcut, for a store that counts in the same slot as it last did."""
+
+    lock: threading.RLock
+    write: BufferedWrite
+    ref: DocumentRef
+    cell: Cell
+    block: Block | None
+    own: Amounts  # The instance's share of the write.
+
+    def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
+        """Add an int that has no keys. Return `False` if it must take the usual route."""
+        write, cell = self.write, self.cell
+        if ref is not self.ref or start != cell[2] or block is not self.block:
+            return False
+        if type(amount) is not int or write.pid != getpid():
+            return False
+        with self.lock:
+            total = write.cells[cell] + amount
+            if not write.is_open or not -INT64 <= total < INT64 or (block and block.has_ended):
+                return False
+            write.cells[cell] = total
+            write.version += 1
+            self.own[start] += amount
+        return True
+
+
 class CollectionBuffer:
-    """New writes merge in `_open`. A flush moves them to the outbox, and sends that."""
+    """One collection's writes in one process. A flush closes the open ones, and sends them."""
 
-    def __init__(self, name: str, on_first_write: Callable[[], None] = lambda: None) -> None:
-        self.name = name
-        self._on_first_write = on_first_write
-        self._reset()
-
-    def _reset(self) -> None:
+    def __init__(self, collections: ModelCollections, on_timer: Callable[[], None]) -> None:
+        self.name = collections.documents.collection.full_name
         self.outbox = Outbox()
-        self._open: dict[Hashable, BufferedWrite] = {}
-        self._closed: deque[BufferedWrite] = deque()  # On their way from there to the outbox.
+        self._on_timer = on_timer
+        self._client = collections.client
+        self._open: dict[Hashable, BufferedWrite] = {}  # An index, which may list closed ones too.
         self._added = 0
         # No thread waits for `merging` while it holds `_sending`, so a signal handler that
         # flushes in the middle of a write cannot deadlock. Only the latter is held during I/O.
@@ -53,12 +82,6 @@ class CollectionBuffer:
         self._timer: threading.Thread | None = None
         self._timer_seconds = math.inf
 
-    def leave_to_parent(self) -> None:
-        """In a forked child. Its instances go on showing the counts that the parent will store."""
-        for write in self.unsent():
-            write.end(stored=True)
-        self._reset()
-
     @property
     def size(self) -> int:
         return self._added - self.outbox.gone
@@ -68,63 +91,110 @@ class CollectionBuffer:
         return self.size >= CAPACITY
 
     def unsent(self) -> list[BufferedWrite]:
-        return [*list(self._open.values()), *self._closed.copy(), *self.outbox]
+        return [write for write in list(self.outbox.writes) if write.size]
 
     def add(
         self,
         ref: DocumentRef,
-        fmt: TrackerFormat,
-        start: int,
-        amount: Amount,
-        rows: Sequence[Row],
+        addition: Addition,
         block: Block | None,
         seconds: float | None,
-    ) -> BufferedWrite:
-        """Merge an amount in, to be sent when `block` ends or else within `seconds`."""
+        shares: dict[BufferedWrite, Amounts] | None,
+    ) -> Repeat | None:
+        """Merge an amount in, to be sent when `block` ends or else within `seconds`.
+
+        `shares` is where an instance keeps its own amounts in each write.
+        """
         if self._added - self.outbox.gone >= CAPACITY:
             self._make_room()
+        self._client = ref.collections.client  # The application may have connected anew.
         with self.merging:
-            write = self._open.get(ref.identity) or self._open_write(ref)
-            if new := write.add(fmt, start, amount, rows):
-                self._grow(write, fmt, new)
             if block is not None:
-                write.blocks.add(block)
-                for row in rows:
-                    write.rows[row].blocks.add(block)
-                block.buffers.add(self)
-                seconds = None if block.open else 0  # Another thread ended the block just now.
+                block.buffers.add(ref.collections.identity)
+            while True:
+                write = self._open.get(ref.identity)
+                if write is None or not write.is_open:
+                    write = BufferedWrite(ref)
+                    self.outbox.writes[write] = None
+                    self._open[ref.identity] = write
+                own = {} if shares is None else shares.setdefault(write, {})
+                if self._merge(write, addition, block, own):
+                    break
+        if block is not None:
+            seconds = 0 if block.has_ended else None  # Another thread may have just ended it.
         if seconds is not None and seconds < self._timer_seconds:
             self._flush_within(seconds)
-        return write
+        _, fmt, start, amount, keys = addition
+        if keys or type(amount) is not int:
+            return None
+        return Repeat(self.merging, write, ref, (fmt.main_path, None, start), block, own)
+
+    def _merge(
+        self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts
+    ) -> bool:
+        """Add an amount to a write's total, its keys and the instance's share, or to none.
+
+        Python runs a signal handler only at a call or a loop. So the sums are worked out first,
+        and then stored by statements with neither, unless a handler has changed the write.
+        """
+        layout, fmt, start, amount, keys = addition
+        path, cells, version = fmt.main_path, write.cells, write.version
+        sums, blocks, size = {}, set(), 0
+        for key in (None, *keys):
+            cell = path, key, start
+            if cell in cells:
+                total = sums[cell] = cells[cell] + amount
+                if type(total) is int and not -INT64 <= total < INT64:
+                    raise InputError(
+                        f"Cannot add {amount} to {fmt.path}: with the amounts that are buffered "
+                        "for this hour, the sum would be past ±2**63. Count in larger units."
+                    )
+            else:
+                sums[cell] = amount
+                size += 1 if key is None else 1 + len(key[1]) // 256
+            if block is not None:
+                blocks.add((block, path, key))
+        own_sum = own[start] + amount if start in own else amount
+        path_bytes = 0 if (path, None, start) in cells else len(path) + 20
+
+        if not write.is_open or write.version != version:
+            return False
+        write.version += 1
+        write.trackers[path] = layout, fmt
+        write.blocks |= blocks
+        cells |= sums
+        own[start] = own_sum
+        write.size += size
+        self._added += size
+        write.path_bytes += path_bytes
+        write.is_open = write.path_bytes <= _LONGEST_PATHS
+        return True
 
     def flush(self, patience: float | None = None) -> Failures:
         """Try to send everything, and return the writes that failed: dropped, or else kept.
 
         An outage raises `FlushError`. `patience` limits each wait for the server, in seconds.
         """
-        if patience is None and in_transaction():
-            patience = BRIEFLY  # A write to a document that it has changed waits for its end.
         failed: Failures = {}
+        if not self.outbox.writes:
+            return failed
+        if patience is None and in_transaction(self._client):
+            patience = BRIEFLY  # A write to a document that it has changed waits for its end.
         try:
             self._send(patience, failed)  # During an outage, open writes go on merging.
-            with self.merging:
-                # So does the next write of a document whose last one keeps failing.
-                for identity in [key for key in self._open if key not in self.outbox.queues]:
-                    self._close(identity)
+            self._close_open_writes()
             self._send(patience, failed)
         finally:
-            if self.outbox.queues:
+            if self.outbox.closed():
                 self.retry_soon()
         return failed
 
-    def flush_before(self, ref: DocumentRef | None) -> None:
+    def flush_before(self, gateway: Gateway, ref: Target | None) -> None:
         """Flush ahead of a command. A write that stays holds up only those about its document."""
-        if not self.size:
-            return
         try:
             failed = self.flush()
-            stuck = [write for write in failed if not write.ended]
-            if ref and stuck and _is_among(ref, [write.ref for write in stuck]):
+            stuck = [write.ref for write in failed if not write.ended]
+            if ref and stuck and _is_among(gateway, ref, stuck):
                 self.raise_if_kept(failed)
         except FlushError as error:
             raise FlushError(
@@ -141,42 +211,40 @@ class CollectionBuffer:
             self._start_timer(RETRY_SECONDS)
 
     def _kept(self, cause: object) -> FlushError:
-        advice = " This transaction may hold their documents: flush() outside it."
+        advice = ""
+        if in_transaction(self._client):
+            advice = " This transaction may hold their documents: flush() outside it."
         return FlushError(
             f"Could not send the writes buffered for {self.name}. They are kept and will be sent "
-            f"again, so do not repeat them.{advice if in_transaction() else ''} The cause: {cause}"
+            f"again, so do not repeat them.{advice} The cause: {cause}"
         )
 
-    def _open_write(self, ref: DocumentRef) -> BufferedWrite:
-        self._on_first_write()
-        return self._open.setdefault(ref.identity, BufferedWrite(ref))
-
-    def _close(self, identity: Hashable) -> None:
-        self._open[identity].is_open = False
-        self._closed.append(self._open.pop(identity))
-
-    def _grow(self, write: BufferedWrite, fmt: TrackerFormat, new: int) -> None:
-        write.size += new
-        self._added += new
-        if write.slots * (len(fmt.main_path) + 20) > _LONGEST_PATHS:
-            self._close(write.ref.identity)
+    def _close_open_writes(self) -> None:
+        """Close all, except the next write of a document whose last one keeps failing."""
+        with self.merging:
+            failing = {write.ref.identity for write in self.outbox.closed()}
+            self._open = {}
+            for write in list(self.outbox.writes):
+                if write.ref.identity not in failing:
+                    write.is_open = False
+                elif write.is_open:
+                    self._open[write.ref.identity] = write
 
     def _take_turn(self, patience: float | None) -> bool:
         """Wait for another thread's flush, for as long as it gets answers."""
-        progress = None
-        while progress != (progress := self.outbox.batches_sent):
+        while True:
+            sent_before = self.outbox.batches_sent
             if self._sending.acquire(timeout=-1 if patience is None else patience):
                 return True
-        return False
+            if self.outbox.batches_sent == sent_before:
+                return False
 
     def _send(self, patience: float | None, failed: Failures) -> None:
         # No local may hold an earlier error: each traceback would keep the last, and its batch.
         earlier = self._outages
-        if not self._take_turn(patience):
-            raise self._kept("another flush is still waiting for the server")
         try:
-            while self._closed:
-                self.outbox.put(self._closed.popleft())
+            if not self._take_turn(patience):
+                raise self._kept("another flush is still waiting for the server")
             # Those who waited for an attempt share its failure, unless they would wait longer.
             shared = self._outage if self._outages != earlier else None
             if shared and (shared[1] is None or patience is not None):
@@ -187,7 +255,12 @@ class CollectionBuffer:
             self._outage, self._outages = (error, patience), self._outages + 1
             raise self._kept(error) from error
         finally:
-            self._sending.release()
+            # An interrupt can come just before the lock is taken, or just after. `suppress` would
+            # be a call, at which another could.
+            try:  # noqa: SIM105
+                self._sending.release()
+            except RuntimeError:
+                pass
 
     def _make_room(self) -> None:
         try:
@@ -209,6 +282,7 @@ class CollectionBuffer:
         """See that a flush begins within some seconds, or when the main thread ends."""
         with suppress(RuntimeError), self.merging:  # Raised if it is too late for a thread.
             if seconds < self._timer_seconds and not exiting.is_set():
+                self._on_timer()
                 timer = threading.Thread(target=self._wait, args=(seconds,), daemon=False)
                 timer.start()
                 self._timer, self._timer_seconds = timer, seconds
@@ -235,7 +309,7 @@ class CollectionBuffer:
         with self.merging:
             if self._timer is timer:
                 self._timer, self._timer_seconds = None, math.inf
-        if self.outbox.queues:
+        if self.outbox.closed():
             self.retry_soon()
         elif self.size:
             self._flush_within(seconds)
@@ -247,11 +321,12 @@ class CollectionBuffer:
             log.warning("%s", error)
 
 
-def _is_among(ref: DocumentRef, others: list[DocumentRef]) -> bool:
+def _is_among(gateway: Gateway, ref: Target, others: list[DocumentRef]) -> bool:
     """Whether one of `others` is that document or a row of it. Each may name it by another key."""
-    owners = [
-        o.collections.document(o.owner_id).filter if o.is_dependent else o.filter for o in others
-    ]
-    if ref.filter in owners or any(ref.identity == other.identity for other in others):
+    filters = [other.filter for other in others]
+    for other in others:
+        if other.is_dependent:
+            filters.append(document_ref(other.collections, other.owner_id).filter)
+    if ref.filter in filters:
         return True
-    return detached(lambda: ref.find({"_id": 1}, {"$or": owners})) is not None
+    return detached(lambda: gateway.find_one(ref, {"_id": 1}, {"$or": filters})) is not None

@@ -5,8 +5,6 @@ that safe is a *stamp*: each update also records its writer's sequence number on
 and matches only while the number there is lower.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,7 +17,8 @@ from ..failures import explained
 from ..format import WRITERS
 from ..gateway import Change
 from ..refs import DocumentRef
-from ..write import Write
+from ..write import Guard
+from .writes import BufferedWrite
 
 # After this many flushes to a document, a writer prunes its stamps: those past the newest
 # ALWAYS_KEPT go when they are a week old, and those past MOST_KEPT go at once.
@@ -29,60 +28,6 @@ MOST_KEPT = 1000
 _WEEK_MICROSECONDS = 7 * 86_400 * 10**6
 
 _SEEN, _FLUSHES, _FLOOR = (f"{WRITERS}.{key}" for key in ("seen", "flushes", "floor"))
-
-
-class Block:
-    """One `with buffered():`. A task that began in it may outlive it, and then writes directly."""
-
-    __slots__ = ("buffers", "open", "refused")
-
-    def __init__(self) -> None:
-        self.open = True
-        self.buffers: set[Any] = set()
-        self.refused: list[BufferedWrite] = []
-
-
-class BufferedWrite(Write):
-    """A write that waits. It ends as `stored`, or with the `error` for which it was dropped."""
-
-    __slots__ = (
-        "attempts",
-        "blocks",
-        "ended",
-        "error",
-        "is_open",
-        "sequence",
-        "size",
-        "stamp",
-        "stored",
-    )
-
-    rows: dict[Any, BufferedWrite]  # type: ignore[assignment]
-
-    def __init__(self, ref: DocumentRef) -> None:
-        super().__init__(ref)
-        self.blocks: set[Block] = set()  # Those that wrote to it, and must hear of a refusal.
-        self.size = self.attempts = 0
-        self.stamp, self.sequence = "", 0  # Given when it is first sent.
-        self.is_open = True  # Whether amounts may still merge into it.
-        self.ended = self.stored = False
-        self.error: Exception | None = None  # Until it has ended, why it failed the last time.
-
-    @property
-    def slots(self) -> int:
-        return sum(len(tally.amounts) for tally in self.tallies.values())
-
-    def follower(self, ref: DocumentRef) -> BufferedWrite:
-        write = BufferedWrite(ref)
-        write.blocks = set(self.blocks)
-        return write
-
-    def end(self, error: Exception | None = None, *, stored: bool = False) -> None:
-        self.stored, self.error, self.ended, self.is_open = stored, error, True, False
-
-    def fail(self, error: Exception) -> None:
-        """Drop it if the error is one of ours, which are final, and otherwise keep it."""
-        self.error, self.ended = error, isinstance(error, TrackingError)
 
 
 def deliver(writes: Sequence[BufferedWrite]) -> None:
@@ -99,8 +44,10 @@ def deliver(writes: Sequence[BufferedWrite]) -> None:
         sent = [write for write in writes if write.error is None]
         all_applied = result.applied == len(sent)
         for write in sent:
-            write.owner_id = write.ref.owner_id if write.has_dependents else None
-            if all_applied and (write.owner_id is not None or not write.has_dependents):
+            has_sides = write.plan.side_collections()
+            if has_sides and write.owner_id is None:
+                write.owner_id = write.ref.owner_id
+            if all_applied and (write.owner_id is not None or not has_sides):
                 write.end(stored=True)
 
         unsure = [write for write in sent if not write.ended]
@@ -120,10 +67,8 @@ def _change(write: BufferedWrite, first_round: bool) -> Change:
         conditions[_FLOOR] = lower
     if first_round:
         conditions[_FLUSHES] = {"$not": {"$gte": PRUNE_AFTER}}
-    update = write.update()
-    update["$set"] = {stamp: write.sequence}
-    update.setdefault("$inc", {})[_FLUSHES] = 1
-    return Change(write.ref, update, conditions, upsert=first_round and write.ref.upserts)
+    guard = Guard(conditions, {"$set": {stamp: write.sequence}, "$inc": {_FLUSHES: 1}})
+    return write.plan.change(guard, upsert=first_round and write.ref.upserts)
 
 
 def _judge(write: BufferedWrite, document: Doc | None, applied: bool, first_round: bool) -> None:

@@ -1,59 +1,54 @@
-"""The process's buffers, the `buffered()` block, and what happens at fork and at exit."""
+"""The buffers of this process, and their last flush when it exits."""
 
 import atexit
 import os
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import NoReturn
 
-from pymongo.collection import Collection
-
+from ..._time.settings import settings
 from ...errors import FlushError, RefusedError
-from ..documents import Doc
-from .collection import BRIEFLY, CollectionBuffer, exiting
-from .delivery import Block, BufferedWrite
-from .outbox import describe, log
+from ..collections import ModelCollections
+from ..gateway import Gateway, Target
+from .collection import CollectionBuffer, exiting
+from .outbox import Failures, log
+from .writes import Block
 
 # How long an exit waits for servers that do not answer, in all.
 _EXIT_SECONDS = 5.0
 
-current_block: ContextVar[Block | None] = ContextVar("buffered", default=None)
-_open_blocks: set[Block] = set()
-# Collections are equal if they have the same name on the same servers.
-_buffers: dict[Collection[Doc], CollectionBuffer] = {}
+# By the id of the process, so that a forked child starts empty and stamps under names of its own.
+# Python's hooks would not do for that, as uWSGI forks without running them.
+_by_process: dict[int, dict[Hashable, CollectionBuffer]] = {}
 
 
-def buffered() -> AbstractContextManager[None]:
-    """Merge the writes of this thread or task, and send them when the block ends.
+def buffers() -> dict[Hashable, CollectionBuffer]:
+    """Return this process's buffers, by the identities of their collections."""
+    pid = os.getpid()
+    own = _by_process.get(pid)
+    if own is None:
+        own = _by_process.setdefault(pid, {})
+        for ancestor in list(_by_process):
+            if ancestor != pid:  # A descendant may one day get that id.
+                _by_process.pop(ancestor, None)
+    return own
 
-    They are sent even if the block raises. If sending fails, they are kept for the next flush.
-    """
-    return opened(Block())
+
+def buffer_of(collections: ModelCollections) -> CollectionBuffer:
+    own = buffers()
+    buffer = own.get(collections.identity)
+    if buffer is None:
+        buffer = own.setdefault(collections.identity, CollectionBuffer(collections, _on_timer))
+    return buffer
 
 
-@contextmanager
-def opened(block: Block, patience: float | None = None) -> Iterator[None]:
-    """`buffered()`, for a caller that will ask the block what was refused, or cannot wait long."""
-    outer = current_block.get()
-    _open_blocks.add(block)
-    current_block.set(block)
-    unheard: tuple[type[Exception], ...] = ()
-    try:
-        yield
-    except BaseException as error:
-        if not isinstance(error, Exception):  # Ctrl-C or an exit: neither delay nor replace it.
-            patience, unheard = BRIEFLY, (FlushError, RefusedError)
-        raise
-    finally:
-        current_block.set(outer)
-        _open_blocks.discard(block)
-        block.open = False
-        with suppress(*unheard):
-            _flush(list(block.buffers), block, patience)
+def flush_before(collections: ModelCollections, gateway: Gateway, ref: Target | None) -> None:
+    """Send a model's buffered writes ahead of a command, which may be about one document."""
+    if (buffer := buffers().get(collections.identity)) is not None:
+        buffer.flush_before(gateway, ref)
 
 
 def flush() -> None:
@@ -62,49 +57,48 @@ def flush() -> None:
     Raises `FlushError` if some of it is kept for the next flush, and `RefusedError` if the server
     refused a document. Either way, all the rest is sent first.
     """
-    _flush(list(_buffers.values()), None, None)
+    flush_each(list(buffers().values()), None, None)
 
 
-def buffer_of(collection: Collection[Doc]) -> CollectionBuffer:
-    return _buffers.get(collection) or _buffers.setdefault(
-        collection, CollectionBuffer(collection.full_name, _flush_before_hard_exit)
-    )
-
-
-def _flush(buffers: list[CollectionBuffer], block: Block | None, patience: float | None) -> None:
+def flush_each(
+    some: Sequence[CollectionBuffer], block: Block | None, patience: float | None
+) -> None:
     """Flush, and raise what concerns the writes of `block` or, without one, any."""
     failures: list[FlushError] = []
-    refused: list[BufferedWrite] = []
-    for buffer in buffers:
+    refused: Failures = {}
+    for buffer in some:
         try:
-            failed = buffer.flush(patience) if buffer.size else {}
-            refused += [write for write in failed if write.ended and write.error]
+            failed = buffer.flush(patience)
+            refused |= {write: error for write, error in failed.items() if write.ended}
             buffer.raise_if_kept(failed)
         except FlushError as error:
-            if block is None or any(block in write.blocks for write in buffer.unsent()):
+            if block is None or any(write.concerns(block) for write in buffer.unsent()):
                 failures.append(error)
         except BaseException:  # A block's writes have no timer of their own.
-            for each in buffers:
+            for each in some:
                 each.retry_soon()
             raise
     if failures:
         raise failures[0]
-    if refused := refused if block is None else block.refused:
+    if block is not None:
+        refused = block.refused
+    if refused:
+        first, documents = next(iter(refused.values())), {write.ref.identity for write in refused}
         raise RefusedError(
-            f"The buffered writes to {len(refused)} document(s) were dropped and logged; all "
-            f"others are stored. The first: {refused[0].error}"
-        ) from refused[0].error
+            f"Buffered writes to {len(documents)} document(s) were dropped and logged; all "
+            f"others are stored. The first: {first}"
+        ) from first
 
 
 def flush_at_exit() -> None:
     """Send what can be sent soon. Log the rest before waiting, as the process may be killed."""
-    waiting = [buffer for buffer in list(_buffers.values()) if buffer.size]
+    waiting = [buffer for buffer in list(buffers().values()) if buffer.size]
     for buffer in waiting:
         with suppress(FlushError):
             buffer.flush(patience=1 / len(waiting))
     for buffer in waiting:
         if unsent := buffer.unsent():
-            amounts = "; ".join(f"{write.ref.label}: {describe(write)}" for write in unsent)
+            amounts = "; ".join(f"{write.ref.label}: {write.describe()}" for write in unsent)
             log.error(
                 "Exiting with %d unsent amounts for %s: %s", buffer.size, buffer.name, amounts
             )
@@ -139,9 +133,14 @@ def _ignore_sigterm_and_flush() -> None:
         _at_exit()
 
 
+def _on_timer() -> None:
+    if settings.flush_on_hard_exit:
+        _wrap_hard_exit()
+
+
 @cache
-def _flush_before_hard_exit() -> None:
-    """Have `os._exit` flush, in a process that buffers.
+def _wrap_hard_exit() -> None:
+    """Have `os._exit` flush, in a process whose writes wait for a timer.
 
     The workers of Celery, RQ and `multiprocessing` end with it, and it runs no hook of any kind.
     """
@@ -149,24 +148,12 @@ def _flush_before_hard_exit() -> None:
 
     def flush_and_exit(status: int) -> NoReturn:
         try:
-            _ignore_sigterm_and_flush()
+            if settings.flush_on_hard_exit:
+                _ignore_sigterm_and_flush()
         finally:
             hard_exit(status)
 
     os._exit = flush_and_exit
 
 
-def _in_forked_child() -> None:
-    """Leave what was buffered to the parent. A child may never reach the end of its block."""
-    for buffer in _buffers.values():
-        buffer.leave_to_parent()
-    for block in _open_blocks:
-        block.open = False
-        block.buffers.clear()
-        block.refused.clear()
-    _open_blocks.clear()
-
-
 atexit.register(_at_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_forked_child)

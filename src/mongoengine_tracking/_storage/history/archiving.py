@@ -1,115 +1,196 @@
-"""Moving a tracker's old days out of its holders and into chunks."""
+"""Moving trackers' old days out of their holders and into chunks."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
+import bson
 from bson import ObjectId
 
 from ..._time.spans import ALL_DAYS, FOREVER
+from ..collections import ModelCollections
 from ..decoding import Decoder
-from ..documents import Doc, dig, storable
+from ..documents import Doc, batches, dig, storable
+from ..failures import TooLargeError
 from ..format import TrackerFormat
 from ..pipelines.expressions import inside
-from ..refs import DocumentRef
+from ..refs import DocumentRef, document_ref
 from . import chunks
+from .sizes import BUSY_BYTES, first_kept_day, size_on_server
 
 # A holder has at most one chunk for each aligned block of this many UTC days.
 BLOCK_DAYS = 32
-_BLOCKS_A_STEP = 12
-# Past this size, a `$inc` costs the server about three times what it does on a new document.
-LARGE_BYTES = 64_000
+# One update names all the days that it moves, and their cells. These keep it far below 16 MB.
+_TRACKERS_A_STEP = 100
+_BYTES_A_STEP = 2_000_000
+_PATH_BYTES_A_DAY = 300
+_SIZE = "_tracked_size"  # Computed by a query, and never stored.
 
 
-def archive(ref: DocumentRef, fmt: TrackerFormat) -> bool:
-    """Move all of one holder's days that are past `keep_days`. Return whether any moved."""
-    moved, conflicts = False, 0
-    while conflicts < chunks.ATTEMPTS and (document := ref.find(fmt.projection())):
-        holder, kept = fmt.holder(document), fmt.first_kept_day()
-        Decoder(fmt, holder).filled_days()  # Refuses keys that are not days.
-        old = sorted({int(day) for _, day, _ in fmt.days(holder) if int(day) < kept})
-        blocks = [list(days) for _, days in groupby(old, lambda day: day // BLOCK_DAYS)]
-        if not blocks:
+class _Block(NamedTuple):
+    """Some days of one tracker that go into one chunk."""
+
+    number: int
+    days: list[int]
+    contents: Doc
+
+
+def archive(ref: DocumentRef, formats: Sequence[TrackerFormat]) -> bool:
+    """Move the days that are due, of some trackers of one document. Return whether any moved."""
+    measuring: Doc = {}
+    if any(fmt.by_size for fmt in formats):
+        measuring[_SIZE] = size_on_server(ref.collections.declared.sized_fields())
+    moved, size = False, 0
+    for some in batches(formats, _TRACKERS_A_STEP):
+        document = ref.find(_projection(some) | measuring)
+        if document is None:
             break
-        if not _move(ref, fmt, document, blocks[:_BLOCKS_A_STEP]):
-            conflicts += 1
-            continue
-        moved = True
-        if len(blocks) <= _BLOCKS_A_STEP:
-            break
+        size = size or document.get(_SIZE, 0)  # The first, so that all trackers give up alike.
+        kept = {}
+        for fmt in some:
+            day = first_kept_day(Decoder(fmt, fmt.holder(document)), size)
+            if day is not None:
+                kept[fmt] = day
+        moved |= _archive_before(ref, kept, document)
     return moved
 
 
-def with_old_days(fmt: TrackerFormat, least: int = 1) -> Doc:
-    """Match holders with at least `least` days past `keep_days` that are large, if they must be."""
-    older = range(ALL_DAYS.start, fmt.first_kept_day())
-    sizes = [{"$size": inside(f"${fmt.prefix}{hash_}", older)} for hash_ in fmt.hashes]
-    old: Doc = {"$gte": [{"$max": sizes}, least]}
+def worth_reading(collections: ModelCollections, fmt: TrackerFormat, least_days: int = 1) -> Doc:
+    """Match the holders that may have days to archive: by their size, or by having old days."""
     if fmt.by_size:
-        size = {"$sum": [{"$bsonSize": f"${fmt.prefix}{hash_}"} for hash_ in fmt.hashes]}
-        old = {"$cond": [{"$gt": [size, LARGE_BYTES]}, old, False]}
-    return {"$expr": old}
+        size = size_on_server(collections.declared.sized_fields())
+        return {"$expr": {"$gt": [size, BUSY_BYTES]}}
+    older = range(ALL_DAYS.start, fmt.first_kept_day())
+    counts = [{"$size": inside(f"${fmt.prefix}{hash_}", older)} for hash_ in fmt.hashes]
+    return {"$expr": {"$gte": [{"$max": counts}, least_days]}}
 
 
-def _move(ref: DocumentRef, fmt: TrackerFormat, document: Doc, blocks: list[list[int]]) -> bool:
+def _projection(formats: Sequence[TrackerFormat]) -> Doc:
+    return {path: 1 for fmt in formats for path in fmt.projection()}
+
+
+def _archive_before(
+    ref: DocumentRef, kept: Mapping[TrackerFormat, int], document: Doc | None
+) -> bool:
+    """Move each tracker's days before its first kept one, in as many steps as that takes."""
+    moved, conflicts = False, 0
+    while document is not None and conflicts < chunks.ATTEMPTS:
+        step, is_last = _next_step(kept, document)
+        if not step:
+            break
+        if not _move(ref, document, step):
+            conflicts += 1
+        elif is_last:
+            return True
+        else:
+            moved = True
+        document = ref.find(_projection(list(kept)))
+    return moved
+
+
+def _next_step(
+    kept: Mapping[TrackerFormat, int], document: Doc
+) -> tuple[dict[TrackerFormat, list[_Block]], bool]:
+    """Return as many old blocks as one update can move, and whether those are all."""
+    step: dict[TrackerFormat, list[_Block]] = {}
+    size = 0
+    for fmt, first_kept in kept.items():
+        holder = fmt.holder(document)
+        Decoder(fmt, holder).filled_days()  # Refuses keys that are not days.
+        old = sorted({int(day) for _, day, _ in fmt.days(holder) if int(day) < first_kept})
+        for number, run in groupby(old, lambda day: day // BLOCK_DAYS):
+            if size > _BYTES_A_STEP:
+                return step, False
+            days = list(run)
+            contents = _pick(fmt, holder, days)
+            Decoder(fmt, contents).timeline(range(days[0], days[-1] + 1))  # Refuses corrupt days.
+            step.setdefault(fmt, []).append(_Block(number, days, contents))
+            size += len(bson.encode(contents)) + len(days) * _PATH_BYTES_A_DAY
+    return step, True
+
+
+def _move(ref: DocumentRef, document: Doc, step: Mapping[TrackerFormat, list[_Block]]) -> bool:
     """Insert chunks, then swap them for the days in one update that needs those unchanged."""
-    collections, holder = ref.collections, fmt.holder(document)
-    owner_id, rev = chunks.owner_id_of(ref, document), dig(document, fmt.rev_path)
-
-    owner = chunks.scope(ref, owner_id, fmt)
-
-    numbers = {days[0] // BLOCK_DAYS for days in blocks}
-    entries = chunks.listed(fmt, holder)
-    replaced = chunks.fetch(
-        collections,
-        [owner_id],
-        [entry for entry in entries if entry["first"] // BLOCK_DAYS in numbers],
-    )
-    if replaced is None:
+    collections, owner_id = ref.collections, chunks.owner_id_of(ref, document)
+    replaced = []  # The chunks that already hold other days of the same blocks.
+    for fmt, blocks in step.items():
+        numbers = {block.number for block in blocks}
+        replaced += [e for e in chunks.listed(fmt, fmt.holder(document)) if _block_of(e) in numbers]
+    earlier = chunks.find(collections.history, [owner_id], replaced)
+    if len(earlier) < len(replaced):
         return False
-    entries = [entry for entry in entries if entry["first"] // BLOCK_DAYS not in numbers]
-    earlier = {chunk["first"] // BLOCK_DAYS: chunk for chunk in replaced}
 
-    new, unchanged = [], {}
-    for days in blocks:
-        contents: Doc = {}
-        fmt.merge(contents, earlier.get(days[0] // BLOCK_DAYS, {}))
-        moving = _pick(fmt, holder, days)
-        Decoder(fmt, moving).timeline(range(days[0], days[-1] + 1))  # Refuses corrupt days.
-        fmt.merge(contents, moving)
+    new: list[Doc] = []
+    histories: dict[str, Doc] = {}  # By the tracker's path.
+    unchanged: Doc = {}
+    update: Doc = {"$set": {}, "$unset": {}}
+    for fmt, blocks in step.items():
+        holder, rev = fmt.holder(document), dig(document, fmt.rev_path)
+        own, entries = _chunks_of(fmt, holder, blocks, earlier)
+        new += [chunks.scope(ref, owner_id, fmt) | {"rev": rev or 0} | chunk for chunk in own]
+        histories[fmt.path] = {"rev": (rev or 0) + 1, "chunks": entries}
+        update["$set"][fmt.prefix + fmt.history] = histories[fmt.path]
+        unchanged[fmt.rev_path] = rev or {"$in": [None, 0]}
         for hash_ in fmt.hashes:
-            for day in map(str, days):
-                unchanged[f"{fmt.prefix}{hash_}.{day}"] = holder.get(hash_, {}).get(day)
-
-        decoder = Decoder(fmt, contents)
-        if filled := decoder.filled_days():
-            chunk_id, extent = ObjectId(), {"first": filled[0], "last": filled[-1]}
-            new.append({"_id": chunk_id, **owner, "rev": rev or 0, **extent, **contents})
-            total = decoder.total(FOREVER) if fmt.codec.has_totals else 0
-            entries.append({"id": chunk_id, **extent, "total": storable(total)})
+            for day in (str(day) for block in blocks for day in block.days):
+                path, cells = f"{fmt.prefix}{hash_}.{day}", holder.get(hash_, {}).get(day)
+                unchanged[path] = cells
+                if cells is not None:
+                    update["$unset"][path] = 1
 
     collections.prepare(collections.history)
-    if (
-        fmt.by_size and rev is None
-    ):  # `set` and `erase` look for chunks only if the document says so.
-        collections.document(owner_id).update({"$inc": {fmt.rev_path: 0}}, {})
+    _announce_history(collections, owner_id, document, list(step))
     if new:
         collections.history.insert_many(new)
-    listing = {"rev": (rev or 0) + 1, "chunks": sorted(entries, key=lambda entry: entry["first"])}
-    update = {
-        "$unset": {path: 1 for path, cells in unchanged.items() if cells is not None},
-        "$set": {fmt.prefix + fmt.history: listing},
-    }
     # Read before the update, so that none of these can be of a later row with the same key.
-    existing = list(collections.history.find(owner, {"rev": 1}))
-    if ref.update(update, {fmt.rev_path: rev or {"$in": [None, 0]}, **unchanged}) is None:
+    query = chunks.scope(ref, owner_id, next(iter(step))) | {"tracker": {"$in": list(histories)}}
+    existing = list(collections.history.find(query, {"tracker": 1, "rev": 1}))
+    if ref.update(update, unchanged) is None:
         chunks.delete(collections, owner_id, [chunk["_id"] for chunk in new])
         return False
-    chunks.delete(collections, owner_id, chunks.dead(existing, listing))
+    dead = []
+    for path, history in histories.items():
+        dead += chunks.dead([chunk for chunk in existing if chunk["tracker"] == path], history)
+    chunks.delete(collections, owner_id, dead)
     return True
 
 
+def _chunks_of(
+    fmt: TrackerFormat, holder: Doc, blocks: list[_Block], earlier: Mapping[Any, Doc]
+) -> tuple[list[Doc], list[Doc]]:
+    """Return the new chunks of some blocks, and the holder's whole list once it has them."""
+    new, entries = [], {_block_of(entry): entry for entry in chunks.listed(fmt, holder)}
+    for block in blocks:
+        contents: Doc = {}
+        if block.number in entries:
+            fmt.merge(contents, earlier[entries.pop(block.number)["id"]])
+        fmt.merge(contents, block.contents)
+        decoder = Decoder(fmt, contents)
+        if filled := decoder.filled_days():
+            chunk_id, extent = ObjectId(), {"first": filled[0], "last": filled[-1]}
+            new.append({"_id": chunk_id, **extent, **contents})
+            total = decoder.total(FOREVER) if fmt.codec.has_totals else 0
+            entries[block.number] = {"id": chunk_id, **extent, "total": storable(total)}
+    return new, [entries[number] for number in sorted(entries)]
+
+
+def _announce_history(
+    collections: ModelCollections, owner_id: Any, document: Doc, formats: list[TrackerFormat]
+) -> None:
+    """Mark the owner before its first chunks exist, since `set` and `erase` go by that mark."""
+    paths = [f.rev_path for f in formats if f.by_size and dig(document, f.rev_path) is None]
+    if paths:
+        with suppress(TooLargeError):  # A full document needs the move more than the mark.
+            document_ref(collections, owner_id).update({"$inc": dict.fromkeys(paths, 0)}, {})
+
+
+def _block_of(entry: Doc) -> int:
+    return int(entry["first"] // BLOCK_DAYS)
+
+
 def _pick(fmt: TrackerFormat, holder: Doc, days: list[int]) -> Doc:
-    picked: dict[str, Any] = {}
+    picked: Doc = {}
     for hash_ in fmt.hashes:
         for day in map(str, days):
             if cells := holder.get(hash_, {}).get(day):

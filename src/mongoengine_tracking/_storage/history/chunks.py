@@ -5,21 +5,17 @@ only be listed at the `rev` that it was built from. So an unlisted chunk of an e
 dead for good, and can be deleted without a transaction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._time.spans import ALL_DAYS, Span
 from ...errors import CorruptDataError
+from ..collections import ModelCollections
 from ..decoding import malformed
 from ..documents import Doc, batches, dig
 from ..format import TrackerFormat
 from ..gateway import Change, Gateway
-from ..refs import DocumentRef
-
-if TYPE_CHECKING:
-    from ..collections import ModelCollections
+from ..refs import DocumentRef, row_ref
 
 # How often to read again when another process has changed a list under us.
 ATTEMPTS = 8
@@ -135,7 +131,7 @@ def sweep(ref: DocumentRef, owner_id: Any, fmt: TrackerFormat, span: Span) -> No
     for chunk in collections.history.find(overlapping, {"ns": 1, "key": 1, "rev": 1}):
         by_row.setdefault(chunk["ns"] and (chunk["ns"], chunk["key"]), []).append(chunk)
     groups = [[ref]] if None in by_row else []
-    rows = [collections.row(owner_id, row) for row in by_row if row]
+    rows = [row_ref(collections, owner_id, row) for row in by_row if row]
     ids = []
     for group in (*groups, *batches(rows, 1000)):
         # Raising `rev` stops an archiver that is about to list a chunk, or crashed before it did.

@@ -1,35 +1,32 @@
 """Deciding when a write should also archive, so that documents stop growing on their own."""
 
-from __future__ import annotations
-
 import logging
 import os
 import random
-from collections.abc import Hashable, Iterable, Sequence
+import time
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
 from pymongo.errors import PyMongoError
 
 from ..._time.spans import DAY
-from ...errors import TrackingError
+from ...errors import CorruptDataError, TrackingError
+from ..decoding import Decoder
 from ..format import TrackerFormat
-from ..gateway import detached, in_transaction
-from ..refs import DocumentRef
-from ..write import Write
-from .archiving import LARGE_BYTES, archive, with_old_days
-
-if TYPE_CHECKING:
-    from ..cache import Cache
+from ..refs import DocumentRef, matching_rows
+from ..sessions import detached, in_transaction
+from ..write import Layout, Part, Write
+from .archiving import archive, worth_reading
+from .sizes import first_kept_day
 
 # Under a number of days, old ones move once this many have gathered, so a chunk is worth listing.
 GATHERED_DAYS = 30
 # How many holders a direct write archives. The rest wait for the next writes to that document.
 HOLDERS_A_WRITE = 10
-# A holder of unknown size is looked at once in this many slots written, on average. It is left to
+# A holder of unknown size is checked once in this many slots written, on average. It is left to
 # chance, since a process may end long before it has made that many writes.
-SLOTS_A_LOOK = 100
+SLOTS_A_CHECK = 100
 _MOST_WATCHED = 10_000
 
 _log = logging.getLogger("mongoengine_tracking")
@@ -42,80 +39,130 @@ if hasattr(os, "register_at_fork"):
 class _Watch:
     """What this process knows about one tracker of one document."""
 
-    checked_for: int | None = None  # The first kept day at the last check.
+    checked_on: int | None = None  # The UTC day of the last check.
     backfilled: set[int] = field(default_factory=set)  # Old days written since.
-    waiting: list[DocumentRef] = field(default_factory=list)
+    waiting: list[DocumentRef] = field(default_factory=list)  # Holders that are known to be due.
 
 
 _watches: dict[Hashable, _Watch] = {}
 
 
-def archive_if_due(
-    writes: Sequence[Write],
-    cache: Cache | None = None,
-    *,
-    few: bool = False,
-    draw: float | None = None,
-) -> None:
-    """Archive what is due, or a `few` holders, after some stored writes of one shape.
-
-    `cache` is that of a wholly loaded document. A failure is logged and not raised, since the
-    writes themselves have succeeded.
-    """
-    draw = draw or chance.random() * SLOTS_A_LOOK  # One for all, so that they share a query.
-    by_tracker: dict[Hashable, tuple[TrackerFormat, dict[DocumentRef, _Watch]]] = {}
+def archive_if_due(layout: Layout, writes: Sequence[Write], is_direct: bool) -> None:
+    """Archive what is due of one layout's trackers, after stored writes to one collection."""
+    draw = chance.random() * SLOTS_A_CHECK  # One for all, so that they share a query.
+    checks = []
     for write in writes:
-        for path, (fmt, amounts) in write.tallies.items():
-            if fmt.by_size and cache is None:
-                watch = _Watch() if draw < len(amounts) else None
-            elif fmt.by_size and cache and cache.size <= LARGE_BYTES:
-                continue
-            else:
-                watch = _daily_watch(write.ref, fmt, amounts)
-            if watch is not None:
-                alike = path, fmt.keep_days, fmt.by_size
-                by_tracker.setdefault(alike, (fmt, {}))[1][write.ref] = watch
-    for fmt, watches in by_tracker.values():
-        try:
-            if not in_transaction() and (cache is None or _may_be_due(cache)):
-                detached(partial(_archive, fmt, watches, HOLDERS_A_WRITE if few else None))
-        except (PyMongoError, TrackingError):
-            _log.exception("Could not archive old days of %s; they stay where they are.", fmt.path)
+        for part in write.parts:
+            if part.layout is layout and (watch := _watch_to_check(write, part, draw)):
+                checks.append((write.ref, part.fmt, watch))
+    if not checks or in_transaction(checks[0][0].collections.client):
+        return
+
+    by_size: dict[DocumentRef, list[TrackerFormat]] = {}
+    by_age: dict[Hashable, tuple[TrackerFormat, dict[DocumentRef, _Watch]]] = {}
+    for ref, fmt, watch in checks:
+        if fmt.by_size:
+            by_size.setdefault(ref, []).append(fmt)
+        else:
+            by_age.setdefault((fmt.path, fmt.keep_days), (fmt, {}))[1][ref] = watch
+    if by_size:
+        _try(partial(_archive_by_size, by_size), checks[0][1])
+    for fmt, watches in by_age.values():
+        _try(partial(_archive_by_age, fmt, watches, HOLDERS_A_WRITE if is_direct else None), fmt)
 
 
-def _daily_watch(ref: DocumentRef, fmt: TrackerFormat, starts: Iterable[int]) -> _Watch | None:
-    """A document is checked once a day, and again after a month's worth of backfilled days."""
-    if fmt.keep_days is None or ref.row:
+def make_room(write: Write) -> bool:
+    """Archive the trackers of a write that did not fit. Return whether any days moved."""
+    formats = [part.fmt for part in write.parts if _can_archive(write, part)]
+    if not formats or in_transaction(write.ref.collections.client):
+        return False
+    return _try(partial(_archive_each, write.ref, formats), formats[0])
+
+
+def is_due(tracker: Decoder, size: int) -> bool:
+    """Whether a tracker has days to archive, in a document of some size."""
+    try:
+        kept = first_kept_day(tracker, size)
+        old = 0 if kept is None else sum(day < kept for day in tracker.filled_days())
+    except CorruptDataError:  # That is for a reader to report.
+        return False
+    return old >= (1 if tracker.fmt.by_size else GATHERED_DAYS)
+
+
+def _can_archive(write: Write, part: Part) -> bool:
+    """Whether a part goes into the write's own document, from which its days can move."""
+    return part.fmt.keep_days is not None and (part.key is None or write.ref.is_dependent)
+
+
+def _watch_to_check(write: Write, part: Part, draw: float) -> _Watch | None:
+    """Return a tracker's watch if it is time to ask the server whether its days are due."""
+    fmt = part.fmt
+    if not _can_archive(write, part):
         return None
-    if len(_watches) > _MOST_WATCHED:
-        _watches.clear()
-    watch, kept = _watches.setdefault((ref.identity, fmt.path), _Watch()), fmt.first_kept_day()
-    watch.backfilled.update(start // DAY for start in starts if start < kept * DAY)
-    if watch.checked_for == kept and len(watch.backfilled) < GATHERED_DAYS and not watch.waiting:
+    if fmt.by_size and fmt.child is None and write.may_be_due is None:
+        return _Watch() if draw < len(part.amounts) else None
+    if write.ref.is_dependent:  # Under a number of days, a row is archived with its owner.
         return None
-    watch.checked_for, watch.backfilled = kept, set()
-    return watch
+
+    # A document is checked once a day, and again after a month's worth of backfilled days.
+    key = write.ref.identity, fmt.path
+    watch = _watches.get(key)
+    if watch is None:
+        if len(_watches) > _MOST_WATCHED:
+            _watches.clear()
+        watch = _watches[key] = _Watch()
+    today = int(time.time() // DAY)
+    for start in part.amounts:
+        if start < today * DAY and start < fmt.first_kept_day() * DAY:
+            watch.backfilled.add(start // DAY)
+    if watch.waiting:
+        return watch
+    if watch.checked_on == today and len(watch.backfilled) < GATHERED_DAYS:
+        return None
+    is_backfilled = len(watch.backfilled) >= GATHERED_DAYS
+    watch.checked_on, watch.backfilled = today, set()
+    return watch if is_backfilled or write.may_be_due is None or write.may_be_due() else None
 
 
-def _archive(fmt: TrackerFormat, watches: dict[DocumentRef, _Watch], most: int | None) -> None:
-    due = with_old_days(fmt, _enough_days(fmt))
+def _try(work: Callable[[], bool | None], fmt: TrackerFormat) -> bool:
+    """Archive outside the caller's session. A failure is only logged, as no write depends on it."""
+    try:
+        return bool(detached(work))
+    except (PyMongoError, TrackingError):
+        _log.exception("Could not archive old days of %s; they stay where they are.", fmt.path)
+        return False
+
+
+def _archive_by_size(formats: dict[DocumentRef, list[TrackerFormat]]) -> None:
+    first = next(iter(formats))
+    large = worth_reading(first.collections, formats[first][0])
+    for ref in first.gateway.find_each(list(formats), {"_id": 1}, large):
+        _archive_each(ref, formats[ref])
+
+
+def _archive_each(ref: DocumentRef, formats: list[TrackerFormat]) -> bool:
+    """Archive some trackers of a document, so that a corrupt one holds up no other."""
+    try:
+        return archive(ref, formats)
+    except CorruptDataError:
+        if len(formats) == 1:
+            _log.exception("Could not archive old days of %s in %s.", formats[0].path, ref.label)
+            return False
+        return _archive_each(ref, formats[::2]) | _archive_each(ref, formats[1::2])
+
+
+def _archive_by_age(
+    fmt: TrackerFormat, watches: dict[DocumentRef, _Watch], most: int | None
+) -> None:
+    collections = next(iter(watches)).collections
+    due = worth_reading(collections, fmt, GATHERED_DAYS)
     refs = [ref for ref, watch in watches.items() if not watch.waiting]
-    found = refs[0].gateway.find_each(refs, {"_id": 1}, due) if refs else {}
+    found = collections.documents.find_each(refs, {"_id": 1}, due)
     for ref, watch in watches.items():
         if ref in found:
-            watch.waiting = [ref]
-            if not fmt.by_size:  # Rows age with it, and go first: while it is due, any process may.
-                own = {ref.collections.owner_field: {"$eq": found[ref]["_id"]}}
-                watch.waiting[:0] = ref.collections.matching(ref.collections.rows, own | due)
+            # Rows age with their owner, and go first: while the owner is due, any process may.
+            own = {collections.owner_field: {"$eq": found[ref]["_id"]}}
+            watch.waiting = [*matching_rows(collections, own | due), ref]
         some, watch.waiting = watch.waiting[:most], watch.waiting[most or len(watch.waiting) :]
         for holder in some:
-            archive(holder, fmt)
-
-
-def _may_be_due(cache: Cache) -> bool:
-    kept = cache.fmt.first_kept_day()
-    return sum(day < kept for day in cache.live.filled_days()) >= _enough_days(cache.fmt)
-
-
-def _enough_days(fmt: TrackerFormat) -> int:
-    return 1 if fmt.by_size else GATHERED_DAYS
+            archive(holder, [fmt])

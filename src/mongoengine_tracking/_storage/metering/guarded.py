@@ -1,105 +1,104 @@
-"""One write under its guards: a key that may count once, and limits that must hold afterwards."""
+"""A counter's writes that the server may decline: `once=` and `consume`."""
 
-from __future__ import annotations
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
-from typing import NamedTuple
-
-from ..._results.timeline import Amount, Number
-from ..._time.spans import Span
-from ...errors import RefusedError
-from .. import direct
-from ..documents import Doc, dig, storable
-from ..history.chunks import straddling
-from ..refs import Row
+from ..._results.timeline import Number
+from ..._time.spans import ALL_DAYS, DAY, FOREVER, Span
+from ..document_store import DocumentStore
+from ..documents import Doc
+from ..fetching import with_chunks
+from ..request import Request
 from ..snapshot import Snapshot
-from ..store import TrackerStore
-from .once import Once
-from .usage import used_in
+from ..write import NO_GUARD, Write
+from .once import Once, contended
+from .quota_guard import within_limits
 
 # Each attempt that fails does so because another writer's has succeeded.
 _ATTEMPTS = 200
 
+State = Literal["applied", "repeat", "declined", "looked"]
+
 
 class Outcome(NamedTuple):
-    state: str  # "applied", "repeat" or "declined"
-    snapshot: Snapshot | None  # The days that were asked for, as they were at that point.
+    state: State
+    used: dict[Span, Number]  # What each period holds after the call.
 
 
-def add(
-    store: TrackerStore,
-    start: int,
-    amount: Amount,
-    keys: Sequence[Row],
-    *,
-    once: tuple[str, timedelta] | None = None,
-    limits: Mapping[Span, Number] | None = None,
-    read: Span | None = None,
-) -> Outcome:
-    """Add an amount unless a guard declines it. With limits, `read` must cover their spans."""
-    fmt, limits = store.fmt, limits or {}
-    if limits:
-        store.gather()
-    write = store.plan(start, amount, keys)
-    key = Once(write, fmt, *once) if once else None
-    days = read.utc_days if read else None
-    # Until a read shows otherwise, no chunk is taken to lie across an end of a period.
-    archived: dict[Span, Number] = {}
-    history: Doc = {"$nor": [{fmt.chunks_path: straddling(span)} for span in limits]}
-    used: list[Number] | None = None
-    snapshot: Snapshot | None = None
-    fits = True
-
+def add_once(
+    store: DocumentStore, write: Write, key: Once | None, days: range | None
+) -> Doc | None:
+    """Commit a write, and return `days` as it left them. Return `None` if its key has counted."""
     for _ in range(_ATTEMPTS):
-        if key and (repeat := key.is_repeat(store.conditions)) is not False:
-            if repeat:
-                return Outcome("repeat", store.snapshot(days, list(limits)) if days else None)
-            if write.ref.on_insert is None:
-                raise store.missing()
-        if not fits:  # Only now, since a racing caller may have taken the room for this very key.
-            return Outcome("declined", snapshot)
-
-        guards: Doc = {}
-        conditions = [key.guard(guards)] if key else []
-        if limits:
-            conditions.append(history)
-            for span, limit in limits.items():
-                after = {
-                    "$add": [used_in(fmt, span), storable(archived.get(span, 0)), storable(amount)]
-                }
-                conditions.append({"$expr": {"$lte": [after, storable(limit)]}})
-        document = store.send(write, {"$and": conditions} if conditions else {}, days, guards)
-        if document is not None:
-            if key and keys:
-                write.dependents(document.get("_id", write.ref.match.get("_id")))
-                key.send_rows(write.owner_id)
-            elif keys:
-                direct.send_dependents(write, document)
-            store.archive_if_due(write)
-            left = store.snapshot_of(document) if days else None
-            if left and snapshot:
-                left.chunks = snapshot.chunks
-            return Outcome("applied", left)
-        if not limits:
-            if not key or not write.ref.find({"_id": 1}, store.conditions):
-                raise store.missing()
-            continue
-
-        assert days is not None
-        before, snapshot = used, store.snapshot(days, list(limits))
-        used = [snapshot.total(span) or 0 for span in limits]
-        fits = all(n + amount <= limit for n, limit in zip(used, limits.values(), strict=True))
-        if used == before and any(isinstance(n, float) for n in (*used, amount)):
-            fits = False  # The server rounds a sum of floats otherwise, and it has the last word.
-        archived = {span: _straddling(snapshot, span) for span in limits}
-        history = {fmt.rev_path: dig(snapshot.holder, f"{fmt.history}.rev")}
-    raise RefusedError(
-        f"Other writers kept changing {write.ref.label}, so nothing was counted. Try again."
-    )
+        guard = key.guard(store.conditions, store.missing) if key else NO_GUARD
+        if guard is None:
+            return None
+        if (document := store.commit(write, guard, days)) is not None:
+            return document
+        if key is None:
+            raise store.missing()
+    raise contended(write.ref)
 
 
-def _straddling(snapshot: Snapshot, span: Span) -> Number:
-    """Return a span's share of the chunks whose listed totals the server cannot use."""
-    own = (snapshot.chunks[entry["id"]] for entry in snapshot.chunks_for(span))
-    return sum(chunk.total(span) or 0 for chunk in own)
+def consume(
+    store: DocumentStore, write: Write, key: Once | None, limits: Mapping[Span, Number]
+) -> Outcome:
+    """Commit a write of one slot, unless its key has counted or it would pass a limit."""
+    ((start, amount),) = write.parts[0].amounts.items()
+    if not amount:
+        return Outcome("looked", usage(store, limits))
+    if not limits:
+        return Outcome("repeat" if add_once(store, write, key, None) is None else "applied", {})
+
+    ref, today = write.ref, range(start // DAY, start // DAY + 1)
+    store.gather()
+    ref.gateway.flush_for_write(ref)
+    for attempt in range(_ATTEMPTS):
+        # The cache may be stale. The guard finds that out, and a refusal is checked by a query.
+        known, is_fresh = _known(store, limits, use_cache=attempt == 0)
+        used = _totals(known, limits)
+        spare = {span: limit - (used[span] + amount) for span, limit in limits.items()}
+        # Only now, since a racing caller may have taken the room for this very key.
+        guard = key.guard(store.conditions, store.missing) if key else NO_GUARD
+        if guard is None:
+            return Outcome("repeat", usage(store, limits))
+
+        if min(spare.values()) >= 0:
+            document = store.commit(write, guard & within_limits(known, start, spare), today)
+            if document is not None:
+                holder = store.fmt.with_days(known.holder, store.fmt.holder(document), today)
+                return Outcome("applied", _totals(store.snapshot_of(holder, known.chunks), limits))
+        elif is_fresh:
+            if ref.on_insert is not None and not known.holder:
+                ref.create()  # Any write through `upsert` creates its document.
+            return Outcome("declined", used)
+    raise contended(ref)
+
+
+def usage(store: DocumentStore, periods: Mapping[Span, Number]) -> dict[Span, Number]:
+    """Return what the server now holds in each of some periods."""
+    if not periods:
+        return {}
+    store.gather()
+    return _totals(_known(store, periods, use_cache=False)[0], periods)
+
+
+def _known(
+    store: DocumentStore, periods: Mapping[Span, Number], *, use_cache: bool
+) -> tuple[Snapshot, bool]:
+    """Return a snapshot of what is stored, and whether it has only just been read."""
+    with store.lock:
+        cache, request = store.cache, Request(totals=list(periods))
+        everything = Request(totals=[*periods, FOREVER])
+
+        def fetch() -> Snapshot:
+            return store.fetch(everything, store.conditions)
+
+        if use_cache and cache is not None and cache.days == ALL_DAYS:
+            cached = store.snapshot_of(cache.stored().holder, cache.chunks)
+            return with_chunks(store.locate, request, cached, fetch), False
+        return with_chunks(store.locate, request, fetch(), fetch), True
+
+
+def _totals(snapshot: Snapshot, periods: Mapping[Span, Number]) -> dict[Span, Number]:
+    return {span: snapshot.total(span) or 0 for span in periods}

@@ -10,21 +10,22 @@ from hashlib import blake2b
 
 from ..._results.timeline import Timeline
 from ...errors import TrackingError
+from ..commit import commit
 from ..documents import Doc, dig
 from ..format import TrackerFormat
-from ..history.upkeep import archive_if_due
 from ..refs import DocumentRef
-from ..write import Write
+from ..write import Amounts, Guard, Layout, Part, Write
 
 _SLOTS_A_STEP = 1000
 
 
 def merge(
     ref: DocumentRef,
+    layout: Layout,
     fmt: TrackerFormat,
-    conditions: Doc,
     source: Timeline,
     mark: str,
+    conditions: Doc,
     missing: Callable[[], TrackingError],
     floor: int | None = None,
 ) -> bool:
@@ -32,10 +33,10 @@ def merge(
 
     Those up to `floor` count as added even without a mark, which an erase takes with a row.
     """
-    whole = Write(ref)
+    whole: Amounts = {}
     for start, amount in zip(*source, strict=True):
-        whole.add(fmt, start, amount)
-    slots = [slot for tally in whole.tallies.values() for slot in tally.amounts.items()]
+        whole[start] = whole[start] + amount if start in whole else amount
+    slots = list(whole.items())
     path, unchanged = f"{fmt.prefix}{fmt.merged}.{mark}", None
 
     def digest(count: int) -> bytes:
@@ -52,10 +53,7 @@ def merge(
             unchanged = not (done and reached) or reached["digest"] == digest(done)
         if not (step := slots[done : done + _SLOTS_A_STEP]):
             return unchanged
-        write = Write(ref)
-        for start, amount in step:
-            write.add(fmt, start, amount)
         mine = digest(done + len(step)) if unchanged else reached["digest"]
-        update = write.update() | {"$set": {path: {"until": step[-1][0], "digest": mine}}}
-        if ref.update(update, conditions | {path: reached}, create=True) is not None:
-            archive_if_due([write])
+        receipt = {"$set": {path: {"until": step[-1][0], "digest": mine}}}
+        write = Write(ref, [Part(layout, fmt, ref.row, dict(step))])
+        commit(write, Guard(conditions | {path: reached}, receipt))

@@ -1,6 +1,5 @@
 """Aggregation expressions over stored hashes."""
 
-from collections.abc import Collection
 from typing import Any
 
 from ..documents import Doc
@@ -49,12 +48,6 @@ def inside(hash_: Expression, numbers: range) -> Doc:
 
 def outside(hash_: Expression, numbers: range) -> Doc:
     return select(entries(hash_), {"$not": [within(number("$$this.k"), numbers)]})
-
-
-def day_entries(hash_: str, days: Collection[int]) -> Doc:
-    """The entries of some days of a hash. A day that is missing has no `v`."""
-    named = [{"k": str(day), "v": f"{hash_}.{day}"} for day in days]
-    return {"$cond": [is_hash(hash_), named, entries(hash_)]}  # The last refuses a scalar.
 
 
 def chunk_within(days: range) -> Doc:

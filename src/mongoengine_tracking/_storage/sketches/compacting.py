@@ -1,49 +1,46 @@
 """Keeping a slot small however much is added to it."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from pymongo.errors import PyMongoError
 
 from ...errors import TrackingError
-from ..documents import Doc
-from ..format import TrackerFormat
 from ..gateway import Change
 from ..history.upkeep import chance
 from ..refs import DocumentRef
-from ..write import Write
-from .format import SketchCodec
+from ..sessions import detached, in_transaction
+from ..write import Layout, Write
+from .codec import SketchCodec
 
-# A slot is looked at once in this many additions, on average.
-ADDITIONS_A_LOOK = 32
+# A slot is checked once in this many additions, on average.
+ADDITIONS_A_CHECK = 32
 
 _log = logging.getLogger("mongoengine_tracking")
 
 
-def compact_if_due(writes: Sequence[Write]) -> None:
-    """After some stored writes, compact those of their slots that are crowded. It never raises."""
-    draw = chance.random() * ADDITIONS_A_LOOK
-    due: dict[TrackerFormat, list[DocumentRef]] = {}
+def compact_if_due(layout: Layout, codec: SketchCodec, writes: Sequence[Write]) -> None:
+    """After stored writes to some slots, compact those of one layout that are crowded."""
+    draw = chance.random() * ADDITIONS_A_CHECK  # One for all, so that they share a query.
+    refs = []
     for write in writes:
-        for fmt, amounts in write.tallies.values():
-            codec = fmt.codec
-            if isinstance(codec, SketchCodec) and draw < sum(map(codec.weight, amounts.values())):
-                due.setdefault(fmt, []).append(write.ref)
-    for fmt, refs in due.items():
-        assert isinstance(fmt.codec, SketchCodec)
-        try:
-            found = refs[0].gateway.find_each(refs, None, fmt.codec.crowded)
-            if changes := compactions(fmt.codec, found.items()):
-                refs[0].gateway.apply(changes, commutes=True)
-        except (PyMongoError, TrackingError):
-            _log.exception("Could not compact a slot of %s; it stays as it is.", fmt.name)
+        (part,) = write.parts
+        if part.layout is layout and draw < sum(map(codec.weight, part.amounts.values())):
+            refs.append(write.ref)
+    if not refs or in_transaction(refs[0].collections.client):
+        return
+    try:
+        detached(lambda: _compact(codec, refs))
+    except (PyMongoError, TrackingError):
+        _log.exception("Could not compact %s; it stays as it is.", refs[0].label)
 
 
-def compactions(codec: SketchCodec, slots: Iterable[tuple[DocumentRef, Doc]]) -> list[Change]:
-    changes = []
-    for ref, slot in slots:
+def _compact(codec: SketchCodec, refs: list[DocumentRef]) -> None:
+    gateway, changes = refs[0].gateway, []
+    for ref, slot in gateway.find_each(refs, None, codec.crowded).items():
         try:
             changes.append(Change(ref, *codec.compacted(slot)))
         except (KeyError, TypeError, ValueError, RuntimeError, IndexError):
             _log.exception("%s is corrupt, and stays as it is.", ref.label)
-    return changes
+    if changes:
+        gateway.apply(changes, flush_first=False)

@@ -13,29 +13,31 @@ from ...errors import CorruptDataError
 from ..documents import Doc, batches, frozen
 from ..request import Found, Request
 from ..scope import BATCH, Scope
-from .format import SketchCodec
+from .codec import SketchCodec
 
 # The most slots in one answer. A document that has more answers several times.
 _SLOTS_AN_ANSWER = 200
 
 
-def scan_slots(scope: Scope, request: Request) -> Iterator[Found]:
+def scan_slots(codec: SketchCodec, scope: Scope, request: Request) -> Iterator[Found]:
     """Yield the answers of each document's slots, or each key's. A document's come together."""
     for owners in scope.owners():
         query = {"tracked_id": {"$in": owners.ids}, **slot_query(scope)}
         spans = request.spans if request.end is None else _around_ends(scope, request, query)
-        slots = _find(scope, query, spans)
+        slots = _find(codec, scope, query, spans)
         for (owner_id, key), own in groupby(slots, itemgetter("tracked_id", "key")):
             group = owners.note_found(owner_id)
             for some in batches(own, _SLOTS_AN_ANSWER):
-                yield _answer(scope, request, group, key, some)
+                starts = [slot["minute"] * MINUTE for slot in some]
+                amounts = [amount_of(codec, scope, slot) for slot in some]
+                yield _answer(request, group, key, Timeline(starts, amounts))
 
         if scope.with_empty and scope.has_every_key:
             for key in _every_key(scope, query):
-                yield _answer(scope, request, None, key, [])
+                yield _answer(request, None, key, NO_SLOTS)
         elif scope.with_empty:
             for _, group in owners.not_found():
-                yield _answer(scope, request, group, None, [])
+                yield _answer(request, group, None, NO_SLOTS)
 
 
 def slot_query(scope: Scope) -> Doc:
@@ -50,9 +52,9 @@ def starting_in(span: Span) -> Doc:
     return {"minute": {"$gte": minutes.start, "$lt": minutes.stop}}
 
 
-def amount_of(scope: Scope, slot: Doc) -> Amount:
+def amount_of(codec: SketchCodec, scope: Scope, slot: Doc) -> Amount:
     try:
-        return scope.fmt.codec.amount(slot)
+        return codec.amount(slot)
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, IndexError) as error:
         under = "" if slot["key"] is None else f" under the key {slot['key']!r:.100}"
         raise CorruptDataError(
@@ -63,13 +65,12 @@ def amount_of(scope: Scope, slot: Doc) -> Amount:
         ) from error
 
 
-def _find(scope: Scope, query: Doc, spans: Iterable[Span]) -> Iterator[Doc]:
+def _find(codec: SketchCodec, scope: Scope, query: Doc, spans: Iterable[Span]) -> Iterator[Doc]:
     """Stream the slots of some spans, in the order of their index."""
-    assert isinstance(scope.fmt.codec, SketchCodec)
     clauses = [query | starting_in(span) for span in _joined(spans)]
     if not clauses:
         return iter([])
-    fields = dict.fromkeys(("tracked_id", "key", "minute", *scope.fmt.codec.fields), 1)
+    fields = dict.fromkeys(("tracked_id", "key", "minute", *codec.fields), 1)
     return scope.gateway(scope.collections.sketches).find(
         {"$or": clauses},
         {"_id": 0, **fields},
@@ -79,14 +80,12 @@ def _find(scope: Scope, query: Doc, spans: Iterable[Span]) -> Iterator[Doc]:
     )
 
 
-def _answer(scope: Scope, request: Request, group: Any, key: str | None, slots: list[Doc]) -> Found:
-    starts = [slot["minute"] * MINUTE for slot in slots]
-    timeline = Timeline(starts, [amount_of(scope, slot) for slot in slots])
+def _answer(request: Request, group: Any, key: str | None, timeline: Timeline) -> Found:
     totals = [timeline.total(span) for span in request.totals]
     if request.slots is None:
         return Found(group, key, NO_SLOTS, totals)
     if not request.sub_hour:  # Whole hours take a third of the memory, once they are merged.
-        cut_days = request.cut_days
+        cut_days, starts = request.cut_days, timeline.starts
         hours = [start if start // DAY in cut_days else start - start % HOUR for start in starts]
         timeline = Timeline(hours, timeline.amounts)
     return Found(group, key, timeline, totals)

@@ -1,71 +1,52 @@
 """One tracker of one document, whose slots are in the side collection. Nothing is cached."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..._results.timeline import Amount
 from ..._time.spans import MINUTE, Span
-from .. import direct
-from ..cache import Cache
+from ..commit import commit, upkeep
 from ..documents import Doc, batches, dig
 from ..format import TrackerFormat
-from ..gateway import Change
-from ..history.upkeep import chance
-from ..refs import DocumentRef, Row
+from ..refs import Row, slot_ref
 from ..request import Found, Merged, Request
 from ..scope import Scope
-from ..snapshot import Snapshot
-from ..store import TrackerStore
-from ..write import Write
+from ..store import Locate, Store
+from ..write import Amounts, Guard, Layout, Part, Write
 from . import reading
-from .compacting import ADDITIONS_A_LOOK, compact_if_due, compactions
-from .format import SketchCodec
+from .codec import SketchCodec
 
 
-class SketchStore(TrackerStore):
+class SketchStore(Store):
+    """`is_loaded` says whether an instance shows that the document has existed."""
+
     def __init__(
         self,
+        layout: Layout,
+        codec: SketchCodec,
         fmt: TrackerFormat,
-        locate: Callable[[], DocumentRef],
-        cache: Cache | None = None,
-        *,
-        remembers: bool = True,
+        locate: Locate,
+        is_loaded: bool,
     ) -> None:
-        super().__init__(fmt, locate, remembers=False)
-        self._is_loaded = remembers
-        assert isinstance(fmt.codec, SketchCodec)
-        self._codec = fmt.codec
+        super().__init__(layout, fmt, locate)
+        self._codec = codec
+        self._is_loaded = is_loaded
 
-    def read(self, request: Request, snapshot: Snapshot | None = None) -> Found:
+    def read(self, request: Request) -> Found:
         merged, answered = Merged(request), False
         if (scope := self.scope()) is not None:
-            for found in reading.scan_slots(scope, request):
+            for found in reading.scan_slots(self._codec, scope, request):
                 merged.add(found)
                 answered = True
         if not answered and not self._is_loaded:
             self.address()  # Raises if there is nothing because there is no such document.
         return Found(None, None, merged.timeline, merged.totals)
 
-    def add_now(self, start: int, amount: Amount, keys: Sequence[Row]) -> None:
-        """One command shows that the owner exists, and a second writes all the slots."""
-        write = self.plan(start, amount, keys)
-        ref, document = write.ref, None
-        extra: list[Change] = []
-        if self._codec.crowded and chance.random() * ADDITIONS_A_LOOK < 1:
-            document, extra = self._owner_and_compactions(write, start)
-        if document is None and (document := direct.send(write, {})) is None:
-            raise ref.missing()
-        direct.send_dependents(write, document, extra)
+    def add_now(self, write: Write) -> None:
+        if commit(write) is None:
+            raise self.missing()
 
     def replace(
-        self,
-        span: Span,
-        amounts: dict[int, Amount],
-        keys: Sequence[Row] = (),
-        *,
-        every_row: bool = False,
+        self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
     ) -> None:
         ref = self.locate()
         if (document := ref.find({"_id": 1})) is not None:
@@ -77,7 +58,7 @@ class SketchStore(TrackerStore):
         if scope := self.scope():
             self._delete(scope.owner_id, reading.slot_query(scope._replace(ns=ns, keys=keys)))
 
-    def merge_from(self, source: TrackerStore, mark: str, aggregates: Collection[str]) -> bool:
+    def merge_from(self, source: Store, mark: str, aggregates: Collection[str]) -> bool:
         """Each slot records the source that it took, with that slot's fingerprint."""
         theirs, collections = source.locate().collections, self.locate().collections
         scope, owner_id = Scope(theirs, source.fmt, None, source.owner_id()), self.owner_id()
@@ -86,53 +67,25 @@ class SketchStore(TrackerStore):
         collections.prepare(collections.sketches)
         path, unchanged = f"merged.{mark}", True
         for some in batches(slots, 200):
-            writes = {}
+            writes = []
             for slot in some:
                 row, start = slot["ns"] and (slot["ns"], slot["key"]), slot["minute"] * MINUTE
-                write = Write(collections.slot(owner_id, self.fmt.name, row, start))
-                write.add(self.fmt.slot_format or self.fmt, start, reading.amount_of(scope, slot))
-                writes[write] = [slot.get(field) for field in ("count", "sum", "min", "max")]
+                amounts = {start: reading.amount_of(self._codec, scope, slot)}
+                ref = slot_ref(collections, owner_id, self.fmt.name, row, start)
+                writes.append(Write(ref, [Part(self.layout, self.fmt, row, amounts)]))
             found = collections.sketches.find_each([write.ref for write in writes], {path: 1})
             changes = []
-            for write, fingerprint in writes.items():
+            for write, slot in zip(writes, some, strict=True):
+                fingerprint = [slot.get(field) for field in ("count", "sum", "min", "max")]
                 if self._codec.is_repeatable:
-                    changes.append(Change(write.ref, write.update(), {}, True))
+                    changes.append(write.change())
                 elif (taken := dig(found.get(write.ref), path)) is None:
-                    update = write.update() | {"$set": {path: fingerprint}}
-                    changes.append(Change(write.ref, update, {path: None}, True))
+                    changes.append(write.change(Guard({path: None}, {"$set": {path: fingerprint}})))
                 else:
                     unchanged &= taken == fingerprint
-            direct.apply_all(changes)
-            compact_if_due(list(writes))
+            collections.sketches.apply_all(changes)
+            upkeep(writes, is_direct=True)
         return unchanged
 
     def _delete(self, owner_id: Any, query: Doc) -> None:
         self.locate().collections.sketches.delete_many({"tracked_id": {"$eq": owner_id}, **query})
-
-    def _owner_and_compactions(self, write: Write, start: int) -> tuple[Doc | None, list[Change]]:
-        """Find the owner together with its crowded slots, so that compacting costs no command."""
-        ref, collections = write.ref, write.ref.collections
-        write.prepare()
-        rows = [{"ns": ns, "key": key} for ns, key in [(None, None), *write.rows]]
-        query = {"tracker": self.fmt.name, "minute": start // MINUTE, "$or": rows}
-        lookup = {
-            "from": collections.sketches.name,
-            "localField": "_id",
-            "foreignField": "tracked_id",
-            "pipeline": [{"$match": {"$and": [query, self._codec.crowded]}}, {"$limit": 100}],
-            "as": "slots",
-        }
-        pipeline: list[Doc] = [
-            {"$match": ref.filter},
-            {"$project": {"_id": 1}},
-            {"$lookup": lookup},
-        ]
-        for owner in ref.gateway.aggregate(pipeline, commutes=True, **ref.options):
-            refs = (
-                collections.slot(
-                    owner["_id"], self.fmt.name, s["ns"] and (s["ns"], s["key"]), start
-                )
-                for s in owner["slots"]
-            )
-            return owner, compactions(self._codec, zip(refs, owner["slots"], strict=True))
-        return None, []

@@ -6,7 +6,7 @@ from typing import Any
 from ..._results.timeline import Amount, Number
 from ..._time.spans import ALL_DAYS, DAY, HOUR, MINUTE
 from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
-from ..documents import Doc, storable
+from ..documents import Doc
 from ..packed import decoded
 from ..pipelines.expressions import (
     Expression,
@@ -66,7 +66,7 @@ class TrackoidCodec(Codec):
         return cell + other
 
     def extend_update(self, update: Doc, path: str, cell: Any) -> None:
-        update.setdefault("$inc", {})[path] = storable(cell)
+        update.setdefault("$inc", {})[path] = cell
 
     def total(self, holder: Holder, days: range) -> Number:
         stored = holder.get(self.data, NOTHING)

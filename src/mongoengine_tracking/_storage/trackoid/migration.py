@@ -9,7 +9,7 @@ from ..decoding import malformed
 from ..documents import Doc
 from ..format import TrackerFormat
 from ..history.chunks import ATTEMPTS
-from ..refs import DocumentRef
+from ..refs import DocumentRef, matching_holders
 from . import old_layout
 from .codec import TrackoidCodec
 
@@ -17,7 +17,7 @@ from .codec import TrackoidCodec
 def migrate_all(collections: ModelCollections, name: str, zone: Zone) -> Iterator[bool]:
     """Convert each document and row that needs it, and yield whether it changed."""
     fmt = TrackerFormat(name, [TrackoidCodec(name)], None)
-    for ref in collections.holders({"$expr": old_layout.is_in(f"${fmt.main}")}):
+    for ref in matching_holders(collections, {"$expr": old_layout.is_in(f"${fmt.main}")}):
         yield _migrate(ref, fmt, zone)
 
 

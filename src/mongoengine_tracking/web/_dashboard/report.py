@@ -24,7 +24,8 @@ class Report:
         self._tracker = getattr(source, panel.tracker)
         options: Options = self._tracker._field
         self.kind = options.kind
-        self.has_totals = options.fmt.codec.has_totals  # So its all-time figure is cheap.
+        # If so, its all-time figure is cheap.
+        self.has_totals = bool(options.fmt.codecs) and options.fmt.codec.has_totals
 
         self.queryset: Any = None  # A rollup has none.
         self.document = None

@@ -1,0 +1,65 @@
+"""The one route of a direct write: the owner, then its side documents, then upkeep."""
+
+from collections.abc import Sequence
+
+from pymongo.errors import AutoReconnect, ServerSelectionTimeoutError, WriteConcernError
+
+from .documents import Doc
+from .failures import TooLargeError, after_total, is_transient, partial_write
+from .history.upkeep import make_room
+from .write import NO_GUARD, Guard, Write
+
+
+def commit(write: Write, guard: Guard = NO_GUARD, returning: Doc | None = None) -> Doc | None:
+    """Store a write.
+
+    Return the `returning` fields of the document as the write left them. The result is `None`,
+    and nothing is written, if the document is missing or the guard declines.
+    """
+    ref, update = write.ref, write.update(guard)
+    has_sides = write.prepare()
+    # Adding commutes with the buffered writes, unless the caller is to see the result.
+    flush_first = returning is not None
+    if has_sides and returning is None and ref.owner_id is None:
+        returning = {"_id": 1}
+
+    try:
+        document = ref.update(update, guard.filter, returning, create=True, flush_first=flush_first)
+    except TooLargeError:
+        if not make_room(write):
+            raise
+        return commit(write, guard, returning)
+    except (AutoReconnect, WriteConcernError) as error:
+        if has_sides and update and _may_be_applied(error):
+            what = (
+                f"The total of {ref.label} may have been changed, and its aggregate rows were not"
+            )
+            raise partial_write(what, error) from error
+        raise
+    if document is None:
+        return None
+
+    if has_sides:
+        sides = write.sides(document.get("_id", ref.match.get("_id")))
+        changes = [side.change(guard.on_sides or NO_GUARD) for side in sides]
+        with after_total(ref.label, "adding to its aggregate rows", only_if=bool(update)):
+            sides[0].ref.gateway.apply_all(changes)
+        upkeep(sides, is_direct=True)
+    upkeep([write], is_direct=True)
+    return document
+
+
+def upkeep(writes: Sequence[Write], *, is_direct: bool) -> None:
+    """Archive and compact what is due, after some stored writes to one collection."""
+    done = []
+    for write in writes:
+        for part in write.parts:
+            if part.layout not in done:
+                done.append(part.layout)
+                part.layout.upkeep(writes, is_direct)
+
+
+def _may_be_applied(error: AutoReconnect | WriteConcernError) -> bool:
+    if isinstance(error, ServerSelectionTimeoutError) or is_transient(error):
+        return False
+    return not error.has_error_label("NoWritesPerformed")

@@ -1,0 +1,248 @@
+"""A counter or a gauge of one document: its reads and writes, and the cache that follows them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from threading import RLock
+from weakref import WeakSet
+
+from .._time.spans import ALL_DAYS, DAY, FOREVER, Span
+from ..errors import CorruptDataError, PartialWriteError
+from . import fetching, rows
+from .cache import Cache
+from .commit import commit, upkeep
+from .decoding import Decoder
+from .documents import Doc, dig
+from .failures import after_total
+from .format import TrackerFormat
+from .history import chunks
+from .history.upkeep import is_due
+from .metering import once
+from .metering.merging import merge
+from .pipelines.replacing import Replacement
+from .refs import Row, matching_rows, row_ref
+from .request import Found, Request
+from .sessions import in_transaction
+from .snapshot import Snapshot
+from .store import Loaded, Locate, Store
+from .write import NO_GUARD, Amounts, Guard, Layout, Write
+
+_EVERY_SLOT = Request(FOREVER, sub_hour=True)
+
+
+class DocumentStore(Store):
+    """For an instance, a missing cache is fetched once and kept. Otherwise each read queries."""
+
+    def __init__(
+        self, layout: Layout, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None
+    ) -> None:
+        super().__init__(layout, fmt, locate)
+        self._loaded = loaded
+        if loaded is not None:
+            self.cache = loaded.cache(fmt)
+            self.lock = RLock()
+            _locked_stores.add(self)
+
+    def reloaded(self, loaded: Loaded) -> None:
+        """Take what a fresher load of the document brought."""
+        with self.lock:
+            self._loaded, self.cache = loaded, loaded.cache(self.fmt)
+
+    def read(self, request: Request) -> Found:
+        with self.lock:
+            snapshot = self.cached(request.days) or self.fetch(request)
+            return self.with_chunks(request, snapshot).answer(request)
+
+    def cached(self, days: range) -> Snapshot | None:
+        """Return the cache as a snapshot, if it has some days."""
+        cache = self.cache
+        if cache is None or not cache.covers(days):
+            return None
+        decoders = cache.decoders()
+        return Snapshot(decoders + self._others(decoders[0].holder), cache.chunks)
+
+    def fetch(self, request: Request, conditions: Doc | None = None) -> Snapshot:
+        """Read what a request needs. An instance reads everything, and keeps it as its cache."""
+        ref, fmt = self.locate(), self.fmt
+        keeps = self._loaded is not None and not in_transaction(ref.collections.client)
+        paths = fmt.projection() if keeps else fmt.projection_for(request)
+        with self.lock:
+            holder = fetching.find_holder(ref, fmt, paths, conditions or {})
+            if holder is None:
+                raise self.missing()
+            if not keeps:
+                return self.snapshot_of(holder, {})
+            self.cache = Cache(fmt, holder)
+            return self.snapshot_of(holder, self.cache.chunks)
+
+    def with_chunks(self, request: Request, snapshot: Snapshot) -> Snapshot:
+        """Return a snapshot that can answer a request: the given one or, if need be, a newer."""
+        return fetching.with_chunks(self.locate, request, snapshot, lambda: self.fetch(request))
+
+    def snapshot_of(self, holder: Doc, known_chunks: dict[object, Decoder]) -> Snapshot:
+        return Snapshot([Decoder(self.fmt, holder), *self._others(holder)], known_chunks)
+
+    def add_now(self, write: Write) -> None:
+        if self.commit(write) is None:
+            raise self.missing()
+
+    def commit(
+        self, write: Write, guard: Guard = NO_GUARD, days: range | None = None
+    ) -> Doc | None:
+        """Commit a write, and have the cache follow. Return `days` as the write left them.
+
+        The result is `None` if the document is missing, or if the guard declines.
+        """
+        if self.conditions:
+            guard &= Guard(self.conditions, {})
+        returning = None if days is None else self.fmt.projection(days)
+        with self.lock:
+            cache = self.cache
+            if cache is not None:
+                write.may_be_due = self._may_be_due
+            try:
+                document = commit(write, guard, returning)
+            except PartialWriteError:
+                self.cache = None
+                raise
+            if document is None or cache is None:
+                return document
+            if in_transaction(write.ref.collections.client):
+                self.cache = None  # The write may be rolled back.
+            elif days is None:
+                cache.add(write.parts[0].amounts)
+            else:
+                self._absorb(document, days)
+        return document
+
+    def merge_from(self, source: Store, mark: str, aggregates: Collection[str]) -> bool:
+        assert isinstance(source, DocumentStore)
+        ref, theirs = self.locate(), source.locate().collections
+        with source.lock:
+            snapshot = source.with_chunks(_EVERY_SLOT, source.fetch(_EVERY_SLOT))
+            timeline = snapshot.answer(_EVERY_SLOT).timeline
+        with self.lock:
+            self.cache = None
+            unchanged = merge(
+                ref, self.layout, self.fmt, timeline, mark, self.conditions, self.missing
+            )
+        if not aggregates or not timeline.starts:
+            return unchanged
+        theirs.check_owner_field()
+        ref.collections.prepare(ref.collections.rows)
+        query = rows.selector(theirs, source.owner_id()) | {"ns": {"$in": list(aggregates)}}
+        rows_done = f"{self.fmt.merged}.{mark}_rows"
+        owner = ref.find({rows_done: 1}) or {}
+        floor = dig(owner, rows_done)
+        for row in matching_rows(theirs, query):
+            assert row.row is not None
+            own = row_ref(ref.collections, owner.get("_id"), row.row)
+            slots = fetching.read(row, source.fmt, _EVERY_SLOT).timeline
+            unchanged &= merge(own, self.layout, self.fmt, slots, mark, {}, own.missing, floor)
+        ref.update({"$max": {rows_done: timeline.starts[-1]}}, {})
+        return unchanged
+
+    def replace(
+        self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
+    ) -> None:
+        write, fmt = self.plan(amounts, keys), self.fmt
+        ref, change = write.ref, Replacement(fmt, span, amounts)
+        collections = ref.collections
+        every_row = every_row and fmt.child is None and collections.declared.has_rows()
+        write.prepare()
+        with self.lock:
+            document = change.apply(ref, self.conditions)
+            if document is None:
+                if ref.on_insert is not None:
+                    return
+                raise self.missing()
+            self._absorb(document, span.utc_days)
+            if self.cache is not None:
+                write.may_be_due = self._may_be_due
+
+        owner_id = document["_id"]
+        own_rows, sides = rows.selector(collections, owner_id), write.sides(owner_id)
+        archived = fmt.by_age or fmt.history in fmt.holder(document)
+        with after_total(ref.label, "changing its aggregate rows and its history"):
+            once.close(ref, self.layout, fmt, document, forget=span == FOREVER)
+            if sides:
+                rows.replace_some([side.ref for side in sides], change)
+            if every_row:
+                rows.replace_all(collections, own_rows, change, archived)
+            if archived:
+                chunks.sweep(ref, owner_id, fmt, span)
+            if every_row and not amounts:
+                rows.drop_emptied(collections, own_rows, fmt)
+        if amounts:
+            upkeep(sides, is_direct=True)
+            upkeep([write], is_direct=True)
+
+    def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
+        if (owner_id := self.owner_id()) is not None:
+            ref = self.locate()
+            once.close(ref, self.layout, self.fmt, ref.find({self.fmt.once_path: 1}) or {})
+            query = rows.selector(ref.collections, owner_id, ns, keys)
+            rows.replace_all(ref.collections, query, Replacement(self.fmt, FOREVER, {}), False)
+            chunks.sweep(ref, owner_id, self.fmt, FOREVER)
+            rows.drop_emptied(ref.collections, query, self.fmt)
+
+    def gather(self) -> None:
+        """Bring all that counts into the holder, where a guard can see it."""
+
+    def _others(self, holder: Doc) -> list[Decoder]:
+        """Return what counts besides the holder."""
+        return []
+
+    def _may_be_due(self) -> bool:
+        """Whether days may be due for archiving. Only a cache that is as it was read can say no."""
+        cache, loaded = self.cache, self._loaded
+        if cache is None or loaded is None or cache.days != ALL_DAYS or not cache.is_as_read:
+            return True
+        size = loaded.size(self.locate().collections.declared.sized_fields())
+        return is_due(cache.stored(), size)
+
+    def _absorb(self, document: Doc, days: range) -> None:
+        """Bring the cache up to an update's result. One that may be rolled back ends the cache."""
+        cache, self.cache = self.cache, None
+        if self._loaded is None or in_transaction(self.locate().collections.client):
+            return
+        holder = self.fmt.holder(document)
+        if days == ALL_DAYS:
+            self.cache = Cache(self.fmt, holder)
+        elif cache is not None:
+            with suppress(CorruptDataError):
+                self.cache = cache if cache.absorb(holder, days) else None
+
+
+def fetch_history(stores: Sequence[Store], days: range) -> None:
+    """Give the caches of some documents of one collection their chunks of some days."""
+    request = Request(Span(days.start * DAY, days.stop * DAY))
+    waiting = []
+    for store in stores:
+        if store.cache is not None:
+            snapshot = Snapshot([store.cache.stored()], store.cache.chunks)
+            if entries := snapshot.missing_chunks(request):
+                waiting.append((store.locate(), snapshot, entries))
+    if waiting:
+        found = chunks.find(
+            waiting[0][0].collections.history,
+            [ref.match["_id"] for ref, _, _ in waiting],
+            [entry for _, _, entries in waiting for entry in entries],
+        )
+        for _, snapshot, entries in waiting:
+            snapshot.take_chunks(entries, found)
+
+
+_locked_stores: WeakSet[DocumentStore] = WeakSet()
+
+
+def _in_forked_child() -> None:
+    """A child lacks the threads that held these locks."""
+    for store in list(_locked_stores):
+        store.lock = RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,0 +1,53 @@
+"""The storage of small amounts: in the owner and its rows, and later in the history."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from .codec import Codec
+from .collections import ModelCollections
+from .document_store import DocumentStore
+from .documents import Doc
+from .format import TrackerFormat
+from .gateway import Gateway
+from .history.upkeep import archive_if_due
+from .refs import DocumentRef, Row, row_ref
+from .request import Found, Request
+from .scanning import scan_holders
+from .scope import Scope
+from .store import Loaded, Locate
+from .write import Part, Write
+
+
+class InDocument:
+    """A `Storage`. Given a tracker's name, `codecs` says how its amounts are spelled.
+
+    Writes go to the first codec, and reads merge all of them.
+    """
+
+    def __init__(self, codecs: Callable[[str], list[Codec]]) -> None:
+        self._codecs = codecs
+
+    def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
+        return TrackerFormat(name, self._codecs(name), keep_days, by_size)
+
+    def store(self, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None) -> DocumentStore:
+        return DocumentStore(self, fmt, locate, loaded)
+
+    def scan(self, scope: Scope, request: Request) -> Iterator[Found]:
+        return scan_holders(scope, request)
+
+    def add_to_owner(self, update: Doc, part: Part) -> None:
+        part.fmt.add_to(update, part.amounts)
+
+    add_to_side = add_to_owner  # A row has the same fields as its owner.
+
+    def side_collection(self, collections: ModelCollections, key: Row | None) -> Gateway | None:
+        return None if key is None else collections.rows
+
+    def side_documents(
+        self, collections: ModelCollections, owner_id: Any, part: Part
+    ) -> list[tuple[DocumentRef, Part]]:
+        return [] if part.key is None else [(row_ref(collections, owner_id, part.key), part)]
+
+    def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
+        archive_if_due(self, writes, is_direct)

@@ -1,0 +1,20 @@
+"""An application that uWSGI imports once, and then forks into its workers."""
+
+import os
+
+import mongoengine
+
+from mongoengine_tracking import buffered
+from tests.support.models import Site
+
+mongoengine.connect(host=os.environ["MONGODB_URI"], uuidRepresentation="standard", connect=False)
+hits = Site.visits.upsert(pk="a" * 24)
+slow_hits = Site.slow.upsert(pk="a" * 24)
+
+
+def application(environ, start_response):
+    with buffered():
+        hits(browsers="firefox").inc()
+    slow_hits.inc()
+    start_response("200 OK", [])
+    return [str(os.getpid()).encode()]
