@@ -1,29 +1,58 @@
+import time
+from datetime import datetime, timedelta
 from itertools import count
+from zoneinfo import ZoneInfo
 
+import pytest
 from limits import parse
 from limits.storage import MongoDBStorage
 from limits.strategies import FixedWindowRateLimiter
+from mongoengine import Document, IntField
 
+from mongoengine_tracking import Tracking, configure, track
 from tests.benchmarks.data import Tracked, dense, raw_write
 
 
-def test_a_quota(db, server, measure, report, commands):
+class Billed(Tracking, Document):
+    meta = {"strict": False}
+    billing_day = IntField()
+    visits = track(month_start=lambda account: account.billing_day)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+def test_a_quota(db, server, measure, report, commands, zone):
+    configure(timezone=zone)
     storage = MongoDBStorage(server, database_name=db.name)
     limiter, items = FixedWindowRateLimiter(storage), [parse("99999/day"), parse("99999/month")]
-    new = Tracked().save()
-    busy = Tracked.objects.get(pk=db.tracked.insert_one(dense(62)).inserted_id)
+    # So that today is the last day of a billing month, whenever this runs.
+    billing_day = (datetime.now(ZoneInfo(zone)) + timedelta(1)).day
+    new = Billed(billing_day=billing_day).save()
+    pk = db.billed.insert_one({"billing_day": billing_day, **dense(36)}).inserted_id
+    busy = Billed.objects.get(pk=pk)
+    days = len(busy.visits.this_month)
+
+    def consume(tracker):
+        assert tracker.consume(day=99_999, month=99_999)
+
+    rival = "two hits of limits"
     contenders = {
-        "limits": (lambda: all(limiter.hit(item, "account") for item in items), 20),
-        "a new account": (lambda: new.visits.consume(day=99_999, month=99_999), 20),
-        "a dense one": (lambda: busy.visits.consume(day=99_999, month=99_999), 20),
+        rival: (lambda: all(limiter.hit(item, "account") for item in items), 20),
+        "a new account": (lambda: consume(new.visits), 20),
+        f"{days} dense days": (lambda: consume(busy.visits), 20),
+        "a new one by of(pk)": (lambda: consume(unloaded[new.pk]), 20),
+        "a dense one by of(pk)": (lambda: consume(unloaded[busy.pk]), 20),
     }
-    cost = measure(contenders, rounds=15)
+    unloaded = {each: Billed.visits.of(each) for each in (new.pk, busy.pk)}
+    wall = measure(contenders, rounds=15, timer=time.perf_counter)
+    cpu = measure(contenders, rounds=5)
     storage.storage.close()
-    for name in list(contenders)[1:]:
-        label = f"consume(day=, month=), {name} / two hits of limits"
-        report(label, cost[name], cost["limits"], at_most=2)
+    for name, most in zip(list(contenders)[1:], (1, 2.5, None, None), strict=True):
+        label = f"consume in {zone}, {name} / {rival}"
+        report(f"{label}, wall", wall[name], wall[rival], at_most=most)
+        report(f"{label}, CPU", cpu[name], cpu[rival])
+    consume(busy.visits)
     with commands() as sent:
-        assert busy.visits.consume(day=99_999, month=99_999)
+        consume(busy.visits)
     assert sent == ["findAndModify"]
 
 

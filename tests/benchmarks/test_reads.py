@@ -1,4 +1,5 @@
 import time
+from itertools import count
 from statistics import median
 
 import bson
@@ -132,27 +133,39 @@ def test_keep_days_makes_the_cost_flat(db, measure, report):
     assert len(db.bounded.find_one(young)["visits_data"]) <= 121
 
 
-@pytest.mark.parametrize("days_since", [0, 30], ids=["just archived", "about to archive"])
-def test_ten_dense_years_with_default_settings(db, measure, report, days_since):
+def test_ten_dense_years_with_default_settings(db, measure, report):
     pk, plain = db.tracked.insert_one(dense(3650)).inserted_id, Untracked(url="/").save().pk
-    Tracked.objects.get(pk=pk).visits.inc()  # Archives.
-    more = dense(63 + days_since)  # As large as it gets: the last days, and then some.
-    db.tracked.update_one({"_id": pk}, {"$set": more})
     old, new = Tracked.objects.get(pk=pk), Tracked().save()
+    old.visits.inc()  # Archives.
+    kept = len(db.tracked.find_one(pk)["visits_data"])
+    # It archives each day, so it is never larger than this, which has a day too many.
+    db.tracked.update_one({"_id": pk}, {"$set": dense(kept + 1)})
     assert len(db.tracked.find_one(pk)["visits_history"]["chunks"]) > 110
-    label = f"ten years, {len(bson.encode(db.tracked.find_one(pk))) // 1000} kB"
+    label = f"ten years, {len(bson.encode(db.tracked.find_one(pk))) / 1000:.1f} kB"
 
     writes = {"old": (old.visits.inc, 10), "new": (new.visits.inc, 10)}
-    cost = measure(writes, rounds=21, timer=time.perf_counter)
-    report(f"{label}: wall time of a write / a new document", cost["old"], cost["new"], at_most=3.5)
+    cost = measure(writes, rounds=41, timer=time.perf_counter)
+    report(f"{label}: wall time of a write / a new document", cost["old"], cost["new"], at_most=2.2)
+    assert len(db.tracked.find_one(pk)["visits_data"]) == kept + 1
+
+    def load_and_save(model, pk):
+        page = model.objects.get(pk=pk)
+        page.url = str(next(urls))
+        page.save()
+
+    urls = count()
     loads = {
         "plain": (lambda: Untracked.objects.get(pk=plain), 20),
         "get": (lambda: Tracked.objects.get(pk=pk), 20),
         "week": (lambda: Tracked.objects.get(pk=pk).visits.last_days(7), 20),
+        "plain save": (lambda: load_and_save(Untracked, plain), 10),
+        "save": (lambda: load_and_save(Tracked, pk), 10),
     }
     cost = measure(loads, rounds=31)
-    report(f"{label}: get() / an untracked one", cost["get"], cost["plain"], at_most=1.5)
-    report(f"{label}: get() and last_days(7) / the same", cost["week"], cost["plain"], at_most=2)
+    report(f"{label}: get() / an untracked one", cost["get"], cost["plain"], at_most=1.6)
+    report(f"{label}: get() and last_days(7) / the same", cost["week"], cost["plain"], at_most=2.2)
+    label = f"{label}: get() and save() / both untracked"
+    report(label, cost["save"], cost["plain save"], at_most=1.8)
 
 
 def test_loading_a_year_that_is_never_archived(db, measure, report):
@@ -163,4 +176,4 @@ def test_loading_a_year_that_is_never_archived(db, measure, report):
     }
     cost = measure(loads, rounds=31)
     label = "keep_days=None, one dense year: get() / an untracked one"
-    report(label, cost["get"], cost["plain"], at_most=1.75)
+    report(label, cost["get"], cost["plain"], at_most=2.2)

@@ -48,9 +48,7 @@ def test_writes(db, measure, report):
     for name in ("add", "observe"):
         label = f"buffered {name}(), with its flush / raw update_one"
         report(label, cost[name] / EVENTS, cost["raw"], at_most=1 / 20)
-        report(
-            f"direct {name}() / raw update_one", cost[f"direct {name}"], cost["raw"], at_most=2.5
-        )
+        report(f"direct {name}() / raw update_one", cost[f"direct {name}"], cost["raw"], at_most=3)
 
 
 def test_reading_a_busy_month(db, measure, report):

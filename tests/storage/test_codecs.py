@@ -80,7 +80,10 @@ def test_money_is_written_and_read_exactly(connect_with, registry, load):
     assert [keyed.add(Decimal(1), once=key) for key in "kkm"] == [True, False, True]
     assert [bool(loaded.owed.consume(1, day=PRECISE + 4)) for _ in range(2)] == [True, False]
     as_json = load(account).to_json(json_options=RELAXED_JSON_OPTIONS)
-    copies = Account.from_json(as_json), pickle.loads(pickle.dumps(loaded))
+    copies = (
+        Account.from_json(as_json, json_options=RELAXED_JSON_OPTIONS),
+        pickle.loads(pickle.dumps(loaded)),
+    )
     for each in (loaded, load(account), *copies):
         assert each.owed.sum == PRECISE + 4
     assert Account.owed.across(Account.objects).today == PRECISE + 4

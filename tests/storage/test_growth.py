@@ -69,6 +69,12 @@ def test_a_few_hits_a_week_stay_whole_for_years(page, commands):
     assert sent == ["find", "update"]
 
 
+def test_a_long_backlog_does_not_cost_a_counter_its_last_month(db):
+    page = insert(Page, **dense(500))
+    page.visits.inc()
+    assert len(stored(page)["visits_data"]) == KEPT
+
+
 def test_a_loaded_document_that_is_large_archives_at_its_next_write(db):
     page = insert(Page, **dense(120))
     page.visits.inc()

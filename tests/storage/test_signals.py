@@ -133,9 +133,11 @@ def test_every_point_of_an_instance_reading_its_own_writes(page):
     for point in count():
         with buffered():
             page.visits.inc()
-        if not interrupted(point, alarm, lambda: page.visits.sum):
+        was_reached = interrupted(point, alarm, lambda: page.visits.sum)
+        assert page.visits.sum == point + 1
+        if not was_reached:
             break
-    assert page.visits.sum == fresh(page).visits.sum == point + 1
+    assert fresh(page).visits.sum == point + 1
 
 
 def test_every_point_of_adding_a_reading(db):

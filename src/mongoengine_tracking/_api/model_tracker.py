@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from .._mongoengine.locating import collections_of, ref_by_key, ref_by_pk
+from .._mongoengine.locating import collections_of, ref_by_pk
 from .._mongoengine.schema import Model, is_embedded
+from .._mongoengine.upserting import Upsert
 from .._results.timeline import Number
 from .._storage.buffer.blocks import current_block
 from .._storage.history.archiving import archive, worth_reading
@@ -79,10 +80,11 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
 
         `defaults` gives the other fields of a new one.
         """
-        ref, blank = ref_by_key(self._root("upsert"), key, dict(defaults or {}))
+        upsert = Upsert(self._root("upsert"), key, dict(defaults or {}))
+        ref = upsert.ref()
         if self._field.buffer_seconds is None and current_block.get() is None:
             _ = ref.options  # Finds the unique index. A buffered write leaves that to its flush.
-        return self._unloaded(ref, blank)
+        return self._unloaded(ref, upsert)
 
     def across(self, queryset: Any) -> Across[DayT, SeriesT]:
         """Return this tracker merged over the documents of a queryset."""
@@ -119,8 +121,8 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
             migrate_all(collections, self._field.fmt.name, zone_of(zone)), progress
         )
 
-    def _unloaded(self, ref: DocumentRef, blank: Any = None) -> TrackerT:
-        owner = Unloaded(self._model, self._field, ref, blank)
+    def _unloaded(self, ref: DocumentRef, upsert: Upsert | None = None) -> TrackerT:
+        owner = Unloaded(self._model, self._field, ref, upsert)
         return self._field.tracker(self._field, owner, Unloaded.store)
 
     def _root(self, call: str) -> Model:

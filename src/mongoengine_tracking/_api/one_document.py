@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .._mongoengine.access import with_all_fields
 from .._mongoengine.locating import load_without_trackers, primary_key
 from .._mongoengine.schema import Model
+from .._mongoengine.upserting import Upsert
 from .._storage.refs import DocumentRef, Row
 from .._storage.request import Found, Request
 from .._storage.store import Store
@@ -20,10 +21,12 @@ from .read import Read
 class Unloaded:
     """Stands for a document that is not loaded: a write costs no read, and each read queries."""
 
-    def __init__(self, model: Model, field: Options, ref: DocumentRef, blank: Any = None) -> None:
+    def __init__(
+        self, model: Model, field: Options, ref: DocumentRef, upsert: Upsert | None
+    ) -> None:
         self.model = model
         self._ref = ref
-        self._blank = blank
+        self._upsert = upsert
         self._place = field.kind.storage.store(field.fmt, lambda: ref, None)
 
     def store(self, field: Options) -> Store:
@@ -33,9 +36,11 @@ class Unloaded:
     def document(self) -> Any:
         """The document, for a tracker that takes its zone from it."""
         document = load_without_trackers(self.model, self._ref)
-        if document is None and self._blank is None:
+        if document is not None:
+            return document
+        if self._upsert is None:
             raise self._ref.missing()
-        return self._blank if document is None else document
+        return self._upsert.document
 
 
 def model_of(owner: Any) -> Model:

@@ -2,11 +2,12 @@
 
 import re
 import weakref
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from bson import ObjectId
-from mongoengine import Document, FieldDoesNotExist, ObjectIdField, ValidationError
+from mongoengine import Document, ObjectIdField, ValidationError
 from mongoengine.errors import LookUpError
 from pymongo import IndexModel
 
@@ -39,11 +40,14 @@ def collections_of(model: Model, collection: Any = None) -> ModelCollections:
         raise UsageError(f"{model.__name__} is abstract, and has no documents. Use a subclass.")
     if collection is None:
         collection = model._collection if _is_plain(model) else model._get_collection()
+    known: dict[Any, ModelCollections] = getattr(model, KNOWN)
     if collection is None:
         database, name = model._get_db(), model._get_collection_name()
     else:
         database, name = collection.database, collection.name
-    known: dict[Any, ModelCollections] = getattr(model, KNOWN)
+    found = known.get(name)  # The last one of that name, since a database is slow to hash.
+    if found is not None and found.database is database:
+        return found
     found = known.get((database, name))
     if found is None or found.client is not database.client:  # A closed client equals a new one.
         root = root_of(model)
@@ -58,6 +62,7 @@ def collections_of(model: Model, collection: Any = None) -> ModelCollections:
             rows=own_name or f"{name}_aggregates",
             owner_field=rows.get("owner_field", f"{snake.lower()}_id"),
         )
+    known[name] = found
     return found
 
 
@@ -154,7 +159,7 @@ class Locator:
             key = document._object_key if model._meta.get("shard_key") else {}
             key.pop("pk", None)
             key["pk"] = document._data[model._meta["id_field"]]
-            self._ref = _ref(model, collections_of(model, collection), _stored_key(model, key))
+            self._ref = owner_ref(model, collections_of(model, collection), _stored_key(model, key))
             self._collection = collection
         return self._ref
 
@@ -162,41 +167,17 @@ class Locator:
 def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
     collections, field = collections_of(model), model._fields.get(model._meta.get("id_field"))
     if type(pk) is ObjectId and type(field) is ObjectIdField and not shard_key:  # Nothing to check.
-        return _ref(model, collections, {"_id": pk}, _of_class(model))
+        return owner_ref(model, collections, {"_id": pk}, of_class(model))
     allowed = [name.replace(".", "__") for name in model._meta.get("shard_key", ())]
     if shard_key.keys() - allowed:
         raise UsageError(
             f"of() takes a primary key and the shard key {allowed}, not {list(shard_key)}. "
             "For another unique key, use upsert()."
         )
-    key = {name: _valid(model, name, value) for name, value in {**shard_key, "pk": pk}.items()}
+    key = {name: valid_value(model, name, value) for name, value in {**shard_key, "pk": pk}.items()}
     stored_key = _stored_key(model, key)
     check_storable(stored_key, "this key", collections.documents.codec_options)
-    return _ref(model, collections, stored_key, _of_class(model))
-
-
-def ref_by_key(model: Model, key: Doc, defaults: Doc) -> tuple[DocumentRef, Any]:
-    """Return the ref of an upsert, and the document that its first write would create."""
-    collections = collections_of(model)
-    id_field = model._meta["id_field"]
-    key = {id_field if name == "pk" else name: _valid(model, name, v) for name, v in key.items()}
-    try:
-        document = model(**{**defaults, **key})
-        document.validate()
-    except (FieldDoesNotExist, ValidationError) as error:
-        raise InputError(
-            f"upsert() could not create a valid {model.__name__}: {error}. "
-            "Give the other fields in defaults={...}."
-        ) from error
-    on_insert = {
-        k: v for k, v in document.to_mongo().items() if k not in schema_of(model).stored_fields
-    }
-    fields = sorted((model._fields[name].db_field for name in key), key=lambda f: (f == "_id", f))
-    stored_key = {name: on_insert.pop(name, None) for name in fields}
-    if any(value is None or isinstance(value, list) for value in stored_key.values()):
-        raise InputError(f"upsert() needs one value for each of {list(key)}, not None or a list.")
-    check_storable(stored_key | on_insert, "this document", collections.documents.codec_options)
-    return _ref(model, collections, stored_key, _of_class(model), on_insert), document
+    return owner_ref(model, collections, stored_key, of_class(model))
 
 
 def load_without_trackers(model: Model, ref: DocumentRef) -> Any:
@@ -206,12 +187,12 @@ def load_without_trackers(model: Model, ref: DocumentRef) -> Any:
     return model._from_son(as_application_reads(document, ref.collections.application_options))
 
 
-def _ref(
+def owner_ref(
     model: Model,
     collections: ModelCollections,
     key: Doc,
     conditions: Doc | None = None,
-    on_insert: Doc | None = None,
+    defaults: Callable[[], Doc] | None = None,
 ) -> DocumentRef:
     return DocumentRef(
         collections,
@@ -219,7 +200,7 @@ def _ref(
         key,
         model.__name__,
         conditions=conditions,
-        on_insert=on_insert,
+        defaults=defaults,
         missing=_does_not_exist(model),
     )
 
@@ -234,7 +215,7 @@ def _stored_key(model: Model, key: Doc) -> Doc:
     return stored
 
 
-def _valid(model: Model, name: str, value: Any) -> Any:
+def valid_value(model: Model, name: str, value: Any) -> Any:
     try:
         field = model._lookup_field(name.split("__"))[-1]
         if value is None:
@@ -248,7 +229,7 @@ def _valid(model: Model, name: str, value: Any) -> Any:
     return value
 
 
-def _of_class(model: Model) -> Doc | None:
+def of_class(model: Model) -> Doc | None:
     """Keep a subclass's tracker off other classes' documents, which could not load its keys."""
     is_subclass = "." in model._class_name
     return {"_cls": {"$in": list(model._subclasses)}} if is_subclass else None

@@ -45,7 +45,8 @@ class ModelCollections:
         rows: str,
         owner_field: str,
     ) -> None:
-        self.client = collection.database.client
+        self.database = collection.database
+        self.client = self.database.client
         # Equal for the same name on the same servers. A frozenset keeps its hash.
         self.identity: Hashable = frozenset([collection])
         self.declared = declared
@@ -56,7 +57,7 @@ class ModelCollections:
             make, options = MockGateway, {"codec_options": collection.codec_options}
         name = collection.name
         self.documents, self.rows, self.history, self.sketches, self.once = (
-            make(collection.database.get_collection(each, **options), partial(flush, self))
+            make(self.database.get_collection(each, **options), partial(flush, self))
             for each in (name, rows, f"{name}_history", f"{name}_sketches", f"{name}_once")
         )
         self.application_options = collection.codec_options

@@ -17,10 +17,12 @@ def commit(write: Write, guard: Guard = NO_GUARD, returning: Doc | None = None) 
     and nothing is written, if the document is missing or the guard declines.
     """
     ref, update = write.ref, write.update(guard)
-    has_sides = write.prepare()
+    side_collections = write.side_collections()
+    for gateway in side_collections:
+        ref.collections.prepare(gateway)
     # Adding commutes with the buffered writes, unless the caller is to see the result.
     flush_first = returning is not None
-    if has_sides and returning is None and ref.owner_id is None:
+    if side_collections and returning is None and ref.owner_id is None:
         returning = {"_id": 1}
 
     try:
@@ -30,7 +32,7 @@ def commit(write: Write, guard: Guard = NO_GUARD, returning: Doc | None = None) 
             raise
         return commit(write, guard, returning)
     except (AutoReconnect, WriteConcernError) as error:
-        if has_sides and update and _may_be_applied(error):
+        if side_collections and update and _may_be_applied(error):
             what = (
                 f"The total of {ref.label} may have been changed, and its aggregate rows were not"
             )
@@ -39,13 +41,14 @@ def commit(write: Write, guard: Guard = NO_GUARD, returning: Doc | None = None) 
     if document is None:
         return None
 
-    if has_sides:
+    if side_collections:
         sides = write.sides(document.get("_id", ref.match.get("_id")))
         changes = [side.change(guard.on_sides or NO_GUARD) for side in sides]
         with after_total(ref.label, "adding to its aggregate rows", only_if=bool(update)):
-            sides[0].ref.gateway.apply_all(changes)
+            side_collections[0].apply_all(changes)
         upkeep(sides, is_direct=True)
-    upkeep([write], is_direct=True)
+    if write.may_grow:
+        upkeep([write], is_direct=True)
     return document
 
 

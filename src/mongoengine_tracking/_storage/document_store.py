@@ -40,6 +40,7 @@ class DocumentStore(Store):
     ) -> None:
         super().__init__(layout, fmt, locate)
         self._loaded = loaded
+        self._last_slots: Collection[int] = ()  # Those of the instance's last direct write.
         if loaded is not None:
             self.cache = loaded.cache(fmt)
             self.lock = RLock()
@@ -100,8 +101,10 @@ class DocumentStore(Store):
         returning = None if days is None else self.fmt.projection(days)
         with self.lock:
             cache = self.cache
+            amounts = write.parts[0].amounts
             if cache is not None:
                 write.may_be_due = self._may_be_due
+                write.may_grow = not self.fmt.by_size or amounts.keys() != self._last_slots
             try:
                 document = commit(write, guard, returning)
             except PartialWriteError:
@@ -109,10 +112,11 @@ class DocumentStore(Store):
                 raise
             if document is None or cache is None:
                 return document
+            self._last_slots = amounts.keys()
             if in_transaction(write.ref.collections.client):
                 self.cache = None  # The write may be rolled back.
             elif days is None:
-                cache.add(write.parts[0].amounts)
+                cache.add(amounts)
             else:
                 self._absorb(document, days)
         return document
@@ -151,11 +155,12 @@ class DocumentStore(Store):
         ref, change = write.ref, Replacement(fmt, span, amounts)
         collections = ref.collections
         every_row = every_row and fmt.child is None and collections.declared.has_rows()
-        write.prepare()
+        if keys:
+            collections.prepare(collections.rows)
         with self.lock:
             document = change.apply(ref, self.conditions)
             if document is None:
-                if ref.on_insert is not None:
+                if ref.can_create:
                     return
                 raise self.missing()
             self._absorb(document, span.utc_days)

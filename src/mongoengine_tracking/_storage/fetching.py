@@ -29,7 +29,7 @@ def find_holder(ref: DocumentRef, fmt: TrackerFormat, paths: Doc, conditions: Do
     if document and fmt.main_path not in paths and fmt.main not in fmt.holder(document):
         # A projection of days also leaves the hash out if it is corrupt, and is not a hash.
         document = ref.find(fmt.projection(), conditions)
-    if document is None and ref.on_insert is None:
+    if document is None and not ref.can_create:
         return None
     return fmt.holder(document or {})
 

@@ -30,8 +30,9 @@ class Target(Protocol):
 
     match: Doc
     filter: Doc
-    on_insert: Doc | None
 
+    @property
+    def on_insert(self) -> Doc: ...
     @property
     def label(self) -> str: ...
     @property
@@ -167,7 +168,8 @@ class Gateway:
         self, ref: Target, update: Update, conditions: Doc, upsert: bool, returning: Doc | None
     ) -> Doc | None:
         """Update one document, with no flush. If it matched, return `returning` of the result."""
-        query, sent = ref.filter | conditions, _with_defaults(ref, update, upsert)
+        query = ref.filter | conditions if conditions else ref.filter
+        sent = _with_defaults(ref, update, upsert) if upsert or not update else update
         session = bound_session(self.client)
         try:
             if returning is not None:
@@ -292,6 +294,6 @@ class Gateway:
 
 def _with_defaults(ref: Target, update: Update, upsert: bool) -> Update:
     """Give an upsert the fields of a new document. An empty update only checks for a match."""
-    if isinstance(update, dict) and ((upsert and ref.on_insert) or not update):
-        return {**update, "$setOnInsert": ref.on_insert or {}}
-    return update
+    if upsert and isinstance(update, dict) and ref.on_insert:
+        return {**update, "$setOnInsert": ref.on_insert}
+    return update or {"$setOnInsert": {}}

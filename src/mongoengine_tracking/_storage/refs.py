@@ -23,7 +23,10 @@ Row = tuple[str, str]
 
 
 class DocumentRef:
-    """`match` gives the values of the fields that find it. With `on_insert`, a write creates it."""
+    """One document, found by the values in `match` and by any further `conditions`.
+
+    With `defaults`, a write creates the document. That function returns a new one's other fields.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,7 @@ class DocumentRef:
         noun: str,
         *,
         conditions: Doc | None = None,
-        on_insert: Doc | None = None,
+        defaults: Callable[[], Doc] | None = None,
         owner_id: Any = None,
         row: Row | None = None,
         missing: Callable[[str], TrackingError] = RefusedError,
@@ -41,14 +44,17 @@ class DocumentRef:
         self.collections = collections
         self.gateway = gateway
         self.match = match
-        self.on_insert = on_insert
+        self.can_create = defaults is not None
+        self._defaults = defaults
         self.row = row
         self.is_dependent = owner_id is not None  # A row or a slot, which belongs to a document.
         self._owner_id = owner_id
         self._noun = noun
         self._conditions = conditions
         self._missing = missing
-        self.filter = {field: equal_to(value) for field, value in match.items()}
+        self.filter: Doc = {}
+        for field, value in match.items():
+            self.filter[field] = equal_to(value)
         if conditions:
             self.filter.update(conditions)
 
@@ -60,9 +66,13 @@ class DocumentRef:
         return f"{self._noun} {self.match.get('_id', self.match)!r:.200}"
 
     @cached_property
+    def on_insert(self) -> Doc:
+        return self._defaults() if self._defaults else {}
+
+    @cached_property
     def shape(self) -> Hashable:
         """Refs of one shape can share a command."""
-        return self.gateway, tuple(self.match), frozen(self._conditions), self.on_insert is None
+        return self.gateway, tuple(self.match), frozen(self._conditions), self.can_create
 
     @cached_property
     def values(self) -> tuple[Hashable, ...]:
@@ -79,7 +89,7 @@ class DocumentRef:
     @property
     def options(self) -> Doc:
         """What a command needs in order to use the unique index that an upsert relies on."""
-        if self.on_insert is None or self.is_dependent or "_id" in self.match:
+        if not self.can_create or self.is_dependent or "_id" in self.match:
             return {}
         return self.collections.unique_index_options(frozenset(self.match))
 
@@ -106,7 +116,7 @@ class DocumentRef:
         It may not if the caller chose the `_id`. A deleted document with that id may have left
         rows, which `create` removes first.
         """
-        if self.on_insert is None:
+        if not self.can_create:
             return False
         return "_id" not in self.match or not self.collections.found_by_id()
 
@@ -137,14 +147,15 @@ class DocumentRef:
         """Apply an update, and return `returning` of the result, or `None` if nothing matched."""
         if flush_first:
             self.gateway.flush_for_write(self)
-        create = create and self.on_insert is not None
-        upsert = create and not conditions and self.upserts
         try:
-            document = self.gateway.update_one(self, update, conditions, upsert, returning)
+            # Most documents exist, so the first attempt does without the fields of a new one.
+            document = self.gateway.update_one(self, update, conditions, False, returning)
+            if document is not None or not create or not self.can_create:
+                return document
+            if self.upserts and not conditions:
+                return self.gateway.update_one(self, update, conditions, True, returning)
         except OperationFailure as error:
             raise explained(self.label, error)  # noqa: B904  # It names its own cause.
-        if document is not None or not create or upsert:
-            return document
         self.create()
         return self.update(update, conditions, returning, flush_first=False)
 
@@ -177,11 +188,13 @@ def slot_ref(
 def _dependent(
     collections: ModelCollections, gateway: Gateway, match: Doc, owner_id: Any, row: Row | None
 ) -> DocumentRef:
-    # Derived from the key, so that it stays single even if its index has been dropped.
-    encoded = bson.encode(match, False, gateway.codec_options)
-    new = {"_id": ObjectId(blake2b(encoded, digest_size=12).digest())}
+    def new() -> Doc:
+        """Derive the id from the key, so that it stays single even if its index is dropped."""
+        encoded = bson.encode(match, False, gateway.codec_options)
+        return {"_id": ObjectId(blake2b(encoded, digest_size=12).digest())}
+
     noun = collections.documents.name
-    return DocumentRef(collections, gateway, match, noun, owner_id=owner_id, row=row, on_insert=new)
+    return DocumentRef(collections, gateway, match, noun, owner_id=owner_id, row=row, defaults=new)
 
 
 def matching_rows(collections: ModelCollections, query: Doc) -> Iterator[DocumentRef]:

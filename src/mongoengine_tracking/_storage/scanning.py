@@ -148,9 +148,9 @@ class _Scan:
     def _ref(self, holder: _Holder) -> DocumentRef:
         if self.scope.ns is not None and holder.key is not None:
             return row_ref(self.collections, holder.owner_id, (self.scope.ns, holder.key))
-        # With `on_insert`, a document that has just been deleted reads as empty, as a row does.
+        # With `defaults`, a document that has just been deleted reads as empty, as a row does.
         documents, match = self.collections.documents, {"_id": holder.owner_id}
-        return DocumentRef(self.collections, documents, match, documents.name, on_insert={})
+        return DocumentRef(self.collections, documents, match, documents.name, defaults=dict)
 
 
 def _naming(ref: DocumentRef, error: CorruptDataError) -> CorruptDataError:

@@ -133,7 +133,7 @@ class Store(ABC):
     def address(self) -> tuple[str, Any, str] | None:
         """Return what tells it from every other, or `None` if a write is yet to create it."""
         ref = self.locate()
-        if (document := ref.find({"_id": 1}, self.conditions)) is None and ref.on_insert is None:
+        if (document := ref.find({"_id": 1}, self.conditions)) is None and not ref.can_create:
             raise self.missing()
         name = ref.gateway.collection.full_name
         return (name, frozen(document["_id"]), self.fmt.path) if document else None

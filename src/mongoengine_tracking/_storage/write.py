@@ -84,13 +84,8 @@ class Write:
     parts: list[Part]
     # Given by an instance that loaded the tracker. It tells without a query if upkeep can wait.
     may_be_due: Callable[[], bool] | None = None
-
-    def prepare(self) -> bool:
-        """Create the indexes that the side documents rely on. Return whether there are any."""
-        collections, sides = self.ref.collections, self.side_collections()
-        for gateway in sides:
-            collections.prepare(gateway)
-        return bool(sides)
+    # `False` if the document is known to have these slots already, and so needs no upkeep.
+    may_grow: bool = True
 
     def side_collections(self) -> list[Gateway]:
         found = []

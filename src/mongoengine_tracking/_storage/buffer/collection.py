@@ -12,7 +12,7 @@ from os import getpid
 
 from pymongo.errors import PyMongoError
 
-from ..._results.timeline import Amount
+from ..._results.timeline import Amount, add_up
 from ...errors import FlushError, InputError
 from ..collections import ModelCollections
 from ..documents import INT64
@@ -30,6 +30,8 @@ RETRY_SECONDS = 1.0
 BRIEFLY = 1.0
 # An update spells out a path for each field of each slot. This keeps it far below 16 MB.
 _LONGEST_PATHS = 100_000
+_LEAST_INT = -INT64
+_LONGEST_TUPLE = 32  # The amounts that wait in a sketch's cell.
 
 # Set once the last flush has begun. Any later write is sent at once.
 exiting = threading.Event()
@@ -44,22 +46,25 @@ class Repeat:
     ref: DocumentRef
     cell: Cell
     block: Block | None
-    own: Amounts  # The instance's share of the write.
+    own: Amounts | None  # The instance's share of the write.
 
     def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
-        """Add an int that has no keys. Return `False` if it must take the usual route."""
-        write, cell = self.write, self.cell
+        """Add an amount that has no keys. Return `False` if it must take the usual route."""
+        write, cell, own = self.write, self.cell, self.own
         if ref is not self.ref or start != cell[2] or block is not self.block:
             return False
-        if type(amount) is not int or write.pid != getpid():
+        if write.pid != getpid() or (block is not None and block.has_ended):
             return False
         with self.lock:
-            total = write.cells[cell] + amount
-            if not write.is_open or not -INT64 <= total < INT64 or (block and block.has_ended):
+            version = write.version
+            total = _plus(write.cells[cell], amount)
+            own_total = None if own is None else own[start] + amount
+            if not write.is_open or write.version != version:
                 return False
-            write.cells[cell] = total
             write.version += 1
-            self.own[start] += amount
+            write.cells[cell] = total
+            if own is not None:
+                own[start] = own_total
         return True
 
 
@@ -114,23 +119,24 @@ class CollectionBuffer:
             while True:
                 write = self._open.get(ref.identity)
                 if write is None or not write.is_open:
+                    _ = ref.on_insert  # So that its writer hears of invalid defaults, not a flush.
                     write = BufferedWrite(ref)
                     self.outbox.writes[write] = None
                     self._open[ref.identity] = write
-                own = {} if shares is None else shares.setdefault(write, {})
+                own = None if shares is None else shares.setdefault(write, {})
                 if self._merge(write, addition, block, own):
                     break
         if block is not None:
             seconds = 0 if block.has_ended else None  # Another thread may have just ended it.
         if seconds is not None and seconds < self._timer_seconds:
             self._flush_within(seconds)
-        _, fmt, start, amount, keys = addition
-        if keys or type(amount) is not int:
+        _, fmt, start, _, keys = addition
+        if keys:
             return None
         return Repeat(self.merging, write, ref, (fmt.main_path, None, start), block, own)
 
     def _merge(
-        self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts
+        self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts | None
     ) -> bool:
         """Add an amount to a write's total, its keys and the instance's share, or to none.
 
@@ -143,18 +149,13 @@ class CollectionBuffer:
         for key in (None, *keys):
             cell = path, key, start
             if cell in cells:
-                total = sums[cell] = cells[cell] + amount
-                if type(total) is int and not -INT64 <= total < INT64:
-                    raise InputError(
-                        f"Cannot add {amount} to {fmt.path}: with the amounts that are buffered "
-                        "for this hour, the sum would be past ±2**63. Count in larger units."
-                    )
+                sums[cell] = _plus(cells[cell], amount)
             else:
-                sums[cell] = amount
+                sums[cell] = amount if fmt.hashes else (amount,)
                 size += 1 if key is None else 1 + len(key[1]) // 256
             if block is not None:
                 blocks.add((block, path, key))
-        own_sum = own[start] + amount if start in own else amount
+        own_sum = own[start] + amount if own and start in own else amount
         path_bytes = 0 if (path, None, start) in cells else len(path) + 20
 
         if not write.is_open or write.version != version:
@@ -163,7 +164,8 @@ class CollectionBuffer:
         write.trackers[path] = layout, fmt
         write.blocks |= blocks
         cells |= sums
-        own[start] = own_sum
+        if own is not None:
+            own[start] = own_sum
         write.size += size
         self._added += size
         write.path_bytes += path_bytes
@@ -319,6 +321,19 @@ class CollectionBuffer:
             self.raise_if_kept(self.flush(patience))
         except FlushError as error:
             log.warning("%s", error)
+
+
+def _plus(cell: Amount, amount: Amount) -> Amount:
+    """Return what a cell holds with one more amount, and leave both as they are."""
+    if type(cell) is tuple:
+        return (*cell, amount) if len(cell) < _LONGEST_TUPLE else (add_up(cell), amount)
+    total = cell + amount
+    if type(total) is int and not _LEAST_INT <= total < INT64:
+        raise InputError(
+            f"Cannot add {amount}: with the amounts that are buffered for this hour, the sum "
+            "would be past ±2**63. Count in larger units."
+        )
+    return total
 
 
 def _is_among(gateway: Gateway, ref: Target, others: list[DocumentRef]) -> bool:

@@ -74,7 +74,7 @@ def _change(write: BufferedWrite, first_round: bool) -> Change:
 def _judge(write: BufferedWrite, document: Doc | None, applied: bool, first_round: bool) -> None:
     """Tell from its document what became of a write, or leave it for the second round."""
     if document is None:
-        if applied or not first_round or write.ref.on_insert is None:
+        if applied or not first_round or not write.ref.can_create:
             write.end()
             return
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Sequence
 
-from ..._results.timeline import Amount
+from ..._results.timeline import Amount, add_up
 from ..._time.zones import UTC
 from ...errors import TrackingError
 from ..format import TrackerFormat
@@ -43,6 +43,8 @@ class BufferedWrite:
     def __init__(self, ref: DocumentRef) -> None:
         self.ref = ref
         self.pid = os.getpid()
+        # Amounts are replaced, never changed. A sketch is costly to copy, so its cell is a tuple
+        # of amounts, which are added up only now and then.
         self.cells: dict[Cell, Amount] = {}
         self.trackers: dict[str, tuple[Layout, TrackerFormat]] = {}  # By their paths.
         # The blocks that must hear of a refusal, each with the path and the key that it wrote to.
@@ -82,7 +84,7 @@ class BufferedWrite:
         for (path, key, start), amount in self.cells.copy().items():
             if (path, key) not in parts:
                 parts[path, key] = Part(*self.trackers[path], key, {})
-            parts[path, key].amounts[start] = amount
+            parts[path, key].amounts[start] = add_up(amount) if type(amount) is tuple else amount
         plan = Write(self.ref, list(parts.values()))
         if is_final:
             self._plan = plan

@@ -17,7 +17,14 @@ from ..format import TrackerFormat
 from ..pipelines.expressions import inside
 from ..refs import DocumentRef, document_ref
 from . import chunks
-from .sizes import BUSY_BYTES, first_kept_day, size_on_server
+from .sizes import (
+    BUSY_BYTES,
+    CROWDED_BYTES,
+    Rule,
+    first_kept_day,
+    first_kept_day_if_crowded,
+    size_on_server,
+)
 
 # A holder has at most one chunk for each aligned block of this many UTC days.
 BLOCK_DAYS = 32
@@ -38,6 +45,15 @@ class _Block(NamedTuple):
 
 def archive(ref: DocumentRef, formats: Sequence[TrackerFormat]) -> bool:
     """Move the days that are due, of some trackers of one document. Return whether any moved."""
+    moved, size = _archive_by(first_kept_day, ref, formats)
+    if size > CROWDED_BYTES:  # It may have been so only by its old days, which have now gone.
+        by_size = [fmt for fmt in formats if fmt.by_size]
+        moved |= _archive_by(first_kept_day_if_crowded, ref, by_size)[0]
+    return moved
+
+
+def _archive_by(rule: Rule, ref: DocumentRef, formats: Sequence[TrackerFormat]) -> tuple[bool, int]:
+    """Move the days that a rule does not keep. Return whether any moved, and the size before."""
     measuring: Doc = {}
     if any(fmt.by_size for fmt in formats):
         measuring[_SIZE] = size_on_server(ref.collections.declared.sized_fields())
@@ -49,11 +65,11 @@ def archive(ref: DocumentRef, formats: Sequence[TrackerFormat]) -> bool:
         size = size or document.get(_SIZE, 0)  # The first, so that all trackers give up alike.
         kept = {}
         for fmt in some:
-            day = first_kept_day(Decoder(fmt, fmt.holder(document)), size)
+            day = rule(Decoder(fmt, fmt.holder(document)), size)
             if day is not None:
                 kept[fmt] = day
         moved |= _archive_before(ref, kept, document)
-    return moved
+    return moved, size
 
 
 def worth_reading(collections: ModelCollections, fmt: TrackerFormat, least_days: int = 1) -> Doc:

@@ -5,6 +5,7 @@ are on "auto". The application's fields do not count.
 """
 
 import time
+from collections.abc import Callable
 
 import bson
 
@@ -24,21 +25,28 @@ _QUIET_BYTES_A_DAY = 100
 CROWDED_BYTES = 256_000
 
 
+# Given a tracker and its document's size, returns the first UTC day to keep, or `None` for all.
+Rule = Callable[[Decoder, int], int | None]
+
+
 def first_kept_day(tracker: Decoder, size: int) -> int | None:
-    """Return the first UTC day that is to stay in a document of some size. `None`: all stay."""
+    """The usual rule: a tracker that archives at all keeps its `keep_days`."""
     fmt = tracker.fmt
-    usual = fmt.first_kept_day()
-    if not fmt.by_size:
-        return usual
-    if size <= BUSY_BYTES or not (days := tracker.filled_days()):
+    if fmt.by_size and size <= LARGE_BYTES:
+        if size <= BUSY_BYTES:
+            return None
+        own = size_of(tracker.holder, list(fmt.hashes))
+        if own < len(tracker.filled_days()) * _QUIET_BYTES_A_DAY:
+            return None
+    return fmt.first_kept_day()
+
+
+def first_kept_day_if_crowded(tracker: Decoder, size: int) -> int | None:
+    """The rule for a document that is still too large after that. Today always stays."""
+    if not tracker.fmt.by_size or size <= CROWDED_BYTES or not (days := tracker.filled_days()):
         return None
-    if size <= LARGE_BYTES:
-        is_quiet = size_of(tracker.holder, list(fmt.hashes)) < len(days) * _QUIET_BYTES_A_DAY
-        return None if is_quiet else usual
-    if size <= CROWDED_BYTES:
-        return usual
     tomorrow = int(time.time() // DAY) + 1
-    held = tomorrow - max(days[0], usual)
+    held = tomorrow - max(days[0], tracker.fmt.first_kept_day())
     return tomorrow - max(held * CROWDED_BYTES // size, 1)
 
 

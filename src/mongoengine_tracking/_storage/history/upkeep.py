@@ -18,7 +18,7 @@ from ..refs import DocumentRef, matching_rows
 from ..sessions import detached, in_transaction
 from ..write import Layout, Part, Write
 from .archiving import archive, worth_reading
-from .sizes import first_kept_day
+from .sizes import first_kept_day, first_kept_day_if_crowded
 
 # Under a number of days, old ones move once this many have gathered, so a chunk is worth listing.
 GATHERED_DAYS = 30
@@ -82,7 +82,7 @@ def make_room(write: Write) -> bool:
 def is_due(tracker: Decoder, size: int) -> bool:
     """Whether a tracker has days to archive, in a document of some size."""
     try:
-        kept = first_kept_day(tracker, size)
+        kept = first_kept_day_if_crowded(tracker, size) or first_kept_day(tracker, size)
         old = 0 if kept is None else sum(day < kept for day in tracker.filled_days())
     except CorruptDataError:  # That is for a reader to report.
         return False
@@ -97,11 +97,10 @@ def _can_archive(write: Write, part: Part) -> bool:
 def _watch_to_check(write: Write, part: Part, draw: float) -> _Watch | None:
     """Return a tracker's watch if it is time to ask the server whether its days are due."""
     fmt = part.fmt
-    if not _can_archive(write, part):
-        return None
     if fmt.by_size and fmt.child is None and write.may_be_due is None:
-        return _Watch() if draw < len(part.amounts) else None
-    if write.ref.is_dependent:  # Under a number of days, a row is archived with its owner.
+        return _Watch() if draw < len(part.amounts) and _can_archive(write, part) else None
+    # Under a number of days, a row is archived with its owner.
+    if write.ref.is_dependent or not _can_archive(write, part):
         return None
 
     # A document is checked once a day, and again after a month's worth of backfilled days.

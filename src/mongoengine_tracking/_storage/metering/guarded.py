@@ -69,7 +69,7 @@ def consume(
                 holder = store.fmt.with_days(known.holder, store.fmt.holder(document), today)
                 return Outcome("applied", _totals(store.snapshot_of(holder, known.chunks), limits))
         elif is_fresh:
-            if ref.on_insert is not None and not known.holder:
+            if ref.can_create and not known.holder:
                 ref.create()  # Any write through `upsert` creates its document.
             return Outcome("declined", used)
     raise contended(ref)

@@ -44,7 +44,7 @@ def merge(
 
     while True:
         document = ref.find({path: 1}, conditions)
-        if document is None and (ref.on_insert is None or ref.find({"_id": 1})):
+        if document is None and (not ref.can_create or ref.find({"_id": 1})):
             raise missing()
         reached = dig(document, path)
         until = reached["until"] if reached else floor

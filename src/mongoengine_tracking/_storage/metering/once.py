@@ -62,7 +62,7 @@ class Once:
         for attempt in range(_ATTEMPTS):
             found = self._read_ledger(conditions)
             if found is None:
-                if ref.on_insert is None or attempt:
+                if not ref.can_create or attempt:
                     raise missing()
                 ref.create()
                 continue

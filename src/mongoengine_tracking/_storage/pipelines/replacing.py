@@ -48,7 +48,7 @@ class Replacement:
             if document := ref.update(self.pipeline, every, returned, create=self._creates):
                 return document
             if (document := ref.find(returned, conditions)) is None:
-                if self._creates and ref.on_insert is not None and not ref.find({"_id": 1}):
+                if self._creates and ref.can_create and not ref.find({"_id": 1}):
                     continue  # An erase has dropped the new row while it was still empty.
                 return None
             Decoder(fmt, fmt.holder(document)).check()

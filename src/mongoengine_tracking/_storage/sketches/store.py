@@ -51,7 +51,7 @@ class SketchStore(Store):
         ref = self.locate()
         if (document := ref.find({"_id": 1})) is not None:
             self._delete(document["_id"], {"tracker": self.fmt.name, **reading.starting_in(span)})
-        elif ref.on_insert is None:
+        elif not ref.can_create:
             raise ref.missing()
 
     def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
