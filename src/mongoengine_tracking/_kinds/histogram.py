@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
 from math import ceil, log
@@ -82,6 +83,19 @@ class _Codec(SketchCodec):
     def __init__(self, shown: float) -> None:
         self._shown = shown
 
+    def of_values(self, values: Sequence[Number]) -> Readings:
+        buckets: dict[int, int] = {}
+        for value in values:
+            size = abs(value)
+            bucket = max(ceil((log(size) - _LOG_ZERO) * _PER_LOG), 1) if size > _ZERO else 0
+            if value < 0:
+                bucket = -bucket
+            buckets[bucket] = buckets.get(bucket, 0) + 1
+        total = sum(map(float, values))
+        return Readings(
+            min=min(values), max=max(values), sum=total, count=len(values), buckets=buckets
+        )
+
     def update(self, amount: Readings) -> Doc:
         buckets = {f"buckets.{bucket}": count for bucket, count in amount["buckets"].items()}
         return {
@@ -140,10 +154,7 @@ class Histogram(Tracker[Percentile | None, PercentileSeries]):
     @writer
     def observe(self, value: float, at: When | None = None) -> None:
         """Add a reading."""
-        size = abs(value := number(value))
-        bucket = max(ceil((log(size) - _LOG_ZERO) * _PER_LOG), 1) if size > _ZERO else 0
-        buckets = {bucket if value > 0 else -bucket: 1}
-        self._write(Readings(min=value, max=value, sum=float(value), count=1, buckets=buckets), at)
+        self._write(number(value), at)
 
 
 def histogram(

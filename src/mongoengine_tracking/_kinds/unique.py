@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -94,6 +94,9 @@ class _Codec(SketchCodec):
         "$or": [{f"hashes.{_MOST_STORED}": {"$exists": True}}, {"sketches.1": {"$exists": True}}]
     }
 
+    def of_values(self, values: Sequence[int]) -> Ids:
+        return Ids(set(values))
+
     def update(self, amount: Ids) -> Doc:
         if len(amount.hashes) > _MOST_STORED or len(amount.sketches) > 1:
             amount = Ids(set(), (amount.folded(),))
@@ -168,7 +171,7 @@ class Unique(Tracker[Day, UniqueSeries]):
     def add(self, id: object, at: When | None = None) -> None:
         """Note an id, which is read as an aggregate's key is. Only its hash is stored."""
         digest = blake2b(nonempty_key("an id", id).encode(), digest_size=8).digest()
-        self._write(Ids({int.from_bytes(digest, "little", signed=True)}), at)
+        self._write(int.from_bytes(digest, "little", signed=True), at)
 
 
 def _distinct(ids: Ids | None) -> int:

@@ -208,10 +208,9 @@ class TrackedQueries(BaseQuerySet):
 
     @property
     def _cursor(self) -> Any:
-        lazy = (
-            self._lazy and not (self._as_pymongo or self._window) and takes_packed(self._document)
-        )
-        if self._cursor_obj is not None or not lazy:
+        if self._cursor_obj is not None:
+            return self._cursor_obj
+        if not self._lazy or self._as_pymongo or self._window or not takes_packed(self._document):
             return super()._cursor
         plain, self._collection_obj = self._collection_obj, undecoded(self._collection)
         try:

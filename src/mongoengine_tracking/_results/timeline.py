@@ -24,7 +24,7 @@ class Timeline(NamedTuple):
     def of(amounts: Mapping[int, Amount]) -> Timeline:
         """Return the timeline of some amounts, given by the starts of their slots."""
         starts = sorted(amounts)
-        return Timeline(starts, [amounts[start] for start in starts])
+        return Timeline(starts, list(map(amounts.__getitem__, starts)))
 
     def total(self, span: Span) -> Amount | None:
         """Add up the slots that start in a span. Return `None` if there are none."""

@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 
-from pymongo.errors import AutoReconnect, ServerSelectionTimeoutError, WriteConcernError
+from pymongo.errors import (
+    AutoReconnect,
+    PyMongoError,
+    ServerSelectionTimeoutError,
+    WriteConcernError,
+)
 
+from ..errors import TrackingError
 from .documents import Doc
 from .failures import TooLargeError, after_total, is_transient, partial_write
 from .history.upkeep import make_room
+from .refs import DocumentRef
 from .write import NO_GUARD, Guard, Write
 
 
@@ -43,13 +50,21 @@ def commit(write: Write, guard: Guard = NO_GUARD, returning: Doc | None = None) 
 
     if side_collections:
         sides = write.sides(document.get("_id", ref.match.get("_id")))
-        changes = [side.change(guard.on_sides or NO_GUARD) for side in sides]
-        with after_total(ref.label, "adding to its aggregate rows", only_if=bool(update)):
-            side_collections[0].apply_all(changes)
-        upkeep(sides, is_direct=True)
+        _commit_sides(ref, sides, guard.on_sides or NO_GUARD, changed_total=bool(update))
     if write.may_grow:
         upkeep([write], is_direct=True)
     return document
+
+
+def _commit_sides(
+    owner: DocumentRef, sides: list[Write], guard: Guard, *, changed_total: bool
+) -> None:
+    try:
+        sides[0].ref.gateway.apply_all([side.change(guard) for side in sides])
+    except (PyMongoError, TrackingError):
+        with after_total(owner.label, "adding to its aggregate rows", only_if=changed_total):
+            raise
+    upkeep(sides, is_direct=True)
 
 
 def upkeep(writes: Sequence[Write], *, is_direct: bool) -> None:

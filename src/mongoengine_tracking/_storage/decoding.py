@@ -12,7 +12,7 @@ from .documents import Doc
 from .format import TrackerFormat
 from .request import Days
 
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 # How many of the timelines that it has decoded a decoder keeps, for readers that ask again.
 _TIMELINES_KEPT = 8
 
@@ -69,7 +69,7 @@ class Decoder:
         whole_days, end_days = _days_of(span)
         try:
             total = codec.total(self.holder, whole_days)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise corrupt(self.fmt, "it is not a hash of days of finite numbers") from error
         stored = self.holder.get(self.fmt.main, NOTHING)
         if ends := [day for day in end_days if str(day) in stored]:
@@ -84,7 +84,7 @@ class Decoder:
             for day in days:
                 try:
                     codec.decode(self.holder, day, day in sub_hour_days, slots)
-                except _MALFORMED as error:
+                except MALFORMED as error:
                     raise corrupt(self.fmt, f"day {day} is not a hash of finite numbers") from error
         return Timeline.of(slots)
 
@@ -109,5 +109,5 @@ def malformed(fmt: TrackerFormat, cause: str) -> Iterator[None]:
         yield
     except TrackingError:
         raise
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise corrupt(fmt, cause) from error

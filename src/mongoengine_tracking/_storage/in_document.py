@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from .._results.timeline import Amount
+from ..errors import InputError
 from .codec import Codec
 from .collections import ModelCollections
 from .document_store import DocumentStore
-from .documents import Doc
+from .documents import INT64, Doc
 from .format import TrackerFormat
 from .gateway import Gateway
 from .history.upkeep import archive_if_due
@@ -16,6 +18,8 @@ from .scanning import scan_holders
 from .scope import Scope
 from .store import Loaded, Locate
 from .write import Part, Write
+
+_LEAST_INT = -INT64
 
 
 class InDocument:
@@ -35,6 +39,19 @@ class InDocument:
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Found]:
         return scan_holders(scope, request)
+
+    def gather(self, cell: Amount | None, value: Amount) -> Amount:
+        """A writer's value is already an amount, and small enough to add at once."""
+        total = value if cell is None else cell + value
+        if type(total) is int and not _LEAST_INT <= total < INT64:
+            raise InputError(
+                f"Cannot add {value}: with the amounts that are buffered for this hour, the sum "
+                "would be past ±2**63. Count in larger units."
+            )
+        return total
+
+    def amount_of(self, cell: Amount) -> Amount:
+        return cell
 
     def add_to_owner(self, update: Doc, part: Part) -> None:
         part.fmt.add_to(update, part.amounts)

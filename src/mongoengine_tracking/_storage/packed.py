@@ -15,16 +15,21 @@ class Packed(RawBSONDocument):
     def __init__(self, raw: bytes, codec_options: Any = None) -> None:
         self.raw = raw  # type: ignore[misc]
         self._options = codec_options
+        self._fields: dict[str, Any] | None = None
 
     def _opened(self) -> dict[str, Any]:
-        try:
-            return self._fields
-        except AttributeError:
-            self._fields: dict[str, Any] = dict(RawBSONDocument(self.raw, self._options).items())
-            return self._fields
+        if self._fields is None:
+            self._fields = dict(RawBSONDocument(self.raw, self._options).items())
+        return self._fields
 
     def __getitem__(self, field: str) -> Any:
         return self._opened()[field]
+
+    def get(self, field: str, default: Any = None) -> Any:
+        return self._opened().get(field, default)
+
+    def __contains__(self, field: object) -> bool:
+        return field in self._opened()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._opened())

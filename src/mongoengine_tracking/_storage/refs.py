@@ -21,6 +21,8 @@ from .gateway import Change, Gateway, Update
 # An aggregate's name and one of its keys.
 Row = tuple[str, str]
 
+_NEVER_TEXT = frozenset([ObjectId, int])
+
 
 class DocumentRef:
     """One document, found by the values in `match` and by any further `conditions`.
@@ -96,9 +98,7 @@ class DocumentRef:
     @property
     def is_collated(self) -> bool:
         """Whether the stored values may be spelled otherwise than the matched ones."""
-        if self.is_dependent or all(
-            type(value) in (ObjectId, int) for value in self.match.values()
-        ):
+        if self.is_dependent or _NEVER_TEXT.issuperset(map(type, self.match.values())):
             return False
         return bool(self.options) or self.collections.is_collated
 

@@ -70,7 +70,7 @@ class Store(ABC):
     def read(self, request: Request) -> Found: ...
 
     @abstractmethod
-    def add_now(self, write: Write) -> None:
+    def add_now(self, start: int, value: Any, keys: Sequence[Row]) -> None:
         """Commit a write that has no guard. Raise if its document is missing."""
 
     @abstractmethod
@@ -99,7 +99,7 @@ class Store(ABC):
             if self.can_buffer and (block is not None or seconds is not None):
                 self._buffer((self.layout, self.fmt, start, amount, keys), block, seconds)
                 return
-        self.add_now(self.plan({start: amount}, keys))
+        self.add_now(start, amount, keys)
 
     def plan(self, amounts: Amounts, keys: Sequence[Row]) -> Write:
         parts = [Part(self.layout, self.fmt, None, amounts)]

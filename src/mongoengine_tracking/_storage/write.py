@@ -15,6 +15,8 @@ from .refs import DocumentRef, Row
 
 # Amounts by the starts of their slots.
 Amounts = dict[int, Amount]
+# The values that writers gave for one slot, in whatever form its layout can cheaply extend.
+Gathered = Any
 
 
 class Layout(Protocol):
@@ -22,6 +24,12 @@ class Layout(Protocol):
 
     A *side document* is an aggregate row, or a sketch's slot. It belongs to an owner.
     """
+
+    def gather(self, cell: Gathered | None, value: Any) -> Gathered:
+        """Return what the buffer holds for a slot with one more value. Change neither."""
+
+    def amount_of(self, cell: Gathered) -> Amount:
+        """Return the amount of the values that have been gathered."""
 
     def add_to_owner(self, update: Doc, part: Part) -> None:
         """Extend the owner's update with a part that has no key."""
@@ -84,7 +92,7 @@ class Write:
     parts: list[Part]
     # Given by an instance that loaded the tracker. It tells without a query if upkeep can wait.
     may_be_due: Callable[[], bool] | None = None
-    # `False` if the document is known to have these slots already, and so needs no upkeep.
+    # `False` if the document is known to gain no slot, and so needs no upkeep.
     may_grow: bool = True
 
     def side_collections(self) -> list[Gateway]:

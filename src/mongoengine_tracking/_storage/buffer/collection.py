@@ -12,14 +12,13 @@ from os import getpid
 
 from pymongo.errors import PyMongoError
 
-from ..._results.timeline import Amount, add_up
-from ...errors import FlushError, InputError
+from ..._results.timeline import Amount
+from ...errors import FlushError
 from ..collections import ModelCollections
-from ..documents import INT64
 from ..gateway import Gateway, Target
 from ..refs import DocumentRef, document_ref
 from ..sessions import detached, in_transaction
-from ..write import Amounts
+from ..write import Amounts, Layout
 from .outbox import Failures, Outbox, log
 from .writes import Addition, Block, BufferedWrite, Cell
 
@@ -30,8 +29,6 @@ RETRY_SECONDS = 1.0
 BRIEFLY = 1.0
 # An update spells out a path for each field of each slot. This keeps it far below 16 MB.
 _LONGEST_PATHS = 100_000
-_LEAST_INT = -INT64
-_LONGEST_TUPLE = 32  # The amounts that wait in a sketch's cell.
 
 # Set once the last flush has begun. Any later write is sent at once.
 exiting = threading.Event()
@@ -42,6 +39,7 @@ class Repeat:
     """The buffer's one shortcut, for a store that counts in the same slot as it last did."""
 
     lock: threading.RLock
+    layout: Layout
     write: BufferedWrite
     ref: DocumentRef
     cell: Cell
@@ -57,7 +55,7 @@ class Repeat:
             return False
         with self.lock:
             version = write.version
-            total = _plus(write.cells[cell], amount)
+            total = self.layout.gather(write.cells[cell], amount)
             own_total = None if own is None else own[start] + amount
             if not write.is_open or write.version != version:
                 return False
@@ -130,10 +128,10 @@ class CollectionBuffer:
             seconds = 0 if block.has_ended else None  # Another thread may have just ended it.
         if seconds is not None and seconds < self._timer_seconds:
             self._flush_within(seconds)
-        _, fmt, start, _, keys = addition
+        layout, fmt, start, _, keys = addition
         if keys:
             return None
-        return Repeat(self.merging, write, ref, (fmt.main_path, None, start), block, own)
+        return Repeat(self.merging, layout, write, ref, (fmt.main_path, None, start), block, own)
 
     def _merge(
         self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts | None
@@ -148,10 +146,8 @@ class CollectionBuffer:
         sums, blocks, size = {}, set(), 0
         for key in (None, *keys):
             cell = path, key, start
-            if cell in cells:
-                sums[cell] = _plus(cells[cell], amount)
-            else:
-                sums[cell] = amount if fmt.hashes else (amount,)
+            sums[cell] = layout.gather(cells.get(cell), amount)
+            if cell not in cells:
                 size += 1 if key is None else 1 + len(key[1]) // 256
             if block is not None:
                 blocks.add((block, path, key))
@@ -321,19 +317,6 @@ class CollectionBuffer:
             self.raise_if_kept(self.flush(patience))
         except FlushError as error:
             log.warning("%s", error)
-
-
-def _plus(cell: Amount, amount: Amount) -> Amount:
-    """Return what a cell holds with one more amount, and leave both as they are."""
-    if type(cell) is tuple:
-        return (*cell, amount) if len(cell) < _LONGEST_TUPLE else (add_up(cell), amount)
-    total = cell + amount
-    if type(total) is int and not _LEAST_INT <= total < INT64:
-        raise InputError(
-            f"Cannot add {amount}: with the amounts that are buffered for this hour, the sum "
-            "would be past ±2**63. Count in larger units."
-        )
-    return total
 
 
 def _is_among(gateway: Gateway, ref: Target, others: list[DocumentRef]) -> bool:

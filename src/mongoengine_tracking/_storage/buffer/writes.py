@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Sequence
 
-from ..._results.timeline import Amount, add_up
+from ..._results.timeline import Amount
 from ..._time.zones import UTC
 from ...errors import TrackingError
 from ..format import TrackerFormat
 from ..refs import DocumentRef, Row
-from ..write import Layout, Part, Write
+from ..write import Gathered, Layout, Part, Write
 
 # One call's write: its tracker, the start of its slot, its amount and its aggregate keys.
 Addition = tuple[Layout, TrackerFormat, int, Amount, Sequence[Row]]
@@ -43,9 +43,7 @@ class BufferedWrite:
     def __init__(self, ref: DocumentRef) -> None:
         self.ref = ref
         self.pid = os.getpid()
-        # Amounts are replaced, never changed. A sketch is costly to copy, so its cell is a tuple
-        # of amounts, which are added up only now and then.
-        self.cells: dict[Cell, Amount] = {}
+        self.cells: dict[Cell, Gathered] = {}
         self.trackers: dict[str, tuple[Layout, TrackerFormat]] = {}  # By their paths.
         # The blocks that must hear of a refusal, each with the path and the key that it wrote to.
         self.blocks: set[tuple[Block, str, Row | None]] = set()
@@ -81,10 +79,11 @@ class BufferedWrite:
             return self._plan
         is_final = not self.is_open
         parts: dict[tuple[str, Row | None], Part] = {}
-        for (path, key, start), amount in self.cells.copy().items():
+        for (path, key, start), gathered in self.cells.copy().items():
+            layout, fmt = self.trackers[path]
             if (path, key) not in parts:
-                parts[path, key] = Part(*self.trackers[path], key, {})
-            parts[path, key].amounts[start] = add_up(amount) if type(amount) is tuple else amount
+                parts[path, key] = Part(layout, fmt, key, {})
+            parts[path, key].amounts[start] = layout.amount_of(gathered)
         plan = Write(self.ref, list(parts.values()))
         if is_final:
             self._plan = plan

@@ -11,7 +11,7 @@ from typing import Any
 from ..._time.spans import ALL_DAYS, Span
 from ...errors import CorruptDataError
 from ..collections import ModelCollections
-from ..decoding import malformed
+from ..decoding import MALFORMED, corrupt
 from ..documents import Doc, batches, dig
 from ..format import TrackerFormat
 from ..gateway import Change, Gateway
@@ -25,11 +25,13 @@ def listed(fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> list[Doc]
     """Return the entries of a holder's chunks that overlap some days."""
     if fmt.history not in holder:
         return []
-    with malformed(fmt, f"{fmt.history} is not a list of chunks"):
+    try:
         chunks = holder[fmt.history].get("chunks", [])
         if chunks and chunks[-1]["last"] < days.start:  # They are in order.
             return []
         return [c for c in chunks if c["first"] < days.stop and c["last"] >= days.start]
+    except MALFORMED as error:
+        raise corrupt(fmt, f"{fmt.history} is not a list of chunks") from error
 
 
 def is_within(entry: Doc, days: range) -> bool:

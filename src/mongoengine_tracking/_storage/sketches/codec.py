@@ -1,6 +1,8 @@
 """How a slot's document holds an amount."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 from ..._results.timeline import Amount
 from ..codec import Holder
@@ -16,6 +18,10 @@ class SketchCodec(ABC):
     is_repeatable = False
     # Matches a slot that `compacted` would make smaller, if any can be.
     crowded: Doc | None = None
+
+    @abstractmethod
+    def of_values(self, values: Sequence[Any]) -> Amount:
+        """Return a new amount of one or more values, which are what the kind's writer gives."""
 
     @abstractmethod
     def update(self, amount: Amount) -> Doc:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..._results.timeline import Amount, Number
 from ..collections import ModelCollections
 from ..documents import Doc
 from ..format import TrackerFormat
@@ -16,6 +17,10 @@ from .codec import SketchCodec
 from .compacting import compact_if_due
 from .reading import scan_slots
 from .store import SketchStore
+
+# The amount of a slot's earlier values, if any, and the values that are yet to be added to it.
+_Gathered = tuple[Amount | None, tuple[Number, ...]]
+_MOST_WAITING = 64
 
 
 class InSlots:
@@ -32,6 +37,22 @@ class InSlots:
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Found]:
         return scan_slots(self._codec, scope, request)
+
+    def gather(self, cell: _Gathered | None, value: Number) -> _Gathered:
+        """A sketch is costly to copy, so values wait beside it and are added many at a time."""
+        if cell is None:
+            return None, (value,)
+        earlier, values = cell
+        if len(values) < _MOST_WAITING:
+            return earlier, (*values, value)
+        return self.amount_of(cell), (value,)
+
+    def amount_of(self, cell: _Gathered) -> Amount:
+        earlier, values = cell
+        amount = self._codec.of_values(values)
+        if earlier is not None:
+            amount += earlier
+        return amount
 
     def add_to_owner(self, update: Doc, part: Part) -> None:
         """The owner stays as it is. Its empty update only shows that it exists."""

@@ -41,7 +41,9 @@ class SketchStore(Store):
             self.address()  # Raises if there is nothing because there is no such document.
         return Found(None, None, merged.timeline, merged.totals)
 
-    def add_now(self, write: Write) -> None:
+    def add_now(self, start: int, value: Any, keys: Sequence[Row]) -> None:
+        write = self.plan({start: self._codec.of_values([value])}, keys)
+        write.may_grow = False  # The owner stays as it is.
         if commit(write) is None:
             raise self.missing()
 
