@@ -99,12 +99,12 @@ def test_the_writers_of_events(db, compare, days):
     compare("record_many of 1,000", days, lambda: rollup.record_many([event] * 1000), calls=1)
 
     app, statuses = collector(rollup, {"click"}, max_rate=None), set()
-    request = EnvironBuilder("/events", method="POST", data=json.dumps(event))
-    compare(
-        "the collector",
-        days,
-        lambda: list(app(request.get_environ(), lambda status, _: statuses.add(status[:3]))),
-    )
+
+    def post():
+        request = EnvironBuilder("/events", method="POST", data=json.dumps(event))
+        list(app(request.get_environ(), lambda status, _: statuses.add(status[:3])))
+
+    compare("the collector", days, post)
     assert statuses == {"202"}
     assert rollup.total.sum - before == (2 * ROUNDS + 3) * (2 * CALLS + 1000)
 

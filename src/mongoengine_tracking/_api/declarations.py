@@ -55,6 +55,7 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
 
         super().__init__(format_for, kind.storage)
         self.tracker = tracker
+        self._on_class: dict[type, ModelTracker[TrackerT, DayT, SeriesT]] = {}
         self.month_start = month_start if callable(month_start) else month_day(month_start)
         self.kind: Kind = kind
         self.buffer_seconds = buffer_seconds
@@ -69,7 +70,9 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
     def __get__(self, document: object, model: type) -> TrackerT: ...
     def __get__(self, document: object, model: type) -> Any:
         if document is None:
-            return ModelTracker(self, model)
+            if model not in self._on_class:
+                self._on_class[model] = ModelTracker(self, model)
+            return self._on_class[model]
         return self.tracker(self, document, store_of)
 
     def __set__(self, document: Any, value: Any) -> None:

@@ -41,6 +41,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
     def __init__(self, field: Declaration[TrackerT], model: Model) -> None:
         self._field = field
         self._model = model
+        self._is_embedded = is_embedded(model)
 
     def __repr__(self) -> str:
         return f"<{self._model.__name__}.{self._field.name}>"
@@ -126,7 +127,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         return self._field.tracker(self._field, owner, Unloaded.store)
 
     def _root(self, call: str) -> Model:
-        if is_embedded(self._model):
+        if self._is_embedded:
             raise UsageError(
                 f"{self._model.__name__} is embedded, so it has no {call}(). "
                 "Load the root document, and use the child's tracker."

@@ -10,17 +10,24 @@ from .._storage.packed import Packed
 from .._storage.type_registry import converted, has_codecs, without_decoders
 from .schema import Model, family, schema_of
 
+_UNDECODED = "_tracking_undecoded"
+
 
 def takes_packed(model: Model) -> bool:
     """Whether our `_from_son` is the first to see a document. A model's own may well edit it."""
     return bool(model._from_son.__module__.startswith(__package__))
 
 
-def undecoded(collection: Any) -> Any:
+def undecoded(model: Model, collection: Any) -> Any:
     """Return a collection whose documents come as bytes, unless it is only a mock."""
     if type(collection) is not Collection:
         return collection
-    return collection.with_options(codec_options=without_decoders(collection.codec_options, Packed))
+    last = vars(model).get(_UNDECODED)  # Nearly every query of a model has the same collection.
+    if last is None or last[0] is not collection:
+        options = without_decoders(collection.codec_options, Packed)
+        last = collection, collection.with_options(codec_options=options)
+        setattr(model, _UNDECODED, last)
+    return last[1]
 
 
 def own_fields_decoded(model: Model, raw: Packed, options: CodecOptions[Any]) -> Doc:

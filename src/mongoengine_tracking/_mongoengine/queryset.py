@@ -212,7 +212,10 @@ class TrackedQueries(BaseQuerySet):
             return self._cursor_obj
         if not self._lazy or self._as_pymongo or self._window or not takes_packed(self._document):
             return super()._cursor
-        plain, self._collection_obj = self._collection_obj, undecoded(self._collection)
+        plain, self._collection_obj = (
+            self._collection_obj,
+            undecoded(self._document, self._collection),
+        )
         try:
             return super()._cursor
         finally:

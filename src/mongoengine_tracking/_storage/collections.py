@@ -67,7 +67,8 @@ class ModelCollections:
             self.documents: [],
             # It keeps racing first writes to one row.
             self.rows: [IndexModel([(owner_field, 1), ("ns", 1), ("key", 1)], unique=True)],
-            self.history: [IndexModel(holder)],
+            # The second spares `set` and `erase` from reading every chunk of a long history.
+            self.history: [IndexModel(holder), IndexModel([*holder[:2], ("last", 1)])],
             self.sketches: [IndexModel([*holder, ("minute", 1)], unique=True)],
             self.once: [IndexModel("tracked_id"), IndexModel("expires_at", expireAfterSeconds=0)],
         }

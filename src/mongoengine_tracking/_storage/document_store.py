@@ -8,7 +8,6 @@ from contextlib import suppress
 from threading import RLock
 from weakref import WeakSet
 
-from .._results.timeline import Amount
 from .._time.spans import ALL_DAYS, DAY, FOREVER, Span
 from ..errors import CorruptDataError, PartialWriteError
 from . import fetching, rows
@@ -85,10 +84,6 @@ class DocumentStore(Store):
 
     def snapshot_of(self, holder: Doc, known_chunks: dict[object, Decoder]) -> Snapshot:
         return Snapshot([Decoder(self.fmt, holder), *self._others(holder)], known_chunks)
-
-    def add_now(self, start: int, value: Amount, keys: Sequence[Row]) -> None:
-        if self.commit(self.plan({start: value}, keys)) is None:
-            raise self.missing()
 
     def commit(
         self, write: Write, guard: Guard = NO_GUARD, days: range | None = None

@@ -142,17 +142,6 @@ class TrackerFormat:
                 copy[hash_] = merged
         return copy
 
-    def add_to(self, update: Doc, amounts: Mapping[int, Amount]) -> None:
-        """Extend an update so that it adds some amounts, given by the starts of their slots."""
-        if len(amounts) == 1 and not update:
-            ((start, amount),) = amounts.items()
-            if type(amount) is int:  # The commonest write, whose paths are worked out once a slot.
-                guards, counts = _paths_of_slot(self, start)
-                update["$pull"] = dict.fromkeys(guards, 1)
-                update["$inc"] = dict.fromkeys(counts, amount)
-                return
-        self.extend_update(update, self.encode(amounts))
-
     def extend_update(self, update: Doc, addition: Holder) -> Doc:
         """Extend an update so that it adds `addition` to what is stored, and return it."""
         guards = update.setdefault("$pull", {})
@@ -188,9 +177,3 @@ def _paths(
             for days in wanted:
                 paths += [f"{hash_}.{day}" for day in codec.days_to_load(hash_, days)]
     return tuple(fmt.prefix + path for path in paths)
-
-
-@lru_cache(maxsize=256)
-def _paths_of_slot(fmt: TrackerFormat, start: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    update = fmt.extend_update({}, fmt.encode({start: 1}))
-    return tuple(update["$pull"]), tuple(update["$inc"])

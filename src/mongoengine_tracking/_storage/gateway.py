@@ -170,14 +170,15 @@ class Gateway:
         """Update one document, with no flush. If it matched, return `returning` of the result."""
         query = ref.filter | conditions if conditions else ref.filter
         sent = _with_defaults(ref, update, upsert) if upsert or not update else update
-        session = bound_session(self.client)
+        options = ref.options
+        if (session := bound_session(self.client)) is not None:
+            options = {**options, "session": session}
         try:
             if returning is not None:
-                after = ReturnDocument.AFTER
                 return self.collection.find_one_and_update(
-                    query, sent, returning, None, upsert, after, session=session, **ref.options
+                    query, sent, returning, None, upsert, ReturnDocument.AFTER, **options
                 )
-            result = self.collection.update_one(query, sent, upsert, session=session, **ref.options)
+            result = self.collection.update_one(query, sent, upsert, **options)
         except OperationFailure as error:
             if not upsert or error.code != DUPLICATE_KEY or not self._were_raced([ref]):
                 raise

@@ -1,6 +1,7 @@
 """The storage of small amounts: in the owner and its rows, and later in the history."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from .._results.timeline import Amount
@@ -17,7 +18,7 @@ from .request import Found, Request
 from .scanning import scan_holders
 from .scope import Scope
 from .store import Loaded, Locate
-from .write import Part, Write
+from .write import Part
 
 _LEAST_INT = -INT64
 
@@ -54,7 +55,15 @@ class InDocument:
         return cell
 
     def add_to_owner(self, update: Doc, part: Part) -> None:
-        part.fmt.add_to(update, part.amounts)
+        fmt, amounts = part.fmt, part.amounts
+        if len(amounts) == 1 and not update:
+            ((start, amount),) = amounts.items()
+            if type(amount) is int:  # The commonest write, whose paths are worked out once a slot.
+                guards, counts = _paths_of_slot(fmt, start)
+                update["$pull"] = dict.fromkeys(guards, 1)
+                update["$inc"] = dict.fromkeys(counts, amount)
+                return
+        fmt.extend_update(update, fmt.encode(amounts))
 
     add_to_side = add_to_owner  # A row has the same fields as its owner.
 
@@ -66,5 +75,10 @@ class InDocument:
     ) -> list[tuple[DocumentRef, Part]]:
         return [] if part.key is None else [(row_ref(collections, owner_id, part.key), part)]
 
-    def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
-        archive_if_due(self, writes, is_direct)
+    upkeep = archive_if_due
+
+
+@lru_cache(maxsize=256)
+def _paths_of_slot(fmt: TrackerFormat, start: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    update = fmt.extend_update({}, fmt.encode({start: 1}))
+    return tuple(update["$pull"]), tuple(update["$inc"])

@@ -70,8 +70,8 @@ class Store(ABC):
     def read(self, request: Request) -> Found: ...
 
     @abstractmethod
-    def add_now(self, start: int, value: Any, keys: Sequence[Row]) -> None:
-        """Commit a write that has no guard. Raise if its document is missing."""
+    def commit(self, write: Write) -> Doc | None:
+        """Commit a write. The result is `None` if its document is missing."""
 
     @abstractmethod
     def replace(
@@ -99,9 +99,11 @@ class Store(ABC):
             if self.can_buffer and (block is not None or seconds is not None):
                 self._buffer((self.layout, self.fmt, start, amount, keys), block, seconds)
                 return
-        self.add_now(start, amount, keys)
+        if self.commit(self.plan({start: amount}, keys)) is None:
+            raise self.missing()
 
     def plan(self, amounts: Amounts, keys: Sequence[Row]) -> Write:
+        """Return the write of some amounts to the total, and to the rows of some keys."""
         parts = [Part(self.layout, self.fmt, None, amounts)]
         for key in keys:
             parts.append(Part(self.layout, self.fmt, key, amounts))

@@ -96,6 +96,7 @@ class Write:
     may_grow: bool = True
 
     def side_collections(self) -> list[Gateway]:
+        """Return the collections of the side documents, whose indexes must exist first."""
         found = []
         if not self.ref.is_dependent:
             for part in self.parts:

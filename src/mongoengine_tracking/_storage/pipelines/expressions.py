@@ -6,6 +6,8 @@ from ..documents import Doc
 
 Expression = Any
 
+_MOST_LISTED = 4
+
 
 def entries(hash_: Expression) -> Doc:
     """A hash as `[{k, v}]`. A missing one is empty."""
@@ -43,11 +45,19 @@ def is_hash(value: Expression) -> Doc:
 
 def inside(hash_: Expression, numbers: range) -> Doc:
     """The entries of a hash whose keys, read as numbers, are in a range."""
-    return select(entries(hash_), within(number("$$this.k"), numbers))
+    return select(entries(hash_), key_within(numbers))
 
 
 def outside(hash_: Expression, numbers: range) -> Doc:
-    return select(entries(hash_), {"$not": [within(number("$$this.k"), numbers)]})
+    return select(entries(hash_), {"$not": [key_within(numbers)]})
+
+
+def key_within(numbers: range) -> Doc:
+    """Whether the key of `$$this` is in a range. Looking in a list is quicker than converting."""
+    if len(numbers) > _MOST_LISTED:
+        return let("n", number("$$this.k"), within("$$n", numbers))
+    keys = {key for n in numbers for key in (f"{n}", f"{n:02}")}  # The gem pads its hours.
+    return {"$in": ["$$this.k", {"$literal": sorted(keys)}]}
 
 
 def chunk_within(days: range) -> Doc:

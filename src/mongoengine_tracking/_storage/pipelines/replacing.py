@@ -25,7 +25,7 @@ class Replacement:
         self._source = f"${fmt.prefix}"
 
         self.conditions: Doc = {fmt.chunks_path: {"$not": chunks.straddling(span)}}
-        fields = {fmt.history: self._history()}
+        fields = {fmt.history: self._history()} if span.whole_utc_days else {}
         if span == FOREVER:  # Reads nothing, so it also removes what is corrupt.
             fields |= dict.fromkeys([*fmt.hashes, fmt.merged], "$$REMOVE") | {
                 fmt.main: {"$literal": {}}

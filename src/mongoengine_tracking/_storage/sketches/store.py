@@ -41,11 +41,15 @@ class SketchStore(Store):
             self.address()  # Raises if there is nothing because there is no such document.
         return Found(None, None, merged.timeline, merged.totals)
 
-    def add_now(self, start: int, value: Any, keys: Sequence[Row]) -> None:
-        write = self.plan({start: self._codec.of_values([value])}, keys)
+    def plan(self, amounts: Amounts, keys: Sequence[Row]) -> Write:
+        """The kind's writer gives a bare value, which first has to become an amount."""
+        of_values = self._codec.of_values
+        write = super().plan({start: of_values([value]) for start, value in amounts.items()}, keys)
         write.may_grow = False  # The owner stays as it is.
-        if commit(write) is None:
-            raise self.missing()
+        return write
+
+    def commit(self, write: Write) -> Doc | None:
+        return commit(write)
 
     def replace(
         self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False

@@ -94,7 +94,8 @@ class TrackoidCodec(Codec):
         hours = range(minutes[0] // 60, minutes[-1] // 60 + 1)
         cells = [outside(f"{source}{self.data}.{day}", hours)]
         for hour in {hours[0], hours[-1]}:  # Only these can keep some of their slots.
-            if 0 <= hour < 24:
+            is_cut = hour * 60 < minutes.start or minutes.stop < (hour + 1) * 60
+            if 0 <= hour < 24 and is_cut:
                 slots = self.slots_of_hour_on_server(source, day, hour)
                 left = select(slots, {"$not": [within("$$this.minute", minutes)]})
                 cell = {"k": str(hour), "v": {"$sum": each("$$left", "slot", "$$slot.total")}}

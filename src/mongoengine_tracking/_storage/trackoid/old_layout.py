@@ -11,7 +11,7 @@ from ..._time.zones import Zone
 from ...errors import CorruptDataError
 from ..codec import Holder
 from ..documents import Doc
-from ..pipelines.expressions import each, entries, inside, is_hash, select
+from ..pipelines.expressions import each, entries, is_hash, key_within, select
 
 # As days, these would be in 1975.
 _YEARS = range(1970, 2071)
@@ -31,7 +31,9 @@ def years_in(data: Holder) -> Doc:
 def is_in(data: str) -> Doc:
     """Whether a `_data` hash has such years, as an expression."""
     months = select(entries("$$year.v"), is_hash("$$this.v"))
-    return {"$gt": [{"$sum": each(inside(data, _YEARS), "year", {"$size": months})}, 0]}
+    # The length rules out today's days, without the cost of converting each to a number.
+    is_year = {"$and": [{"$eq": [{"$strLenBytes": "$$this.k"}, 4]}, key_within(_YEARS)]}
+    return {"$gt": [{"$sum": each(select(entries(data), is_year), "year", {"$size": months})}, 0]}
 
 
 def refuse(name: str, data: Holder) -> None:
