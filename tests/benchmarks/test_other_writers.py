@@ -69,18 +69,29 @@ def test_the_writers_of_a_document(db, compare, days):
 
 
 @every_age
-def test_a_delete(db, compare, days):
+def test_a_delete(db, compare, measure, report, days):
     """Each call needs a document of its own, so all are copies of the first."""
     first, pages = with_two_rows(db, days), []
     owned = {db.keyed_aggregates: "keyed_id", db.keyed_history: "tracked_id"}
     originals = {side: list(side.find({}, {"_id": 0})) for side in owned}
-    for _ in range(2 * ROUNDS + 3):
+    for _ in range(2 * ROUNDS + 3 + 2 * 4):
         pk = db.keyed.insert_one(db.keyed.find_one(first.pk, {"_id": 0})).inserted_id
         for side, owner in owned.items():
             if originals[side]:
                 side.insert_many({**each, owner: pk} for each in originals[side])
         pages.append(Keyed.objects.get(pk=pk))
     compare("delete", days, lambda: pages.pop().delete(), calls=1)
+
+    def raw_deletes():
+        pk = pages.pop().pk
+        db.keyed.delete_one({"_id": pk})
+        for side, owner in owned.items():
+            side.delete_many({owner: pk})
+
+    contenders = {"raw": (raw_deletes, 1), "ours": (lambda: pages.pop().delete(), 1)}
+    wall = measure(contenders, rounds=3, timer=time.perf_counter)
+    label = f"delete, {'old' if days else 'new'}: wall / raw deletes of the same data"
+    report(label, wall["ours"], wall["raw"])
     assert (db.keyed.count_documents({}), db.keyed_aggregates.count_documents({})) == (1, 2)
 
 

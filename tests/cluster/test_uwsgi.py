@@ -14,8 +14,12 @@ from tests.support.models import Site
 from tests.support.servers import free_port, wait_until
 
 
-@pytest.mark.parametrize("flags", ["", "--threads 4"], ids=["without threads", "with threads"])
-def test_four_workers_store_every_buffered_count(db, uri, tmp_path, flags):
+@pytest.mark.parametrize(
+    ("flags", "at_import"),
+    [("", ""), ("--threads 4", ""), ("", "1000")],
+    ids=["without threads", "with threads", "after the master has counted"],
+)
+def test_four_workers_store_every_buffered_count(db, uri, tmp_path, flags, at_import):
     port, log = free_port(), tmp_path / "uwsgi.log"
 
     def get():
@@ -32,8 +36,9 @@ def test_four_workers_store_every_buffered_count(db, uri, tmp_path, flags):
     command += f"--http-socket 127.0.0.1:{port} --master --processes 4 {flags}".split()
     command += ["--module", "tests.cluster.uwsgi_app", "--pythonpath", ROOT, "--need-app"]
     written.add("*")
+    environment = os.environ | {"MONGODB_URI": uri, "COUNT_AT_IMPORT": at_import}
     with log.open("w") as output:
-        server = subprocess.Popen(command, env=os.environ | {"MONGODB_URI": uri}, stderr=output)
+        server = subprocess.Popen(command, env=environment, stderr=output)
     try:
         wait_until(lambda: "spawned uWSGI worker 4" in log.read_text() or server.poll(), 90)
         assert server.poll() is None, log.read_text()
@@ -46,4 +51,4 @@ def test_four_workers_store_every_buffered_count(db, uri, tmp_path, flags):
     finally:
         server.send_signal(signal.SIGINT)
         server.wait(90)
-    assert site.reload().slow.sum == 400
+    assert site.reload().slow.sum == 400 + int(at_import or 0)

@@ -10,6 +10,8 @@ from tests.support.models import Site
 mongoengine.connect(host=os.environ["MONGODB_URI"], uuidRepresentation="standard", connect=False)
 hits = Site.visits.upsert(pk="a" * 24)
 slow_hits = Site.slow.upsert(pk="a" * 24)
+if os.environ.get("COUNT_AT_IMPORT"):
+    slow_hits.add(int(os.environ["COUNT_AT_IMPORT"]))
 
 
 def application(environ, start_response):

@@ -84,6 +84,14 @@ def test_a_loaded_document_that_is_large_archives_at_its_next_write(db):
     assert fresh(page).visits.all_values.sum == 119 * 72 + 1
 
 
+def test_an_instance_that_fetched_its_counts_later_archives_too(db):
+    insert(Page, **dense(120))
+    page = Page.objects.only("url").get()
+    assert page.visits.today == 72
+    page.visits.inc()
+    assert len(stored(page)["visits_data"]) == KEPT
+
+
 def test_a_gauge_keeps_its_last_week_whatever_its_size(room):
     with buffered():
         for day in range(12):
@@ -153,6 +161,16 @@ def test_many_children_keep_as_few_days_as_it_takes(db, clock, how):
     assert size(stored(shelf)) < 300_000
     assert min(kept) >= 10
     assert {item.views.all_values.sum for item in fresh(shelf).items} == {35 * 72 + 5}
+
+
+def test_a_corrupt_child_keeps_no_other_from_archiving(db, caplog):
+    shelf = shelf_with_busy_children(3, 50)
+    store(shelf, **{f"_tracked_children.{shelf.items[1].id}.views_data.{key(ago(45))}": {"1": "x"}})
+    with buffered():
+        for item in shelf.items:
+            item.views.inc()
+    kept = [len(entry["views_data"]) for entry in stored(shelf)["_tracked_children"].values()]
+    assert (kept, "Could not archive" in caplog.text) == ([KEPT, 50, KEPT], True)
 
 
 @pytest.mark.mongod("takes minutes over this much data")

@@ -1,9 +1,11 @@
 """An upsert and the unique index that it relies on."""
 
-import pytest
-from mongoengine import Document, StringField
+from contextlib import nullcontext
 
-from mongoengine_tracking import Tracking, buffered, track
+import pytest
+from mongoengine import Document, IntField, StringField
+
+from mongoengine_tracking import InputError, Tracking, buffered, track
 from tests.conftest import forget_collections
 from tests.support.helpers import race
 
@@ -42,3 +44,36 @@ def test_an_upsert_uses_a_unique_index_that_has_a_collation(db):
         db.command("profile", 0)
     examined = [entry.get("docsExamined", 0) for entry in db.system.profile.find()]
     assert max(examined) == 1
+
+
+class Lowered(StringField):
+    def __set__(self, instance, value):
+        super().__set__(instance, value and value.lower())
+
+
+class Tag(Tracking, Document):
+    name = Lowered(unique=True)
+    visits = track()
+
+
+def test_a_field_that_changes_its_value_changes_the_key(db):
+    for name in ("News", "NEWS"):
+        Tag.visits.upsert(name=name).inc()
+    assert [(tag.name, tag.visits.sum) for tag in Tag.objects] == [("news", 2)]
+
+
+class Ranked(Tracking, Document):
+    url = StringField(unique=True)
+    rank = IntField(min_value=0)
+    visits = track()
+
+
+@pytest.mark.parametrize("block", [nullcontext, buffered])
+@pytest.mark.parametrize("write", ["add", "set", "once"])
+def test_the_write_hears_of_invalid_defaults_and_stores_nothing(db, block, write):
+    with block():
+        visits = Ranked.visits.upsert(url="/", defaults={"rank": -1})
+        call = (lambda n: visits.add(n, once="k")) if write == "once" else getattr(visits, write)
+        with pytest.raises(InputError, match="rank"):
+            call(1)
+    assert Ranked.objects.count() == 0

@@ -63,7 +63,9 @@ class LoadedFields(NamedTuple):
         if window := holder.pop(fmt.window, None):
             return Cache(fmt, holder, range(*window))
         if holder or key in self.raw or key in self.requested or self.is_new:
-            return Cache(fmt, holder)
+            cache = Cache(fmt, holder)
+            cache.is_as_loaded = True
+            return cache
         return None
 
     def size(self, fields: list[str]) -> int:

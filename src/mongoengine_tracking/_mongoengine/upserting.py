@@ -12,7 +12,7 @@ from .locating import collections_of, of_class, owner_ref, valid_value
 from .schema import Model, schema_of
 
 # The methods by which a model can change a new document's values, and so its key.
-_HOOKS = {"__init__", "__setattr__", "clean", "validate", "to_mongo"}
+_HOOKS = {"__init__", "__setattr__", "clean", "validate", "to_mongo"}  # A field has `__set__`.
 _LIBRARIES = ("builtins", "mongoengine", __package__.partition(".")[0])
 
 
@@ -83,8 +83,12 @@ class Upsert:
 
 @lru_cache(maxsize=1024)
 def _has_own_hooks(model: Model) -> bool:
-    own = (base for base in model.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES)
-    return any(_HOOKS & vars(base).keys() for base in own)
+    for each in (model, *map(type, model._fields.values())):
+        for base in each.__mro__:
+            is_own = base.__module__.partition(".")[0] not in _LIBRARIES
+            if is_own and vars(base).keys() & (_HOOKS if each is model else {"__set__"}):
+                return True
+    return False
 
 
 @lru_cache(maxsize=1024)

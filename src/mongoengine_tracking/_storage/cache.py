@@ -21,13 +21,13 @@ class Cache:
     made by statements that call nothing.
     """
 
-    __slots__ = ("_pending", "_stored", "buffered", "chunks", "days", "fmt", "is_as_read")
+    __slots__ = ("_pending", "_stored", "buffered", "chunks", "days", "fmt", "is_as_loaded")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
         self.fmt = fmt
         self.days = days  # The UTC days that were loaded.
         self.chunks: dict[Any, Decoder] = {}  # The archived chunks fetched so far, by id.
-        self.is_as_read = True
+        self.is_as_loaded = False  # Whether it is all that a load brought, with no change since.
         # The instance's amounts in each write that waits in the buffer, which may yet drop it.
         self.buffered: dict[BufferedWrite, Amounts] = {}
         # Stored amounts, kept apart until a read to keep writes cheap. They are in order, so
@@ -41,7 +41,7 @@ class Cache:
     def add(self, amounts: Amounts) -> None:
         """Note a write of one slot that the server has accepted."""
         ((start, amount),) = amounts.items()
-        self.is_as_read = False
+        self.is_as_loaded = False
         last = self._pending[-1] if self._pending else {}
         if type(amount) is int and type(last.get(start)) is int:
             self._pending = (*self._pending[:-1], last | {start: last[start] + amount})
@@ -57,7 +57,7 @@ class Cache:
                 del self.buffered[write]
                 if is_stored:
                     self._pending += (amounts,)
-                    self.is_as_read = False
+                    self.is_as_loaded = False
         self._limit_pending()
 
     def stored(self) -> Decoder:
@@ -89,7 +89,7 @@ class Cache:
             return False
         with malformed(self.fmt, "it is not a hash of days"):
             self._stored = Decoder(self.fmt, self.fmt.with_days(holder, newer, days))
-        self.is_as_read = False
+        self.is_as_loaded = False
         return True
 
     def _limit_pending(self) -> None:

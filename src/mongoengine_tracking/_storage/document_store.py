@@ -197,9 +197,9 @@ class DocumentStore(Store):
         return []
 
     def _may_be_due(self) -> bool:
-        """Whether days may be due for archiving. Only a cache that is as it was read can say no."""
+        """Whether days may be due for archiving. Only a cache that is as loaded can say no."""
         cache, loaded = self.cache, self._loaded
-        if cache is None or loaded is None or cache.days != ALL_DAYS or not cache.is_as_read:
+        if cache is None or loaded is None or not cache.is_as_loaded:
             return True
         size = loaded.size(self.locate().collections.declared.sized_fields())
         return is_due(cache.stored(), size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -278,6 +279,8 @@ class CollectionBuffer:
 
     def _start_timer(self, seconds: float) -> bool:
         """See that a flush begins within some seconds, or when the main thread ends."""
+        if _is_uwsgi_master():
+            return False
         with suppress(RuntimeError), self.merging:  # Raised if it is too late for a thread.
             if seconds < self._timer_seconds and not exiting.is_set():
                 self._on_timer()
@@ -317,6 +320,12 @@ class CollectionBuffer:
             self.raise_if_kept(self.flush(patience))
         except FlushError as error:
             log.warning("%s", error)
+
+
+def _is_uwsgi_master() -> bool:
+    """That process runs no thread and no exit hook once it has imported the application."""
+    master_pid = getattr(sys.modules.get("uwsgi"), "masterpid", None)
+    return master_pid is not None and master_pid() == getpid()
 
 
 def _is_among(gateway: Gateway, ref: Target, others: list[DocumentRef]) -> bool:

@@ -27,10 +27,13 @@ def compact_if_due(layout: Layout, codec: SketchCodec, writes: Sequence[Write]) 
         (part,) = write.parts
         if part.layout is layout and draw < sum(map(codec.weight, part.amounts.values())):
             refs.append(write.ref)
-    if not refs or in_transaction(refs[0].collections.client):
+    if not refs:
         return
     try:
-        detached(lambda: _compact(codec, refs))
+        if in_transaction(refs[0].collections.client):  # Nothing outside it can change its slots.
+            _compact(codec, refs)
+        else:
+            detached(lambda: _compact(codec, refs))
     except (PyMongoError, TrackingError):
         _log.exception("Could not compact %s; it stays as it is.", refs[0].label)
 
