@@ -10,8 +10,10 @@ import pytest
 from bson import ObjectId
 from hypothesis import given
 from hypothesis import strategies as st
+from pymongo.collection import Collection
 
 from mongoengine_tracking import CorruptDataError, InputError, Quota, UsageError, buffered, track
+from mongoengine_tracking._storage.metering import guarded
 from tests.support.helpers import NOW, TODAY, ago, collection, fresh, insert, key, race, utc
 from tests.support.models import Account, Book
 from tests.support.oracle import AWKWARD, clock_hour, instants, local_date
@@ -145,7 +147,11 @@ RIVALS = {
 
 @pytest.mark.parametrize(("rival", "change"), RIVALS.values(), ids=RIVALS)
 @pytest.mark.parametrize("spare", [0, -1], ids=["fits", "does not fit"])
-def test_a_stale_instance_is_held_to_what_is_stored(account, clock, rival, change, spare):
+@pytest.mark.parametrize("most_compared", [100, 0], ids=["compared", "added up"])
+def test_a_stale_instance_is_held_to_what_is_stored(
+    account, clock, monkeypatch, rival, change, spare, most_compared
+):
+    monkeypatch.setattr(guarded, "_MOST_COMPARED", most_compared)
     clock(KOLKATA_NOON)
     calls = account.calls.in_zone("Asia/Kolkata")
     for amount, at in ((1, None), (2, "2025-05-31 18:40Z"), (3, "2025-06-10 01:00Z")):
@@ -167,6 +173,38 @@ def test_others_counting_in_the_same_slot_cost_no_extra_command(
     with commands() as sent:
         assert calls.consume(hour=9, day=10, month=11).remaining == 3
     assert (sent, calls.today) == (["findAndModify"], 6)
+
+
+def test_a_late_call_gets_through_while_others_keep_counting_elsewhere(account, monkeypatch):
+    send, rivals = Collection.find_one_and_update, []
+
+    def after_a_rival(*arguments, **options):
+        rivals.append(Account.calls.of(account.pk).inc(ago(len(rivals) % 5)))
+        return send(*arguments, **options)
+
+    monkeypatch.setattr(Collection, "find_one_and_update", after_a_rival)
+    quota = Account.calls.of(account.pk).consume(at=ago(hours=3), month=100)
+    assert (quota.allowed, quota.remaining, len(rivals)) == (True, 97, 2)
+
+
+@given(data=st.data(), edge=st.sampled_from(AWKWARD), name=st.sampled_from(["hour", "day", "week"]))
+def test_the_servers_sum_of_a_period_is_exact(db, commands, monkeypatch, data, edge, name):
+    """A stale instance knows nothing of the hits, so only the server's sum can refuse."""
+    monkeypatch.setattr(guarded, "_MOST_COMPARED", -1)
+    (zone, day), account = edge, Account().save()
+    at = data.draw(instants(day, 1))
+    near = st.integers(-5, 5).map(lambda n: at + timedelta(minutes=15 * n))
+    hits = data.draw(st.lists(near | instants(day, 2), max_size=12))
+    early, late = fresh(account).calls.in_zone(zone), fresh(account).calls.in_zone(zone)
+    with buffered():
+        for index, hit in enumerate(hits):
+            account.calls.in_zone(zone).add(2**index, hit)
+    own = period(name, at, zone, 1)
+    used = sum(2**n for n, hit in enumerate(hits) if period(name, hit, zone, 1) == own)
+    assert not early.consume(3, at=at, **{name: used + 2})
+    with commands() as sent:
+        assert late.consume(3, at=at, **{name: used + 3}).remaining == 0
+    assert sent[0] == "findAndModify" not in sent[1:]
 
 
 def period(name, at, zone, month_start):

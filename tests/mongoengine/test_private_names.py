@@ -28,7 +28,10 @@ SIGNATURES = {
         "_get_scalar": "(self, doc)",
         "_sub_js_fields": "(self, code)",
     },
-    mongoengine.base.BaseField: {"_set_owner_document": "(self, owner_document)"},
+    mongoengine.base.BaseField: {
+        "_set_owner_document": "(self, owner_document)",
+        "_validate": "(self, value, **kwargs)",
+    },
 }
 
 

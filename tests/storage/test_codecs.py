@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
-from bson import SON, Decimal128, ObjectId, Regex
+from bson import SON, Decimal128, Int64, ObjectId, Regex
 from bson.codec_options import TypeCodec, TypeDecoder, TypeRegistry
 from bson.json_util import RELAXED_JSON_OPTIONS
 from mongoengine import Document, ReferenceField
@@ -119,3 +119,28 @@ def test_a_querys_error_can_be_pickled(page):
         list(Page.objects(__raw__={"title": {"$nonsense": 1}}))
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (copy.code, copy.details["errmsg"]) == (2, caught.value.details["errmsg"])
+
+
+DECODERS = {
+    "Int64 to int": decoding(Int64, int),
+    "Decimal128 to float": REGISTRIES["to float"],
+    "float to Decimal": decoding(float, lambda number: Decimal(str(number))),
+}
+
+
+@pytest.mark.parametrize("load", sorted(LOADS.keys() - {"window"}))  # JSON omits a partial load.
+@pytest.mark.parametrize("registry", DECODERS.values(), ids=DECODERS)
+@pytest.mark.filterwarnings("ignore:No 'json_options'")
+def test_no_decoder_keeps_counts_out_of_json(connect_with, registry, load):
+    connect_with(type_registry=registry)
+    account = Account().save()
+    account.calls.add(2**40, ago(1))
+    account.calls.add(1.5)
+    loaded = LOADS[load](account)
+    as_json = loaded.to_json(json_options=RELAXED_JSON_OPTIONS)
+    assert loaded.calls.last_days(2) == [2**40, 1.5]
+
+    account.delete()
+    (listed,) = Account.objects.from_json(f"[{as_json}]")
+    Account.from_json(as_json, True, json_options=RELAXED_JSON_OPTIONS).save(force_insert=True)
+    assert Account.objects.get().calls.last_days(2) == listed.calls.last_days(2) == [2**40, 1.5]

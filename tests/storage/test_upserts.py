@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 
 import pytest
-from mongoengine import Document, IntField, StringField
+from mongoengine import Document, IntField, ListField, StringField
 
 from mongoengine_tracking import InputError, Tracking, buffered, track
 from tests.conftest import forget_collections
@@ -63,8 +63,9 @@ def test_a_field_that_changes_its_value_changes_the_key(db):
 
 
 class Ranked(Tracking, Document):
-    url = StringField(unique=True)
+    url = StringField(unique=True, choices=["/"])
     rank = IntField(min_value=0)
+    tags = ListField()
     visits = track()
 
 
@@ -77,3 +78,13 @@ def test_the_write_hears_of_invalid_defaults_and_stores_nothing(db, block, write
         with pytest.raises(InputError, match="rank"):
             call(1)
     assert Ranked.objects.count() == 0
+
+
+def test_the_key_is_checked_and_the_defaults_are_taken_at_the_call(db):
+    with pytest.raises(InputError, match="not a valid"):
+        Ranked.visits.upsert(url="/other")
+    tags = ["a"]
+    visits = Ranked.visits.upsert(url="/", defaults={"tags": tags})
+    tags.append("b")
+    visits.inc()
+    assert Ranked.objects.get().tags == ["a"]

@@ -10,6 +10,7 @@ from mongoengine.context_managers import set_write_concern
 from .._storage.documents import Doc
 from .._storage.format import WRITERS
 from .._storage.packed import Packed, decoded
+from .._storage.refs import document_ref
 from .._storage.type_registry import as_stored
 from . import children, queryset
 from .access import not_assignable, refreshing
@@ -19,7 +20,7 @@ from .fields import Loaded, not_a_document
 from .lazy import own_fields_decoded
 from .locating import KNOWN, check_meta, collections_of, primary_key
 from .schema import Model, is_embedded, schema_of
-from .state import ChildState, Query, Source, State, loading_now, state_of
+from .state import ChildState, Query, Source, State, loading_now, parsed, parsing_json, state_of
 
 if TYPE_CHECKING:
     _Base = Document
@@ -75,6 +76,10 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         if type(son) is Packed and (query := loading_now.get()):
             son = own_fields_decoded(cls, son, query.source.collection.codec_options)
         return super()._from_son(son, *args, **kwargs)
+
+    @classmethod
+    def from_json(cls, *args: Any, **kwargs: Any) -> Any:
+        return parsed(super().from_json, *args, **kwargs)
 
     def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
         stored = super().to_mongo(use_db_field, fields)
@@ -199,16 +204,24 @@ class ChildHooks(_Base):  # type: ignore[misc,valid-type]
 
 def _note_load(document: Any, state: State, query: Query | None) -> None:
     """Record in a new state where its document came from, and what was loaded of it."""
-    options = query.source.collection.codec_options if query else codec_options_of(type(document))
-    exact = as_stored(state.raw, options)
-    state.raw = exact or {}  # What a decoder has altered is fetched again if it is read.
-    if query is None:
-        return
-    state.source, state.narrowed = query.source, query.loading.narrowed
-    if exact is not None:
-        state.raw.update(query.loading.windows)
-        fields = query.loading.fields
-        state.requested = schema_of(type(document)).stored_fields if fields is None else fields
+    model, collection = type(document), None
+    ours = schema_of(model).stored_fields
+    if query is not None:
+        collection = query.source.collection
+        state.source, state.narrowed = query.source, query.loading.narrowed
+        state.requested = ours if query.loading.fields is None else query.loading.fields
+
+    options = codec_options_of(model) if collection is None else collection.codec_options
+    exact = state.raw if parsing_json.get() else as_stored(state.raw, options)
+    if exact is None:  # The application's decoders have altered the counts.
+        stored_id = None if state.pk is None else model._fields[state.id_field].to_mongo(state.pk)
+        ref = document_ref(collections_of(model, collection), stored_id)
+        state.raw = _only_tracked(document, ref.find(dict.fromkeys(ours - {WRITERS}, 1)) or {})
+        state.requested = ours
+    else:
+        state.raw = exact
+        if query is not None:
+            exact.update(query.loading.windows)
 
 
 def _is_loading(values: Doc) -> bool:

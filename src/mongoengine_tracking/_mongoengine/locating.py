@@ -221,7 +221,7 @@ def valid_value(model: Model, name: str, value: Any) -> Any:
         if value is None:
             field.error("it is None")
         value = field.to_python(value)
-        field.validate(value)
+        field._validate(value)
     except (LookUpError, ValidationError) as error:
         raise InputError(
             f"{value!r:.200} is not a valid {model.__name__}.{name}: {error}"

@@ -23,7 +23,7 @@ from .lazy import takes_packed, undecoded
 from .locating import KNOWN, collections_of, concrete_bases, stored_id
 from .projection import WHOLE, Window, plan
 from .schema import Model, schema_of, trackers_in
-from .state import Query, Source, loading_now, state_of
+from .state import Query, Source, loading_now, parsed, state_of
 
 
 class TrackedQueries(BaseQuerySet):
@@ -138,6 +138,9 @@ class TrackedQueries(BaseQuerySet):
             for tracker in trackers_in(self._document):
                 if tracker.name == name:
                     raise tracker.not_a_value()
+
+    def from_json(self, json_data: str) -> Any:
+        return parsed(super().from_json, json_data)
 
     def in_bulk(self, object_ids: Any) -> Any:
         return self._load(super().in_bulk, object_ids)

@@ -48,6 +48,16 @@ class Query(NamedTuple):
 
 
 loading_now: ContextVar[Query | None] = ContextVar("loading", default=None)
+# Whether the documents that are being built come from JSON, and so have met no decoder.
+parsing_json = ContextVar("parsing_json", default=False)
+
+
+def parsed(from_json: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    token = parsing_json.set(True)
+    try:
+        return from_json(*args, **kwargs)
+    finally:
+        parsing_json.reset(token)
 
 
 class LoadedFields(NamedTuple):

@@ -71,10 +71,13 @@ class Upsert:
         return {field: value for field, value in self._stored.items() if field not in self._match}
 
     def _needs_document(self) -> bool:
-        """Whether the model may change the key, or a field is missing or unknown."""
+        """Whether building it cannot wait, as when it may change the key or lack a field."""
         model, given = self._model, self._values.keys()
         if _has_own_hooks(model) or not _required(model) <= given <= model._fields.keys():
             return True
+        for value in self._values.values():
+            if type(value).__hash__ is None:  # The caller may change it before the first write.
+                return True
         if not signals.signals_available:
             return False
         before, after = signals.pre_init, signals.post_init

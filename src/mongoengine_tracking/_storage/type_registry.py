@@ -58,26 +58,25 @@ def as_stored(fields: Doc, options: CodecOptions[Any]) -> Doc | None:
     """Undo the application's decoders in trackers' fields. `None` if that cannot be done."""
     if not has_codecs(options):
         return fields
-    results = set()  # The types that the decoders give.
+    origins: dict[type, set[type]] = {}  # For each type that decoders give, what they give it for.
     for sample in _SAMPLES:
         result = converted(sample, options, options._replace(document_class=dict))
-        if type(result) is not type(sample) or result != sample:
-            results.add(type(result))
+        is_same = type(result) is type(sample) or {type(result), type(sample)} == {int, Int64}
+        if not is_same or result != sample:
+            origins.setdefault(type(result), set()).add(type(sample))
     try:
-        return _restored(fields, results) if results else fields
+        return _restored(fields, origins) if origins else fields
     except _AlteredError:
         return None
 
 
-def _restored(value: Any, results: set[type]) -> Any:
-    if type(value) is Packed:
-        return value
-    if isinstance(value, Decimal):
+def _restored(value: Any, origins: dict[type, set[type]]) -> Any:
+    if type(value) is Decimal and origins.get(Decimal) == {Decimal128}:  # PyMongo's usual codec.
         return Decimal128(value)
-    if type(value) in results:
+    if type(value) in origins:
         raise _AlteredError
-    if isinstance(value, Mapping):
-        return {key: _restored(item, results) for key, item in value.items()}
+    if isinstance(value, Mapping) and type(value) is not Packed:
+        return {key: _restored(item, origins) for key, item in value.items()}
     if isinstance(value, list):
-        return [_restored(item, results) for item in value]
+        return [_restored(item, origins) for item in value]
     return value

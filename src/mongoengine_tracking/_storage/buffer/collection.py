@@ -111,6 +111,8 @@ class CollectionBuffer:
         """
         if self._added - self.outbox.gone >= CAPACITY:
             self._make_room()
+        if ref.can_create and ref.identity not in self._open:
+            _ = ref.on_insert  # So that the writer hears of invalid defaults, and not a flush.
         self._client = ref.collections.client  # The application may have connected anew.
         with self.merging:
             if block is not None:
@@ -118,7 +120,6 @@ class CollectionBuffer:
             while True:
                 write = self._open.get(ref.identity)
                 if write is None or not write.is_open:
-                    _ = ref.on_insert  # So that its writer hears of invalid defaults, not a flush.
                     write = BufferedWrite(ref)
                     self.outbox.writes[write] = None
                     self._open[ref.identity] = write

@@ -10,12 +10,14 @@ from ..documents import Doc
 from ..fetching import with_chunks
 from ..request import Request
 from ..snapshot import Snapshot
-from ..write import NO_GUARD, Write
+from ..write import NO_GUARD, Guard, Write
 from .once import Once, contended
-from .quota_guard import within_limits
+from .quota_guard import days_of, has_room, unchanged
 
 # Each attempt that fails does so because another writer's has succeeded.
 _ATTEMPTS = 200
+# Past this many stored days, comparing them costs the server more than adding them up.
+_MOST_COMPARED = 100
 
 State = Literal["applied", "repeat", "declined", "looked"]
 
@@ -50,7 +52,7 @@ def consume(
     if not limits:
         return Outcome("repeat" if add_once(store, write, key, None) is None else "applied", {})
 
-    ref, today = write.ref, range(start // DAY, start // DAY + 1)
+    ref, conflicts = write.ref, 0
     store.gather()
     ref.gateway.flush_for_write(ref)
     for attempt in range(_ATTEMPTS):
@@ -62,17 +64,34 @@ def consume(
         guard = key.guard(store.conditions, store.missing) if key else NO_GUARD
         if guard is None:
             return Outcome("repeat", usage(store, limits))
-
-        if min(spare.values()) >= 0:
-            document = store.commit(write, guard & within_limits(known, start, spare), today)
-            if document is not None:
-                holder = store.fmt.with_days(known.holder, store.fmt.holder(document), today)
-                return Outcome("applied", _totals(store.snapshot_of(holder, known.chunks), limits))
-        elif is_fresh:
+        if min(spare.values()) < 0:
+            if not is_fresh:
+                continue
             if ref.can_create and not known.holder:
                 ref.create()  # Any write through `upsert` creates its document.
             return Outcome("declined", used)
+
+        within_limits, days = _limits_guard(known, start, spare, conflicts)
+        document = store.commit(write, guard & within_limits, days)
+        if document is not None:
+            holder = store.fmt.with_days(known.holder, store.fmt.holder(document), days)
+            return Outcome("applied", _totals(store.snapshot_of(holder, known.chunks), limits))
+        conflicts += is_fresh
     raise contended(ref)
+
+
+def _limits_guard(
+    known: Snapshot, start: int, spare: Mapping[Span, Number], conflicts: int
+) -> tuple[Guard, range]:
+    """Return a guard, and the days that it allows to differ from the snapshot's.
+
+    The two guards take turns, as the server may round a sum of floats otherwise than the client.
+    """
+    days, stored = days_of(spare), known.holder.get(known.fmt.main, ())
+    is_long = min(len(days), len(stored)) > _MOST_COMPARED
+    if (conflicts + is_long) % 2:
+        return has_room(known, spare), days
+    return unchanged(known, start, spare), range(start // DAY, start // DAY + 1)
 
 
 def usage(store: DocumentStore, periods: Mapping[Span, Number]) -> dict[Span, Number]:

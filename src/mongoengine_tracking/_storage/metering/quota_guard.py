@@ -1,24 +1,25 @@
-"""The guard that keeps a write within some limits, without having the server add anything up.
+"""The two guards that keep a write within some limits. The client has added up each period first.
 
-The client adds up each period from a snapshot. The guard then matches only while those periods
-are stored as the snapshot has them, except for the cell that is being counted in. Other writers
-may add to that cell as much as the limits have room for, so that they rarely get in each other's
-way.
+`unchanged` is the cheap one. It matches while the periods are stored as the client saw them, except
+for the cell that is being counted in, to which other writers may add as much as there is room for.
+`has_room` has the server add up the periods. It is for when others keep changing other cells.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..._results.timeline import Number
-from ..._time.spans import DAY, HOUR, MINUTE, Span
+from ..._time.slots import stored_minutes
+from ..._time.spans import DAY, HOUR, MINUTE, MINUTES_A_DAY, Span
 from ..codec import NOTHING
 from ..documents import Doc, dig, storable
-from ..pipelines.expressions import each, entries
+from ..format import TrackerFormat
+from ..pipelines.expressions import Expression, each, entries, inside
 from ..snapshot import Snapshot
 from ..trackoid.codec import TrackoidCodec
 from ..write import Guard
 
 
-def within_limits(known: Snapshot, start: int, spare: Mapping[Span, Number]) -> Guard:
+def unchanged(known: Snapshot, start: int, spare: Mapping[Span, Number]) -> Guard:
     """Return the guard of a write to the slot at `start`.
 
     Args:
@@ -33,11 +34,11 @@ def within_limits(known: Snapshot, start: int, spare: Mapping[Span, Number]) -> 
     stored_days = holder.get(codec.data, NOTHING)
 
     # Days that have been archived or created since would not show in the days that are compared.
-    conditions: Doc = {fmt.rev_path: dig(holder, f"{fmt.history}.rev")}
+    conditions = _same_history(known)
     actual: list[Doc] = [each(entries(f"${fmt.main_path}"), "day", "$$day.k")]
     expected: list[object] = [list(stored_days)]
 
-    all_days = Span(min(spare).start, max(span.end for span in spare)).utc_days
+    all_days = days_of(spare)
     compared = {(codec.data, int(day)) for day in stored_days if int(day) in all_days}
     compared.add((codec.data, today))
     # The parts of hours matter only on a day when a period begins or ends inside an hour.
@@ -61,6 +62,50 @@ def within_limits(known: Snapshot, start: int, spare: Mapping[Span, Number]) -> 
         path = f"{hash_}.{today}.{open_cells[hash_]}"
         conditions[fmt.prefix + path] = _at_most(codec, dig(holder, path), room)
     return Guard(conditions, {})
+
+
+def has_room(known: Snapshot, spare: Mapping[Span, Number]) -> Guard:
+    """Return the guard that no period has grown by more than its spare room since a snapshot."""
+    bounds = []
+    for span, room in spare.items():
+        most = (known.decoders[0].total(span) or 0) + room  # Without the chunks, which are fixed.
+        bounds.append({"$lte": [_sum_on_server(known.fmt, span), storable(most)]})
+    return Guard(_same_history(known) | {"$expr": {"$and": bounds}}, {})
+
+
+def days_of(periods: Collection[Span]) -> range:
+    """Return the UTC days from the start of the first period to the end of the last."""
+    return Span(min(periods).start, max(span.end for span in periods)).utc_days
+
+
+def _same_history(known: Snapshot) -> Doc:
+    return {known.fmt.rev_path: dig(known.holder, f"{known.fmt.history}.rev")}
+
+
+def _sum_on_server(fmt: TrackerFormat, span: Span) -> Doc:
+    """Add up the hours that start in a span, and correct that by the parts of the cut hours."""
+    data, parts = (f"${fmt.prefix}{hash_}" for hash_ in fmt.codec.hashes)
+    whole_days, minutes = span.whole_utc_days, stored_minutes(span)
+    day_sums = each(inside(data, whole_days), "day", _sum_of(entries("$$day.v")))
+    terms: list[Doc] = [{"$sum": day_sums}]
+    for day in {edge // DAY for edge in span if edge % DAY}:
+        first, stop = minutes.start - day * MINUTES_A_DAY, minutes.stop - day * MINUTES_A_DAY
+        terms.append(_sum_of(inside(f"{data}.{day}", range(_hour_from(first), _hour_from(stop)))))
+    for edge, sign in ((minutes.start, 1), (minutes.stop, -1)):
+        day, minute = divmod(edge, MINUTES_A_DAY)
+        if minute % 60:
+            rest_of_hour = inside(f"{parts}.{day}", range(minute, _hour_from(minute) * 60))
+            terms.append({"$multiply": [sign, _sum_of(rest_of_hour)]})
+    return {"$add": terms}
+
+
+def _hour_from(minute: int) -> int:
+    """Return the first hour that starts at a minute of the day, or after it."""
+    return -(-minute // 60)
+
+
+def _sum_of(cells: Expression) -> Doc:
+    return {"$sum": each(cells, "cell", "$$cell.v")}
 
 
 def _at_most(codec: TrackoidCodec, cell: object, room: Number) -> Doc:
