@@ -5,6 +5,7 @@ from statistics import median
 import bson
 import pytest
 
+from mongoengine_tracking._storage.history.sizes import BUSY_BYTES
 from tests.benchmarks.data import (
     Bounded,
     Tracked,
@@ -138,15 +139,15 @@ def test_ten_dense_years_with_default_settings(db, measure, report):
     old, new = Tracked.objects.get(pk=pk), Tracked().save()
     old.visits.inc()  # Archives.
     kept = len(db.tracked.find_one(pk)["visits_data"])
-    # It archives each day, so it is never larger than this, which has a day too many.
-    db.tracked.update_one({"_id": pk}, {"$set": dense(kept + 1)})
     assert len(db.tracked.find_one(pk)["visits_history"]["chunks"]) > 110
+    # Today is full, and a document of this size archives a day at its first write of each day.
+    assert len(bson.encode(db.tracked.find_one(pk))) > BUSY_BYTES + 1000
     label = f"ten years, {len(bson.encode(db.tracked.find_one(pk))) / 1000:.1f} kB"
 
     writes = {"old": (old.visits.inc, 10), "new": (new.visits.inc, 10)}
     cost = measure(writes, rounds=41, timer=time.perf_counter)
     report(f"{label}: wall time of a write / a new document", cost["old"], cost["new"], at_most=2.2)
-    assert len(db.tracked.find_one(pk)["visits_data"]) == kept + 1
+    assert len(db.tracked.find_one(pk)["visits_data"]) == kept
 
     def load_and_save(model, pk):
         page = model.objects.get(pk=pk)

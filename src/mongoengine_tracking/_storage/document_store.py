@@ -86,15 +86,21 @@ class DocumentStore(Store):
         return Snapshot([Decoder(self.fmt, holder), *self._others(holder)], known_chunks)
 
     def commit(
-        self, write: Write, guard: Guard = NO_GUARD, days: range | None = None
+        self,
+        write: Write,
+        guard: Guard = NO_GUARD,
+        days: range | None = None,
+        returning: Doc | None = None,
     ) -> Doc | None:
         """Commit a write, and have the cache follow. Return `days` as the write left them.
 
-        The result is `None` if the document is missing, or if the guard declines.
+        `returning` may be a leaner projection of those days. The result is `None` if the document
+        is missing, or if the guard declines.
         """
         if self.conditions:
             guard &= Guard(self.conditions, {})
-        returning = None if days is None else self.fmt.projection(days)
+        if days is not None and returning is None:
+            returning = self.fmt.projection(days)
         with self.lock:
             cache = self.cache
             amounts = write.parts[0].amounts

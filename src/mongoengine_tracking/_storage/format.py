@@ -92,6 +92,11 @@ class TrackerFormat:
         """Project what the tracker stores for `loaded_days(days)`."""
         return dict.fromkeys(_paths(self, (days,), (days,)), 1)
 
+    def projection_of_day(self, day: int) -> Doc:
+        """Project one day alone, for a reader that has already checked the rest of the hashes."""
+        paths = (*self.marks, *(f"{hash_}.{day}" for hash_ in self.hashes))
+        return {self.prefix + path: 1 for path in paths}
+
     def projection_for(self, request: Request) -> Doc:
         """Project only what answers a request: its days, and the parts of hours that it cuts."""
         cut = [range(day, day + 1) for day in request.cut_days]

@@ -17,7 +17,7 @@ from ..packed import Packed
 from ..pipelines.expressions import is_hash
 
 # Past this size, a `$inc` costs the server about twice what it does on a new document.
-BUSY_BYTES = 30_000
+BUSY_BYTES = 28_000
 # A quiet tracker takes years to get that far, and stays whole up to this size.
 LARGE_BYTES = 64_000
 _QUIET_BYTES_A_DAY = 100

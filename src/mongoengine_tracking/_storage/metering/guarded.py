@@ -72,7 +72,8 @@ def consume(
             return Outcome("declined", used)
 
         within_limits, days = _limits_guard(known, start, spare, conflicts)
-        document = store.commit(write, guard & within_limits, days)
+        returning = store.fmt.projection_of_day(days[0]) if len(days) == 1 else None
+        document = store.commit(write, guard & within_limits, days, returning)
         if document is not None:
             holder = store.fmt.with_days(known.holder, store.fmt.holder(document), days)
             return Outcome("applied", _totals(store.snapshot_of(holder, known.chunks), limits))

@@ -42,7 +42,8 @@ def unchanged(known: Snapshot, start: int, spare: Mapping[Span, Number]) -> Guar
     compared = {(codec.data, int(day)) for day in stored_days if int(day) in all_days}
     compared.add((codec.data, today))
     # The parts of hours matter only on a day when a period begins or ends inside an hour.
-    compared.update((codec.parts, edge // DAY) for span in spare for edge in span if edge % HOUR)
+    cut_days = {edge // DAY for span in spare for edge in span if edge % HOUR}
+    compared |= {(codec.parts, day) for day in cut_days if (codec.data, day) in compared}
     for hash_, day in compared:
         path, cells = f"{fmt.prefix}{hash_}.{day}", holder.get(hash_, NOTHING).get(str(day))
         if day != today:
