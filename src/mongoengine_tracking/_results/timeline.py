@@ -24,6 +24,8 @@ class Timeline(NamedTuple):
     def of(amounts: Mapping[int, Amount]) -> Timeline:
         """Return the timeline of some amounts, given by the starts of their slots."""
         starts = sorted(amounts)
+        if starts == list(amounts):  # They usually are in order already.
+            return Timeline(starts, list(amounts.values()))
         return Timeline(starts, list(map(amounts.__getitem__, starts)))
 
     def total(self, span: Span) -> Amount | None:

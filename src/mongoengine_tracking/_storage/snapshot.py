@@ -38,6 +38,8 @@ class Snapshot:
         entries = self._listed(self._timeline_days(request))
         for span in request.totals:
             entries += self.chunks_for(span)
+        if not entries:
+            return entries
         return list({e["id"]: e for e in entries if e["id"] not in self.chunks}.values())
 
     def chunks_for(self, span: Span) -> list[Doc]:
@@ -73,7 +75,7 @@ class Snapshot:
             return NO_SLOTS
         days = self._timeline_days(request)
         timelines = [decoder.timeline(days, request.sub_hour_days) for decoder in self.decoders]
-        if self._has_history:
+        if self.chunks:  # Any that the request needs have been fetched by now.
             for entry in self._listed(days):
                 timelines.append(self.chunks[entry["id"]].timeline(days, request.sub_hour_days))
         return merge(timelines)

@@ -48,10 +48,13 @@ class TrackoidCodec(Codec):
         key, midnight = str(day), day * DAY
         hours = self.numbers(holder.get(self.data, NOTHING).get(key, NOTHING))
         finite(sum(hours.values()))
+        expected = len(slots) + len(hours)
         for hour, total in hours.items():
-            start = midnight + _HOUR_STARTS[hour]
-            # An hour may be there both padded and not.
-            slots[start] = slots[start] + total if start in slots else total
+            slots[midnight + _HOUR_STARTS[hour]] = total
+        if len(slots) < expected:  # An hour is there both padded and not.
+            for digit in range(10):
+                if f"{digit}" in hours and f"0{digit}" in hours:
+                    slots[midnight + digit * HOUR] = hours[f"{digit}"] + hours[f"0{digit}"]
         if sub_hour and key in holder.get(self.parts, NOTHING):
             _cut(slots, midnight, self.numbers(holder[self.parts][key]))
 
