@@ -18,7 +18,7 @@ class Cache:
     """A consistent snapshot: its days and its list of archived chunks come from one read.
 
     A signal handler may interrupt any call here. So each change is worked out first, and then
-    made by statements that call nothing.
+    made by statements with no call or jump between them.
     """
 
     __slots__ = ("_pending", "_stored", "buffered", "chunks", "days", "fmt", "is_as_loaded")

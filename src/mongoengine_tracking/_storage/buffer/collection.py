@@ -45,7 +45,7 @@ class Repeat:
     ref: DocumentRef
     cell: Cell
     block: Block | None
-    own: Amounts | None  # The instance's share of the write.
+    own: Amounts  # The instance's share of the write. It stays empty if there is no cache.
 
     def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
         """Add an amount that has no keys. Return `False` if it must take the usual route."""
@@ -57,14 +57,13 @@ class Repeat:
         with self.lock:
             version = write.version
             total = self.layout.gather(write.cells[cell], amount)
-            own_total = None if own is None else own[start] + amount
-            if not write.is_open or write.version != version:
-                return False
-            write.version += 1
-            write.cells[cell] = total
-            if own is not None:
-                own[start] = own_total
-        return True
+            own_sum = {start: own[start] + amount} if own else own
+            if write.is_open and write.version == version:  # See `CollectionBuffer._merge`.
+                write.version += 1
+                write.cells[cell] = total
+                own |= own_sum
+                return True
+        return False
 
 
 class CollectionBuffer:
@@ -133,15 +132,18 @@ class CollectionBuffer:
         layout, fmt, start, _, keys = addition
         if keys:
             return None
-        return Repeat(self.merging, layout, write, ref, (fmt.main_path, None, start), block, own)
+        return Repeat(
+            self.merging, layout, write, ref, (fmt.main_path, None, start), block, own or {}
+        )
 
     def _merge(
         self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts | None
     ) -> bool:
         """Add an amount to a write's total, its keys and the instance's share, or to none.
 
-        Python runs a signal handler only at a call or a loop. So the sums are worked out first,
-        and then stored by statements with neither, unless a handler has changed the write.
+        Python runs a signal handler only at a call or a jump, and in 3.10 any branch that is
+        skipped is a jump. So the sums are worked out first. Then a check that no handler has
+        changed the write falls straight through to statements with no call and no branch.
         """
         layout, fmt, start, amount, keys = addition
         path, cells, version = fmt.main_path, write.cells, write.version
@@ -153,22 +155,25 @@ class CollectionBuffer:
                 size += 1 if key is None else 1 + len(key[1]) // 256
             if block is not None:
                 blocks.add((block, path, key))
-        own_sum = own[start] + amount if own and start in own else amount
+        own_sum = {}
+        if own is None:
+            own = {}
+        else:
+            own_sum[start] = own[start] + amount if start in own else amount
         path_bytes = 0 if (path, None, start) in cells else len(path) + 20
 
-        if not write.is_open or write.version != version:
-            return False
-        write.version += 1
-        write.trackers[path] = layout, fmt
-        write.blocks |= blocks
-        cells |= sums
-        if own is not None:
-            own[start] = own_sum
-        write.size += size
-        self._added += size
-        write.path_bytes += path_bytes
-        write.is_open = write.path_bytes <= _LONGEST_PATHS
-        return True
+        if write.is_open and write.version == version:
+            write.version += 1
+            write.trackers[path] = layout, fmt
+            write.blocks |= blocks
+            cells |= sums
+            own |= own_sum
+            write.size += size
+            self._added += size
+            write.path_bytes += path_bytes
+            write.is_open = write.path_bytes <= _LONGEST_PATHS
+            return True
+        return False
 
     def flush(self, patience: float | None = None) -> Failures:
         """Try to send everything, and return the writes that failed: dropped, or else kept.

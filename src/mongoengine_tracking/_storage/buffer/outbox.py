@@ -1,8 +1,8 @@
 """The writes of one buffer, and their sending: one at a time for each document, in batches.
 
 A flush takes the steps of `commit`: owners, then their side documents, then upkeep. A signal
-handler may flush or raise between any two calls here. So each change to the outbox is worked out
-first, and then made by statements that call nothing.
+handler may flush or raise at any call or jump here. So each change to the outbox is worked out
+first, and then made by statements that have neither.
 """
 
 import logging
@@ -94,12 +94,14 @@ class Outbox:
     def _stamp(self, write: BufferedWrite) -> None:
         # Two refs can be one document, so each stamps under a name of its own.
         stamp = f"w{hash((self._salt, write.ref.identity)) % 2**56:x}"
-        now = time.time_ns() // 1000
-        if write in self.writes and not write.sequence:
+        while write in self.writes and not write.sequence:
+            last = self._sequence
             # Rising whatever the clock does, and near enough to it to tell a stamp's age.
-            self._sequence = now if now > self._sequence else self._sequence + 1
-            write.stamp, write.sequence = stamp, self._sequence
-            write.ended = not write.size  # An interrupted call may have left it empty.
+            sequence = max(last + 1, time.time_ns() // 1000)
+            if write in self.writes and not write.sequence and self._sequence == last:
+                self._sequence = write.sequence = sequence
+                write.stamp = stamp
+                write.ended = not write.size  # An interrupted call may have left it empty.
 
     def _finish(self, write: BufferedWrite) -> None:
         """Replace a write that has ended with the writes that follow from it, if there are any."""
@@ -129,8 +131,8 @@ class Outbox:
             if earlier is None or earlier.size >= _JOINED_SLOTS:
                 continue
             both = _joined(earlier, write)
-            is_unsent = not earlier.sequence and not write.sequence
-            if is_unsent and earlier in self.writes and write in self.writes:
+            writes = self.writes
+            if earlier in writes and write in writes and earlier.sequence + write.sequence == 0:
                 self.writes[both] = None
                 del self.writes[earlier], self.writes[write]
                 self.gone += earlier.size + write.size - both.size
