@@ -24,13 +24,15 @@ UNDER_ALARMS = """
         pass
 
     def handler(*_):
-        global alarms
-        if writing:
-            alarms += 1
-            if sys.argv[1] == "raise":
-                raise Alarm
-            flush()
-        signal.setitimer(signal.ITIMER_REAL, 0.0007)
+        global alarms, writing
+        try:
+            if writing:
+                alarms, writing = alarms + 1, False
+                if sys.argv[1] == "raise":
+                    raise Alarm
+                flush()
+        finally:  # Not in the loop, since Python ignores what is raised inside a finalizer.
+            signal.setitimer(signal.ITIMER_REAL, 0.0007)
 
     page, alarms, writes, writing = Page.objects.get(), 0, 0, False
     signal.signal(signal.SIGALRM, handler)
@@ -42,8 +44,7 @@ UNDER_ALARMS = """
             writing = False
             writes += 1
         except Alarm:
-            writing = False
-            signal.setitimer(signal.ITIMER_REAL, 0.0007)
+            pass
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     flush()
     print(writes, page.slow.sum)
