@@ -45,7 +45,8 @@ class Repeat:
     ref: DocumentRef
     cell: Cell
     block: Block | None
-    own: Amounts  # The instance's share of the write. It stays empty if there is no cache.
+    own: Amounts  # The instance's share of the write. Nothing reads it if there is no cache.
+    has_cache: bool
 
     def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
         """Add an amount that has no keys. Return `False` if it must take the usual route."""
@@ -57,11 +58,11 @@ class Repeat:
         with self.lock:
             version = write.version
             total = self.layout.gather(write.cells[cell], amount)
-            own_sum = {start: own[start] + amount} if own else own
+            own_sum = own[start] + amount if self.has_cache else 0
             if write.is_open and write.version == version:  # See `CollectionBuffer._merge`.
                 write.version += 1
                 write.cells[cell] = total
-                own |= own_sum
+                own[start] = own_sum
                 return True
         return False
 
@@ -132,9 +133,8 @@ class CollectionBuffer:
         layout, fmt, start, _, keys = addition
         if keys:
             return None
-        return Repeat(
-            self.merging, layout, write, ref, (fmt.main_path, None, start), block, own or {}
-        )
+        cell = fmt.main_path, None, start
+        return Repeat(self.merging, layout, write, ref, cell, block, own or {}, own is not None)
 
     def _merge(
         self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts | None
