@@ -10,7 +10,7 @@ The idea and the stored format are those of the Ruby gem Trackoid.
 """
 
 from ._api.declarations import aggregate
-from ._api.quotas import Quota
+from ._api.quotas import Quota, Usage
 from ._api.ranking import Ranking
 from ._api.views import Across, Breakdown, Groups, KeyCounter
 from ._kinds.counter import Counter, track
@@ -59,6 +59,7 @@ __all__ = [
     "Tracking",
     "TrackingError",
     "Unique",
+    "Usage",
     "UsageError",
     "aggregate",
     "buffered",

@@ -9,8 +9,9 @@ from limits.storage import MongoDBStorage
 from limits.strategies import FixedWindowRateLimiter
 from mongoengine import Document, IntField
 
-from mongoengine_tracking import Tracking, configure, track
+from mongoengine_tracking import Tracking, buffered, configure, track
 from tests.benchmarks.data import Tracked, dense, raw_write
+from tests.support.models import Page
 
 
 class Billed(Tracking, Document):
@@ -69,3 +70,48 @@ def test_counting_once(db, measure, report, commands):
             for _ in range(320):
                 page.visits.inc(once=next(keys))
         report(f"commands for {name}", len(sent), 320, at_most=most, unit="  ")
+
+
+def test_refunding(db, measure, report, commands):
+    page, charged = Page().save(), count()
+    for key in range(1000):
+        page.visits(browsers="a").inc(once=key)
+    contenders = {
+        "raw": (raw_write(db.raw), 32),
+        "a refund": (lambda: page.visits.refund(next(charged)), 32),
+    }
+    for label, timer in (("CPU", time.process_time), ("wall", time.perf_counter)):
+        cost = measure(contenders, rounds=7, timer=timer)
+        report(f"a refund with a key / raw update_one, {label}", cost["a refund"], cost["raw"])
+    lengths = []
+    for _ in range(320):
+        with commands() as sent:
+            assert page.visits.refund(next(charged)) == 1
+        lengths.append(len(sent))
+    report("commands for a refund", sum(lengths), 320, unit="  ")
+    report("the most commands for a refund", max(lengths), 1, at_most=6, unit="  ")
+
+
+@pytest.mark.parametrize(("keys", "days"), [(300, 1), (300, 30), (3, 365)])
+def test_merging(db, report, commands, keys, days):
+    source, copy, target = (Page().save() for _ in range(3))
+    now = datetime.now(ZoneInfo("UTC"))
+
+    def fill(page):
+        with buffered():
+            for day in range(days):
+                page.visits(browsers=list(range(keys))).inc(now - timedelta(day))
+
+    def seconds(call):
+        started = time.perf_counter()
+        call()
+        return time.perf_counter() - started
+
+    fill(source)
+    writing = seconds(lambda: fill(copy))
+    with commands() as sent:
+        merging = seconds(lambda: target.visits.merge(source.visits))
+    assert target.visits.browsers.sum == source.visits.browsers.sum
+    label = f"merge of {keys} keys and {days} days"
+    report(f"{label} / writing them buffered, wall", merging, writing)
+    report(f"commands for a {label}", len(sent), 1, at_most=36, unit="  ")

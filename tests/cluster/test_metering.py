@@ -1,8 +1,10 @@
 """Exactly once, while processes are killed, replies are lost and the primary steps down."""
 
+import json
 import os
 import random
 from contextlib import suppress
+from itertools import chain
 
 import bson
 import pytest
@@ -47,10 +49,16 @@ def server(replica_set):
 def lose_replies(primary):
     """The server applies each of the next updates, and then reports that it cannot say so."""
     error = {"code": 64, "errmsg": "timed out"}
-    data = {"failCommands": ["update"], "writeConcernError": error}
+    data = {"failCommands": ["update", "findAndModify"], "writeConcernError": error}
     primary.admin("configureFailPoint", "failCommand", mode={"times": 5}, data=data)
     # And these it applies, and then hangs up.
     primary.admin("configureFailPoint", "onPrimaryTransactionalWrite", mode={"times": 5})
+
+
+def stop_losing_replies(replica_set):
+    for member in replica_set.members:
+        for point in ("failCommand", "onPrimaryTransactionalWrite"):
+            member.admin("configureFailPoint", point, mode="off")
 
 
 def test_each_key_counts_once_whatever_happens(db, uri, replica_set, tmp_path):
@@ -82,14 +90,125 @@ def test_each_key_counts_once_whatever_happens(db, uri, replica_set, tmp_path):
     finally:
         for worker in workers:
             worker.kill()
-        for member in replica_set.members:
-            for point in ("failCommand", "onPrimaryTransactionalWrite"):
-                member.admin("configureFailPoint", point, mode="off")
+        stop_losing_replies(replica_set)
 
     by_row = {str(n): sum(key % 5 + 1 for key in range(n, KEYS, 7)) for n in range(7)}
     assert (meter.reload().calls.sum, meter.calls.endpoints.sum) == (sum(by_row.values()), by_row)
     assert meter.visitors.distinct == KEYS // 10
     assert len(bson.encode(stored(meter))) < 8000
+
+
+REFUNDED_KEYS, LIMIT = 300, 400
+
+# It does its share of a list of calls, and notes each answer once it has one.
+BILLER = """
+    import json
+    from pathlib import Path
+    from pymongo.errors import PyMongoError
+    pk, limit, calls, note = sys.argv[1], int(sys.argv[2]), *map(Path, sys.argv[3:5])
+    with note.open("ab", buffering=0) as answers:
+        for call, key in json.loads(calls.read_text())[note.stat().st_size :]:
+            for _ in range(200):
+                try:
+                    tracker = Meter.calls.of(pk)(endpoints=key % 7)
+                    if call == "refund":
+                        amount = tracker.refund(key)
+                        assert amount in (0, key % 5 + 1)
+                        answer = b"R" if amount else b"r"
+                    else:
+                        quota = tracker.consume(key % 5 + 1, total=limit, once=key)
+                        assert 0 <= quota["total"].used <= limit
+                        answer = b"A" if quota else b"D"
+                    break
+                except (PyMongoError, PartialWriteError):
+                    pass
+            else:
+                sys.exit("Too many failures")
+            answers.write(answer)
+"""
+
+
+def run_calls(uri, replica_set, folder, meter, calls, chance):
+    """Share calls among processes that keep failing. Return each call with its answer."""
+    folder.mkdir()
+    shares = [calls[index::WORKERS] for index in range(WORKERS)]
+    notes = [folder / f"answers {index}" for index in range(WORKERS)]
+
+    def start(index):
+        (folder / str(index)).write_text(json.dumps(shares[index]))
+        notes[index].touch()
+        return start_script(uri, BILLER, meter.pk, LIMIT, folder / str(index), notes[index])
+
+    def answered():
+        assert all(worker.poll() in (None, 0) for worker in workers)
+        return sum(note.stat().st_size for note in notes)
+
+    workers = [start(index) for index in range(WORKERS)]
+    try:
+        for step in range(1, 6):
+            wait_until(lambda step=step: answered() >= len(calls) * step // 6, 600)
+            victim = chance.randrange(WORKERS)
+            workers[victim].kill()
+            workers[victim].communicate()
+            workers[victim] = start(victim)
+            lose_replies(replica_set.primary())
+            if step == 2:
+                with suppress(PyMongoError):
+                    replica_set.primary().admin("replSetStepDown", 10, force=True)
+        wait_until(lambda: answered() == len(calls), 600)
+        for worker in workers:
+            finish(worker)
+    finally:
+        for worker in workers:
+            worker.kill()
+        stop_losing_replies(replica_set)
+    answers = [
+        zip(share, note.read_text(), strict=True) for share, note in zip(shares, notes, strict=True)
+    ]
+    return list(chain(*answers))
+
+
+def test_refunds_and_retries_agree_with_an_independent_account(db, uri, replica_set, tmp_path):
+    meter, chance, keys = Meter().save(), random.Random(2), range(REFUNDED_KEYS)
+
+    def in_random_order(calls):
+        """Keep the calls of a key close together, so that different processes race on that key."""
+        order = chance.sample(keys, len(keys))
+        return sorted(calls, key=lambda call: order.index(call[1]) + chance.uniform(0, 8))
+
+    # First any order at all, after which no outsider can know which keys are charged.
+    mixed = [(call, key) for key in keys for call in ("consume", "refund") * 2 + ("consume",)]
+    first = run_calls(uri, replica_set, tmp_path / "mixed", meter, in_random_order(mixed), chance)
+    # Then each key gets one verdict, delivered twice. Anything lost or doubled before stays so.
+    verdicts = [("consume" if key % 3 else "refund", key) for key in keys] * 2
+    last = run_calls(uri, replica_set, tmp_path / "last", meter, in_random_order(verdicts), chance)
+
+    assert {answer for _, answer in first + last} == set("ADRr")
+    charged = {key for (_, key), answer in last if answer == "A"}
+    by_row = {str(n): sum(key % 5 + 1 for key in charged if key % 7 == n) for n in range(7)}
+    assert (meter.reload().calls.sum, meter.calls.endpoints.sum) == (sum(by_row.values()), by_row)
+    assert max(every_total(db, meter)) <= LIMIT
+    assert len(bson.encode(stored(meter))) < 8000
+
+
+def every_total(db, meter):
+    """Replay the replica set's own log, and yield the total after each update of the document."""
+    cells, updates = {}, {"ns": f"{db.name}.meter", "op": "u", "o2._id": meter.pk}
+    for entry in db.client.local["oplog.rs"].find(updates):
+        diff = entry["o"]["diff"]
+        note_cells(cells, (), diff.get("i", {}).get("calls_data") or diff.get("scalls_data", {}))
+        yield sum(cells.values())
+    assert sum(cells.values()) == meter.calls.sum
+
+
+def note_cells(cells, path, diff):
+    """In the log, "i" and "u" hold new values, and "s" comes before a field with changes inside."""
+    for field, value in diff.items():
+        inner = path if field in ("i", "u") else (*path, field.removeprefix("s"))
+        if isinstance(value, dict):
+            note_cells(cells, inner, value)
+        else:
+            cells[inner] = value
 
 
 def test_a_killed_process_doubles_no_reading_that_it_flushed(db, uri, tmp_path):

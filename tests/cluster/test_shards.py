@@ -100,6 +100,23 @@ def test_metering_on_shards(db):
     assert (meter.calls.sum, meter.calls.endpoints.sum) == (45, {"0": 25, "1": 20})
     shop = Shop.visits.upsert(url="/")
     assert [bool(shop.consume(once=key, day=1)) for key in "aab"] == [True, True, False]
+    assert (shop.refund("a"), shop.consume(limit=1, since=TODAY)["limit"].used) == (1, 1)
+    shop.merge(meter.calls)
+    assert Shop.objects.get().visits.sum == 46
+
+
+def test_corrections_on_shards(db):
+    meter = Meter().save()
+    for n in range(80):
+        meter.calls(endpoints=n % 2).inc(ago(n // 40), once=n)
+    refunds = race(3, lambda _: sum(Meter.calls.of(meter.pk).refund(n) for n in range(10)))
+    assert (sum(refunds), meter.calls.endpoints.today) == (10, {"0": 15, "1": 15})
+    meter.calls.erase(ago(1).date())
+    meter.calls.endpoints(0).clear()
+    assert [meter.calls.refund(n) for n in (10, 11, 40, 79)] == [1, 1, 0, 0]
+    assert (meter.reload().calls.sum, meter.calls.endpoints.sum) == (28, {"1": 14})
+    meter.calls.clear()
+    assert (db.meter.find_one(), db.meter_once.count_documents({})) == ({"_id": meter.pk}, 0)
 
 
 def test_sketches_and_reports_on_shards(db):

@@ -157,7 +157,7 @@ def test_reset_none_and_clear(page):
     assert page.visits.sum == 1
     page.visits.clear()
     assert [visits.sum for visits in both(page)] == [0, 0]
-    assert (stored(page)["visits_data"], page.shares.sum) == ({}, 1)
+    assert (list(stored(page)), page.shares.sum) == (["_id", "shares_data"], 1)
     assert "visits_parts" not in stored(page)
 
 

@@ -71,7 +71,7 @@ def test_erase_and_clear(room):
     kolkata.erase("2025-06-02")
     assert [t.all_values.max for t in both(room)] == [1, 1]
     room.temperature.clear()
-    assert stored(room) == {"_id": room.pk, "temperature_readings": {}}
+    assert stored(room) == {"_id": room.pk}
 
 
 def test_what_a_counters_set_left_is_one_reading_an_hour(db):

@@ -1,15 +1,18 @@
-"""Writes, flushes, archiving, reloads and stale saves in any order, against a list of events."""
+"""Every writer, with flushes, archiving, reloads and stale saves, in any order, against events."""
 
+from collections import defaultdict
 from contextlib import ExitStack
 from datetime import timedelta
+from itertools import count, permutations
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
-from mongoengine_tracking import buffered, configure, flush
+from mongoengine_tracking import UsageError, buffered, configure, flush
+from mongoengine_tracking._storage.metering import once
 from tests.kinds.cases import assert_ranks, assert_reads, every_kind
-from tests.support.helpers import NOW, ago, collection, fresh
+from tests.support.helpers import NOW, ago, collection, everything, fresh
 from tests.support.oracle import Events, local_date
 
 ZONE = "Asia/Kolkata"
@@ -21,47 +24,162 @@ moments = st.builds(
     st.sampled_from([-300, 15, 45, 75]),
 )
 hours_or_days = moments | moments.map(lambda at: local_date(at, ZONE))
+documents = st.sampled_from([0, 0, 0, 1, 2])  # Most calls go to the first of three.
+once_keys = st.lists(st.sampled_from("jklmn"), min_size=1, max_size=5)
+serials = count()
+
+
+class Event(tuple):
+    """A time and a value, whose serial number follows it through merges."""
+
+
+class NumberedEvents(Events):
+    def add(self, amount, at):
+        self.events.append(event := Event((at, amount)))
+        event.serial = next(serials)
+
+    def by_slot(self):
+        slots = defaultdict(list)
+        for event in self.events:
+            slots[event[0].replace(minute=min(event[0].minute, 30))].append(event)
+        return slots
+
+
+class Expected:
+    """What one document should hold, since it was created or last cleared."""
+
+    def __init__(self):
+        self.total, self.keyed = NumberedEvents(), NumberedEvents()
+        self.keys = {}  # For each `once` key: its event in the total, and whether it has a row.
+        self.taken = {}  # For each source: the slots of its total and of its row, as merged.
+        self.family = {self}  # This, and all that has been merged into it.
+
+    def add(self, value, at, with_key):
+        for events in (self.total, self.keyed)[: 1 + with_key]:
+            events.add(value, at)
+
+    def release_keys(self):
+        serials = {event.serial for event in self.total.events}
+        self.keys = {key: held for key, held in self.keys.items() if held[0].serial in serials}
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, case):
+    def __init__(self, case, db):
         super().__init__()
-        self.case, self.model = case, case.model
-        self.document = self.model().save()
-        self.stale = fresh(self.document)
-        self.total, self.keyed = Events(), Events()
+        self.case, self.model, self.db = case, case.model, db
+        self.documents = [self.model().save() for _ in range(3)]
+        self.expected = [Expected() for _ in self.documents]
+        self.stale = fresh(self.documents[0])
         self.block = ExitStack()
 
+    def pick(self, index):
+        return self.documents[index].it, self.expected[index]
+
     @rule(
-        data=st.data(), writes=st.lists(st.tuples(moments, st.booleans()), min_size=1, max_size=4)
+        data=st.data(),
+        writes=st.lists(st.tuples(documents, moments, st.booleans()), min_size=1, max_size=5),
     )
     def write(self, data, writes):
-        for at, with_key in writes:
-            value = data.draw(self.case.values)
-            self.case.write(self.document.it(browsers="a" if with_key else None), value, at)
-            for events in (self.total, self.keyed)[: 1 + with_key]:
-                events.add(value, at)
+        for index, at, with_key in writes:
+            (it, expected), value = self.pick(index), data.draw(self.case.values)
+            self.case.write(it(browsers="a" if with_key else None), value, at)
+            expected.add(value, at, with_key)
 
     @precondition(lambda self: self.case.replace)
-    @rule(data=st.data(), at=hours_or_days)
-    def replace(self, data, at):
-        value = data.draw(self.case.values)
-        self.case.replace(self.document.it(browsers="a"), value, at)
-        self.total.set(value, at, ZONE)
-        self.keyed.set(value, at, ZONE)
+    @rule(data=st.data(), index=documents, keys=once_keys)
+    def write_once(self, data, index, keys):
+        it, expected = self.pick(index)
+        for key in keys:
+            value, at, with_key = data.draw(st.tuples(self.case.values, moments, st.booleans()))
+            is_new = key not in expected.keys
+            assert it(browsers="a" if with_key else None).add(value, at, once=key) is is_new
+            if is_new:
+                expected.add(value, at, with_key)
+                expected.keys[key] = expected.total.events[-1], with_key
 
-    @rule(at=hours_or_days)
-    def erase(self, at):
-        self.document.it.erase(at)
-        self.total.erase(at, ZONE)
-        self.keyed.erase(at, ZONE)
+    @precondition(lambda self: self.case.replace)
+    @rule(index=documents, keys=once_keys)
+    def refund(self, index, keys):
+        it, expected = self.pick(index)
+        for key in keys:
+            (at, value), with_key = expected.keys.pop(key, ((None, 0), False))
+            assert it.refund(key) == value
+            if at is not None:
+                expected.add(-value, at, with_key)
 
-    @rule(at=moments)
-    def erase_before(self, at):
-        day = local_date(at, ZONE)
-        self.document.it.erase(before=day)
-        for events in (self.total, self.keyed):
+    @precondition(lambda self: self.case.replace)
+    @rule(data=st.data(), index=documents, at=hours_or_days)
+    def replace(self, data, index, at):
+        (it, expected), value = self.pick(index), data.draw(self.case.values)
+        self.case.replace(it(browsers="a"), value, at)
+        expected.total.set(value, at, ZONE)
+        expected.keyed.set(value, at, ZONE)
+        expected.release_keys()
+
+    @rule(index=documents, at=hours_or_days)
+    def erase(self, index, at):
+        it, expected = self.pick(index)
+        it.erase(at)
+        expected.total.erase(at, ZONE)
+        expected.keyed.erase(at, ZONE)
+        expected.release_keys()
+
+    @rule(index=documents, at=moments)
+    def erase_before(self, index, at):
+        (it, expected), day = self.pick(index), local_date(at, ZONE)
+        it.erase(before=day)
+        for events in (expected.total, expected.keyed):
             events.events = [e for e in events.events if local_date(e[0], ZONE) >= day]
+        expected.release_keys()
+
+    @rule(index=st.integers(0, 2), only_the_key=st.booleans())
+    def clear(self, index, only_the_key):
+        it, expected = self.pick(index)
+        if only_the_key:
+            it.browsers("a").clear()
+            expected.keyed.events = []
+            expected.keys = {key: (event, False) for key, (event, _) in expected.keys.items()}
+        else:
+            it.clear()
+            self.expected[index] = Expected()
+
+    @rule(pairs=st.lists(st.sampled_from(list(permutations(range(3), 2))), min_size=1, max_size=3))
+    def merge(self, pairs):
+        for target, source in pairs:
+            (it, ours), (other, theirs) = self.pick(target), self.pick(source)
+            flush()
+            before = everything(self.db)
+            try:
+                it.merge(other)
+            except UsageError:
+                assert ours.family & theirs.family  # Only relatives may be refused.
+                assert everything(self.db) == before
+            else:
+                self.expect_merged(ours, theirs)
+                self.check(target, it)
+
+    def expect_merged(self, ours, theirs):
+        """Add each slot that is new to this pair. No other may have changed or come another way."""
+        slots = theirs.total.by_slot(), theirs.keyed.by_slot()
+        earlier = ours.taken.get(theirs, ({}, {}))
+        for events, now, before in zip((ours.total, ours.keyed), slots, earlier, strict=True):
+            held = {event.serial for event in events.events}
+            for start in now.keys() | before.keys():
+                if start in before:
+                    assert self.summary(now[start]) == self.summary(before[start])
+                else:
+                    assert not held & {event.serial for event in now[start]}
+                    events.events += now[start]
+            events.events.sort(key=lambda event: event.serial)  # A gauge's later write wins a tie.
+        ours.taken[theirs] = slots
+        ours.family |= theirs.family
+
+    def summary(self, events):
+        """Return all that a tracker of this kind knows of one slot."""
+        values = [value for _, value in events]
+        if self.case.replace:
+            return sum(values)
+        return set(values) if self.case.name == "unique" else sorted(values)
 
     @rule()
     def start_buffering(self):
@@ -78,9 +196,9 @@ class Machine(RuleBasedStateMachine):
 
     @rule(window=st.booleans())
     def reload(self, window):
-        self.document.reload()
+        self.documents[0].reload()
         if window:
-            self.document = self.model.objects.with_tracking(days=2).get(pk=self.document.pk)
+            self.documents[0] = self.model.objects.with_tracking(days=2).get(pk=self.stale.pk)
 
     @rule(replace=st.booleans())
     def stale_save(self, replace):
@@ -89,29 +207,38 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def read_own_writes(self):
-        assert_reads(self.case, self.document.it, self.total, *SPAN, ZONE)
+        assert_reads(self.case, self.documents[0].it, self.expected[0].total, *SPAN, ZONE)
+
+    def check(self, index, it):
+        assert_reads(self.case, it, self.expected[index].total, *SPAN, ZONE)
+        assert_reads(self.case, it.browsers("a"), self.expected[index].keyed, *SPAN, ZONE)
 
     def teardown(self):
         self.read_own_writes()
         self.block.close()
-        across = self.model.it.across(self.model.objects(pk=self.document.pk))
+        for index in (1, 2):
+            self.check(index, fresh(self.documents[index]).it)
+        document, expected = self.documents[0], self.expected[0]
+        across = self.model.it.across(self.model.objects(pk=document.pk))
         for reader, events in (
-            (self.document.it, self.total),
-            (fresh(self.document).it, self.total),
-            (self.model.it.of(self.document.pk), self.total),
-            (across, self.total),
-            (self.document.it.browsers("a"), self.keyed),
+            (document.it, expected.total),
+            (fresh(document).it, expected.total),
+            (self.model.it.of(document.pk), expected.total),
+            (across, expected.total),
+            (document.it.browsers("a"), expected.keyed),
         ):
             assert_reads(self.case, reader, events, *SPAN, ZONE)
             for name in self.case.all_time:
                 assert getattr(reader, name) == self.case.overall[name](events.between(*SPAN, ZONE))
-        keys = [("a", self.keyed)]
+        keys = [("a", expected.keyed)]
         assert_ranks(self.case, across.browsers.top, keys, ago(30).date(), NOW.date(), ZONE)
-        self.document.delete()
+        for each in self.documents:
+            each.delete()
         assert collection(self.model, "_history").count_documents({}) == 0
 
 
 @every_kind
-def test_any_order(db, case):
+def test_any_order(db, case, monkeypatch):
+    monkeypatch.setattr(once, "LEDGER_ENTRIES", 3)  # So that keys move out within a short run.
     configure(timezone=ZONE)
-    run_state_machine_as_test(lambda: Machine(case), settings=settings(stateful_step_count=20))
+    run_state_machine_as_test(lambda: Machine(case, db), settings=settings(stateful_step_count=30))

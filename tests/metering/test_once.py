@@ -15,7 +15,7 @@ from mongoengine_tracking import (
     buffered,
     track,
 )
-from tests.support.helpers import NOW, TODAY, ago, collection, fresh, race, stored
+from tests.support.helpers import NOW, ago, collection, fresh, race, stored
 from tests.support.models import Account
 from tests.support.steps import at_step, killed_at, time_out
 
@@ -105,12 +105,9 @@ def test_rows_that_nobody_repeats_are_completed_later(account):
     assert account.calls.endpoints.sum == {"a": 1}
 
 
-@pytest.mark.parametrize(
-    "remove", [lambda calls: calls.erase(TODAY), lambda calls: calls.endpoints("a").clear()]
-)
-def test_a_repeat_does_not_bring_back_what_was_erased(account, remove):
+def test_a_repeat_does_not_bring_back_a_key_that_was_cleared(account):
     account.calls(endpoints="a").inc(once="k")
-    remove(account.calls)
+    account.calls.endpoints("a").clear()
     assert (account.calls(endpoints="a").inc(once="k"), account.calls.endpoints.sum) == (False, {})
     assert account.calls(endpoints="a").inc(once="new")
     assert account.calls.endpoints.sum == {"a": 1}

@@ -73,6 +73,7 @@ def test_reports_work():
         lambda page: page.visits.browsers.clear(),
         lambda page: page.visits.inc(once="k"),
         lambda page: page.visits.consume(day=5),
+        lambda page: page.visits.refund("k"),
         lambda page: page.visits.merge(page.shares),
         lambda page: Page.visits.archive(),
         lambda page: Room.objects.get().temperature.set(20),

@@ -1,20 +1,39 @@
 """What format 2 added must read the same for good. Add fixtures; never edit one."""
 
+from contextlib import nullcontext
 from decimal import Decimal
+from hashlib import blake2b
 
 import pytest
 from bson import json_util
 
-from tests.support.helpers import ROOT
+from mongoengine_tracking import UsageError
+from tests.kinds.cases import CASES, assert_reads, every_kind
+from tests.support.helpers import ROOT, everything, fresh, utc
 from tests.support.models import Account, Meter
+from tests.support.oracle import Events
+
+
+def mark(database, collection, id_, tracker):
+    """Return the name that format 2 gave to a merge's source."""
+    address = f"{database}.{collection}", id_, tracker
+    return blake2b(repr(address).encode(), digest_size=8).hexdigest()
+
+
+def restore(db, text, collection, tracker, part=None):
+    """Store a fixture as if this database had been the one that it was made in, "fixture2"."""
+    stored = json_util.loads(text)
+    source = (stored[part] if part else stored)[collection][0]["_id"]
+    old, new = (mark(name, collection, source, tracker) for name in ("fixture2", db.name))
+    stored = json_util.loads(text.replace(old, new))
+    for name, documents in (stored[part] if part else stored).items():
+        db[name].insert_many(documents)
 
 
 @pytest.fixture(autouse=True)
 def _format_2(db, clock):
     clock("2100-01-01 12:00")
-    text = (ROOT / "tests" / "fixtures" / "format-2.json").read_text()
-    for name, documents in json_util.loads(text).items():
-        db[name].insert_many(documents)
+    restore(db, (ROOT / "tests" / "fixtures" / "format-2.json").read_text(), "account", "calls")
 
 
 def test_once_keys_in_the_ledger_and_out_of_it():
@@ -23,10 +42,26 @@ def test_once_keys_in_the_ledger_and_out_of_it():
     assert calls.today == calls.endpoints("a").today == 6
 
 
-def test_a_merged_source_is_not_added_again(monkeypatch):
+def test_a_key_without_its_amount_is_not_refunded_and_outlasts_an_erase(db):
+    calls, before = Account.objects.get(name="a").calls, everything(db)
+    with pytest.raises(UsageError, match=r"0\.2\.0 recorded it without its amount"):
+        calls.refund("spilled")
+    assert everything(db) == before
+    calls.erase("2100-01-01")
+    assert [calls.inc(once=key) for key in ("spilled", "held")] == [False, True]
+
+
+@pytest.mark.parametrize("others", [0, 40], ids=["in the ledger", "moved out"])
+def test_a_key_with_its_amount_is_refunded(others):
+    calls = Account.objects.get(name="a").calls
+    for n in range(others):
+        calls.add(0, once=n)
+    assert (calls.inc(once="held"), calls.refund("held"), calls.refund("held")) == (False, 3, 0)
+    assert calls.today == calls.endpoints("a").today == 2
+
+
+def test_a_merged_source_is_not_added_again():
     new, old = Account.objects.order_by("name")
-    store = type(old.calls._store())  # The mark names the source's database, which was this one.
-    monkeypatch.setattr(store, "address", lambda s: ("fixture2.account", s.owner_id(), "calls"))
     new.calls.merge(old.calls)
     assert new.calls.sum == new.calls.endpoints("a").sum == 9
     assert new.calls.in_zone("Asia/Kathmandu").on("2099-12-30").hourly[13] == 4
@@ -49,3 +84,87 @@ def test_a_histogram():
     day = Meter.objects.get().latency.yesterday
     assert (day.min, day.percentile(40), day.max, day.readings) == (-2.5, 0, 40, 5)
     assert day.percentile(80) == pytest.approx(0.231, rel=0.01)
+
+
+TIMES = {3: utc("2099-11-22 11:15"), 8: utc("2099-12-31 12:00"), 5: utc("2099-12-30 12:00")}
+TIMES[7] = utc("2100-01-01 12:00")
+marked_kind = pytest.mark.parametrize(  # A `unique()` recorded nothing, as a union can be repeated.
+    "case", [case for case in CASES if case.name != "unique"], ids=lambda case: case.name
+)
+
+
+@pytest.fixture
+def merged(db, case):
+    """A source that has 3, and 8 under a key; and its target, which had 5 under that key."""
+    text = (ROOT / "tests" / "fixtures" / "format-2-merges.json").read_text()
+    restore(db, text, "contract", "it", case.name)
+    return list(case.model.objects.order_by("title"))
+
+
+def assert_has(case, document, total, row):
+    for reader, values in ((fresh(document).it, total), (document.it.browsers("a"), row)):
+        events = Events()
+        for value in values:
+            events.add(value, TIMES[value])
+        assert_reads(case, reader, events, TIMES[3].date(), TIMES[7].date(), "UTC")
+
+
+@every_kind
+@pytest.mark.parametrize("repeated_first", [False, True])
+def test_a_merge_counts_as_done_and_later_hours_are_added(case, merged, repeated_first):
+    source, target = merged
+    if repeated_first:
+        target.it.merge(source.it)
+        assert_has(case, target, [3, 8, 5], [8, 5])
+    case.write(source.it(browsers="a"), 7, None)
+    for _ in range(2):
+        target.it.merge(source.it)
+        assert_has(case, target, [3, 8, 5, 7], [8, 5, 7])
+
+
+@marked_kind
+def test_a_merged_source_that_has_changed_is_refused(db, case, merged):
+    source, target = merged
+    case.write(source.it, 1, TIMES[8])
+    with pytest.raises(UsageError, match="has changed"):
+        target.it.merge(source.it)
+    assert_has(case, target, [3, 8, 5], [8, 5])
+
+
+@marked_kind
+def test_merged_counts_do_not_arrive_by_a_second_route(case, merged):
+    (source, target), third = merged, case.model().save()
+    third.it.merge(target.it)
+    for into in (source, third):
+        with pytest.raises(UsageError, match="counts in common"):
+            into.it.merge((target if into is source else source).it)
+    assert_has(case, third, [3, 8, 5], [8, 5])
+
+
+@marked_kind
+def test_an_erased_day_of_a_merge_does_not_come_back(case, merged):
+    source, target = merged
+    target.it.erase(TIMES[3].date())
+    with pytest.raises(UsageError) if case.name == "histogram" else nullcontext():
+        target.it.merge(source.it)
+    assert_has(case, target, [8, 5], [8, 5])
+
+
+@marked_kind
+def test_a_merge_that_stopped_before_its_rows_is_finished(db, case, merged):
+    source, target = merged
+    target.it.browsers.clear()
+    name = mark(db.name, "contract", source.pk, "it")
+    db.contract.update_one({"_id": target.pk}, {"$unset": {f"it_merged.{name}_rows": 1}})
+    target.it.merge(source.it)
+    assert_has(case, target, [3, 8, 5], [8])
+
+
+@marked_kind
+def test_a_merged_source_starts_again_once_it_is_cleared(case, merged):
+    source, target = merged
+    target.it.merge(source.it)
+    source.it.clear()
+    case.write(source.it, 8, TIMES[8])
+    target.it.merge(source.it)
+    assert_has(case, target, [3, 8, 8, 5], [8, 5])

@@ -97,3 +97,9 @@ def finish(process, status=0, seconds=300):
         process.kill()
     assert process.returncode == status, output + errors
     return errors if status else output
+
+
+def everything(db):
+    """Return all that a database holds, to show that a call has changed nothing."""
+    found = {name: list(db[name].find().sort("_id")) for name in db.list_collection_names()}
+    return {name: documents for name, documents in found.items() if documents}

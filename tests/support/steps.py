@@ -8,6 +8,7 @@ from pymongo.errors import NetworkTimeout
 
 WRITES = ["update_one", "update_many", "bulk_write", "find_one_and_update", "insert_many"]
 WRITES += ["delete_many"]
+EVERY_COMMAND = [*WRITES, "aggregate", "find"]
 
 
 class Killed(BaseException):
@@ -15,8 +16,8 @@ class Killed(BaseException):
 
 
 @contextmanager
-def at_step(step, action):
-    """Run an action once, just before (an even step) or after (an odd one) a write."""
+def at_step(step, action, commands=WRITES):
+    """Run an action once, just before (an even step) or after (an odd one) a command."""
     left = [step]
 
     def tick():
@@ -34,7 +35,7 @@ def at_step(step, action):
         return around
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in WRITES:
+        for name in commands:
             patch.setattr(Collection, name, ticking(getattr(Collection, name)))
         yield
 
@@ -47,10 +48,10 @@ def time_out():
     raise NetworkTimeout("timed out")
 
 
-def killed_at(step, call):
+def killed_at(step, call, commands=WRITES):
     """Return whether the call got as far as that step, and was killed there."""
     try:
-        with at_step(step, kill):
+        with at_step(step, kill, commands):
             call()
     except Killed:
         return True

@@ -23,6 +23,9 @@ class ManyDocuments:
         self.queryset = queryset
         self._scope = scope_of(model, queryset, tracker.fmt)
 
+    def afresh(self) -> "ManyDocuments":
+        return self
+
     def declared_zone(self) -> Zone | None:
         if self.tracker.zone_from:
             raise UsageError(

@@ -1,13 +1,14 @@
 """One document as the source of a read, whether it is loaded or not."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._mongoengine.access import with_all_fields
 from .._mongoengine.locating import load_without_trackers, primary_key
 from .._mongoengine.schema import Model
 from .._mongoengine.upserting import Upsert
+from .._storage.documents import Doc
+from .._storage.format import TrackerFormat
 from .._storage.refs import DocumentRef, Row
 from .._storage.request import Found, Request
 from .._storage.store import Store
@@ -32,28 +33,58 @@ class Unloaded:
     def store(self, field: Options) -> Store:
         return self._place
 
-    @cached_property
-    def document(self) -> Any:
-        """The document, for a tracker that takes its zone from it."""
-        document = load_without_trackers(self.model, self._ref)
+    def load(self, counts_of: TrackerFormat | None) -> tuple[Any, Doc]:
+        """Read the document, for a tracker that takes its zone or its billing day from it.
+
+        Return the document without its trackers, and what one of them stores if that is wanted.
+        """
+        document, counts = load_without_trackers(self.model, self._ref, counts_of)
         if document is not None:
-            return document
+            return document, counts
         if self._upsert is None:
             raise self._ref.missing()
-        return self._upsert.document
+        return self._upsert.document, {}
 
 
 def model_of(owner: Any) -> Model:
     return owner.model if isinstance(owner, Unloaded) else type(owner)
 
 
-class OneDocument(NamedTuple):
-    """A `Source`. Its own total comes from its store, and so from its cache if it has one."""
+class OneDocument:
+    """A `Source`. Its own total comes from its store, and so from its cache if it has one.
 
-    tracker: Options
-    owner: Any  # A document, or an `Unloaded`.
-    store_of: Callable[[Any, Any], Store]
-    write_keys: tuple[Row, ...] | None  # Those of `visits(browsers=key)`, which only writes.
+    Each call has its own, so a document that is not loaded is read at most once for that call.
+    With `with_counts`, that read also brings what the tracker stores, as `counts`.
+    """
+
+    __slots__ = (
+        "_document",
+        "_with_counts",
+        "counts",
+        "owner",
+        "store_of",
+        "tracker",
+        "write_keys",
+    )
+
+    def __init__(
+        self,
+        tracker: Options,
+        owner: Any,
+        store_of: Callable[[Any, Any], Store],
+        write_keys: tuple[Row, ...] | None,
+        with_counts: bool = False,
+    ) -> None:
+        self.tracker = tracker
+        self.owner = owner  # A document, or an `Unloaded`.
+        self.store_of = store_of
+        self.write_keys = write_keys  # Those of `visits(browsers=key)`, which only writes.
+        self.counts: Doc | None = None
+        self._with_counts = with_counts
+        self._document: Any = None
+
+    def afresh(self) -> "OneDocument":
+        return OneDocument(self.tracker, self.owner, self.store_of, self.write_keys)
 
     @property
     def model(self) -> Model:
@@ -104,10 +135,14 @@ class OneDocument(NamedTuple):
         return self.store_of(self.owner, self.tracker)
 
     def _ask_document(self, function: Callable[[Any], Any], option: str) -> Any:
-        owner = self.owner
-        document = owner.document if isinstance(owner, Unloaded) else with_all_fields(owner)
+        if not isinstance(self.owner, Unloaded):
+            self._document = with_all_fields(self.owner)
+        elif self._document is None and self._with_counts:
+            self._document, self.counts = self.owner.load(self.tracker.fmt)
+        elif self._document is None:
+            self._document, _ = self.owner.load(None)
         try:
-            return function(document)
+            return function(self._document)
         except AttributeError as error:  # A template would swallow it.
             raise InputError(
                 f"The {option} function of {self.model.__name__}.{self.tracker.name} raised "

@@ -28,6 +28,9 @@ class Source(Protocol):
     def queryset(self) -> Any:
         """The queryset of many documents, or `None` for one document."""
 
+    def afresh(self) -> Source:
+        """Return the source for a new call, without what earlier calls have read of documents."""
+
     def declared_zone(self) -> Zone | None:
         """Return the tracker's own zone, if it was declared with one."""
 

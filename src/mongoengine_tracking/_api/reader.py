@@ -40,7 +40,7 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
 
     @property
     def _read(self) -> Read:
-        return self._given_read
+        return self._given_read._replace(source=self._given_read.source.afresh())
 
     def in_zone(self: SelfT, zone: ZoneLike | None) -> SelfT:
         """Return the same reader in another zone. `None` changes nothing."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from hashlib import blake2b
 from typing import Any, NoReturn, TypeVar
 
 from .._mongoengine.access import not_assignable
 from .._mongoengine.schema import Model, schema_of
 from .._results.timeline import Amount
+from .._storage.metering import merging
 from .._storage.refs import Row
 from .._storage.store import Store
 from .._time.moments import When, instant_of, span_of
@@ -114,7 +114,20 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
     def merge(self: SelfT, source: SelfT) -> None:
         """Add all that another tracker of this kind holds, under the aggregates that both have.
 
-        The source stays as it is. If this is interrupted, call it again: it adds nothing twice.
+        The source keeps its counts. Calling this again finishes a merge that was interrupted, and
+        adds the source's later hours. It adds nothing twice.
+
+        Args:
+            source: One document's tracker, of any model or database.
+
+        Raises:
+            UsageError: The result would not be exact, so nothing was merged. The two trackers have
+                counts in common, or the source has changed in hours that were merged before.
+            PartialWriteError: The merge stopped halfway. Call it again.
+
+        Example:
+            >>> page.visits.merge(duplicate.visits)
+            >>> duplicate.delete()
         """
         if (
             not isinstance(source, Tracker)
@@ -126,39 +139,22 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
             )
         if self._keys is not None or source._keys is not None:
             raise UsageError("merge takes every key along, so give neither tracker any.")
-        store, theirs = self._store(), source._store()
-        if (origin := theirs.address()) is None:
-            return
-        if (
-            origin == store.address()
-            and theirs.locate().collections.client == store.locate().collections.client
-        ):
-            raise UsageError(f"{self!r} cannot be merged into itself.")
-        store.locate().gateway.require_server()
-        if store.locate().update({}, store.conditions, create=True) is None:
-            raise store.missing()
         shared = schema_of(self._model()).aggregates.keys() & schema_of(source._model()).aggregates
-        if not store.merge_from(
-            theirs, blake2b(repr(origin).encode(), digest_size=8).hexdigest(), shared
-        ):
-            raise UsageError(
-                f"{source!r} has changed in hours that were merged before, and those changes were "
-                "not added; all else was. Write them to the target yourself."
-            )
+        merging.merge(self._store(), source._store(), shared)
 
-    def _write(self, amount: Amount, at: When | None) -> None:
+    def _write(self, amount: Amount, at: When | None, zone: Zone | None = None) -> None:
         """Add an amount under this tracker's keys: now, or through the buffer."""
         field = self._field
-        start = slot_at(time.time()) if at is None else self._slot(at)
+        start = slot_at(time.time()) if at is None else self._slot(at, zone)
         self._store_of(self._owner, field).add(
             start, amount, self._keys or (), field.buffer_seconds
         )
 
-    def _slot(self, at: When | None) -> int:
+    def _slot(self, at: When | None, zone: Zone | None = None) -> int:
         """Return the start of the slot that a write goes to. One for now needs no zone."""
         if at is None:
             return slot_at(time.time())
-        zone = self._zone()
+        zone = zone or self._zone()
         return slot_in(instant_of(at, zone), zone)
 
     def _replace_everywhere(self, span: Span, amounts: dict[int, Amount]) -> None:

@@ -83,6 +83,15 @@ class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, rea
             )
 
     @writer
+    def consume(self, *arguments: object, **options: object) -> NoReturn:
+        """Refuse, since a limit applies to a tracker's total and never to one key."""
+        raise UsageError(
+            f"Limits apply to the total of {self._read.tracker.name}, and not to a key of "
+            f"{self._read.ns}. To limit each key, give the key a document with a tracker of its "
+            'own: see "A quota for each API key" on the metering page of the manual.'
+        )
+
+    @writer
     def clear(self) -> None:
         """Forget what this tracker holds under these keys. Its total stays."""
         read = self._read

@@ -13,6 +13,8 @@ from .._api import quotas
 from .._api.declarations import Declared, KeepDays, MonthStart, TimezoneOption
 from .._api.keys import nonempty_key
 from .._api.kind import Kind, writer
+from .._api.one_document import OneDocument
+from .._api.read import Read
 from .._api.tracker import Tracker
 from .._results.day import Day
 from .._results.series import Series
@@ -135,25 +137,77 @@ class Counter(Tracker[Day, Series[Day]]):
         at: When | None = None,
         once: object = None,
         within: timedelta = WEEK,
+        since: When | None = None,
+        until: When | None = None,
         **limits: float | Decimal | None,
     ) -> quotas.Quota:
-        """Add `n` only if every limit still holds afterwards, as in `consume(day=100, month=900)`.
+        """Add `n` only if every limit still holds afterwards.
 
-        The periods are `hour`, `day`, `week`, `month`, `year` and `total`. 0 only looks.
+        Args:
+            n: The amount. With 0, the call only reports the usage.
+            at, once, within: As in `add`.
+            since, until: The period of `limit=`, with bounds as in `between`. Without `until`, the
+                period has no end.
+            limits: The most that the current `hour`, `day`, `week`, `month` or `year` may hold, or
+                the `total`, or as `limit` the period from `since`. `None` is no limit.
+
+        Returns:
+            A `Quota`, which is true if the call was allowed.
+
+        Example:
+            >>> quota = account.calls.consume(5, day=100, month=900, once="job-1")
+            >>> bool(quota), quota["month"].remaining
+            (True, 895)
         """
-        quotas.check_periods(limits)
-        amount, key, zone = self._positive(n), _key(once, within), self._zone()
-        start = self._slot(at)
-        most: dict[Span, Number] = {}
-        for name, limit in limits.items():
-            if limit is not None and limit != inf:
-                months = self._read.source.month_start() if name == "month" else 1
-                span, checked = quotas.period_span(name, start, zone, months), self._positive(limit)
-                most[span] = min(checked, most.get(span, checked))
-        state, used = guarded.consume(*self._guarded(amount, start, key), most)
-        plain = self._field.kind.series._day._plain
-        rooms = {span: plain(most[span] - total) for span, total in used.items()}
-        return quotas.quota(state, amount, rooms, zone)
+        quotas.check_names(limits, since, until)
+        amount, key = self._positive(n), _key(once, within)
+        source = OneDocument(self._field, self._owner, self._store_of, self._keys, with_counts=True)
+        zone = Read(self._field, source, self._chosen_zone).zone()
+        start = self._slot(at, zone)
+        own_span = None if since is None else quotas.own_span(since, until, start, zone)
+
+        named: dict[str, quotas.Limit | None] = dict.fromkeys(limits)
+        by_span: dict[Span, Number] = {}
+        for name, value in limits.items():
+            if value is None or value == inf:
+                continue
+            if name == "limit" and own_span is not None:
+                span = own_span
+            else:
+                month_start = source.month_start() if name == "month" else 1
+                span = quotas.period_span(name, start, zone, month_start)
+            most = self._positive(value)
+            named[name] = quotas.Limit(span, most)
+            by_span[span] = min(most, by_span.get(span, most))
+        outcome = guarded.consume(*self._guarded(amount, start, key), by_span, source.counts)
+        return quotas.quota(outcome, amount, named, zone, self._field.kind.series._day._plain)
+
+    @writer
+    def refund(self, key: object) -> Number:
+        """Undo the write that was made with `once=key`, and release the key.
+
+        The amount is subtracted from the hour and the aggregate keys that it was counted under,
+        even in an earlier month. A retry with the same key is then checked and counted again.
+
+        Args:
+            key: The `once` key of the write.
+
+        Returns:
+            The amount, or 0 if the key is unknown, has expired or was already refunded.
+
+        Raises:
+            UsageError: Version 0.2.0 recorded the key without its amount.
+
+        Example:
+            >>> account.calls.add(5, once="job-1")
+            True
+            >>> account.calls.refund("job-1"), account.calls.refund("job-1")
+            (5, 0)
+        """
+        text, store = nonempty_key("a once key", key), self._store()
+        assert isinstance(store, DocumentStore)
+        amount: Number = self._field.kind.series._day._plain(guarded.refund(store, text))
+        return amount
 
     @writer
     def set(self, value: float | Decimal, at: When | None = None) -> None:
@@ -174,12 +228,12 @@ class Counter(Tracker[Day, Series[Day]]):
         if (key := _key(once, within)) is None and not refresh:
             self._write(n, at)
             return None
-        start = self._slot(at)
-        store, write, once_key = self._guarded(n, start, key)
         if not refresh:
-            return guarded.add_once(store, write, once_key, None) is not None
+            return guarded.add_once(*self._guarded(n, self._slot(at), key), None) is not None
 
         zone = self._zone()
+        start = self._slot(at, zone)
+        store, write, once_key = self._guarded(n, start, key)
         span = zone.day_span(day := zone.day_at(start))
         request = Request(span, sub_hour=True)
         document = guarded.add_once(store, write, once_key, span.utc_days)
@@ -209,7 +263,7 @@ class Counter(Tracker[Day, Series[Day]]):
     def _replacing(self, value: Number | None, at: When | None) -> tuple[Span, dict[int, Amount]]:
         zone = self._zone()
         span = zone.clock_hour(time.time()) if at is None else span_of(at, zone)
-        start = self._slot(at) if is_day(at) else stored_start(span.start)
+        start = self._slot(at, zone) if is_day(at) else stored_start(span.start)
         return span, {} if value is None else {start: value}
 
 

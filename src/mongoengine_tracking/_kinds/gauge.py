@@ -76,9 +76,12 @@ class Gauge(Tracker[Reading | None, ReadingSeries]):
     def set(self, value: float, at: When | None = None) -> None:
         """Add a reading. Each one counts, even several in an hour or out of order."""
         global _order
-        value, instant = number(value), time.time() if at is None else instant_of(at, self._zone())
+        value, instant, zone = number(value), time.time(), None
+        if at is not None:
+            zone = self._zone()
+            instant = instant_of(at, zone)
         _order = max(_order + 1, time.time_ns())  # Of two for one instant, the later written wins.
-        self._write(Summary.of(value, round(instant * 1e6), _order), at)
+        self._write(Summary.of(value, round(instant * 1e6), _order), at, zone)
 
     def _shown(self) -> Reading | None:
         return self.last_value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -50,6 +50,11 @@ class Ids:
     def __repr__(self) -> str:
         return f"{self.count()} ids"
 
+    def __iter__(self) -> Iterator[int | bytes]:
+        """Yield all that is held, for the digest by which `merge` notices a change."""
+        yield from self.hashes
+        yield from self.sketches
+
     def __pos__(self) -> Ids:
         return Ids(set(self.hashes), self.sketches)
 
@@ -89,7 +94,6 @@ def _count(several: Iterable[Ids]) -> int:
 
 class _Codec(SketchCodec):
     fields = ("hashes", "sketches")
-    is_repeatable = True
     crowded = {
         "$or": [{f"hashes.{_MOST_STORED}": {"$exists": True}}, {"sketches.1": {"$exists": True}}]
     }

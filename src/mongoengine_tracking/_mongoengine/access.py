@@ -44,7 +44,7 @@ def with_all_fields(document: Any) -> Any:
     state = state_of(document)
     if state.narrowed and state.whole is None:
         ref = state.locator(document)()
-        state.whole = load_without_trackers(type(document), ref)
+        state.whole, _ = load_without_trackers(type(document), ref)
         if state.whole is None:
             raise ref.missing()
     return state.whole if state.narrowed else document

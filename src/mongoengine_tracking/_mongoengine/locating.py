@@ -14,7 +14,7 @@ from pymongo import IndexModel
 from .._storage.buffer.process import flush_before
 from .._storage.collections import ModelCollections
 from .._storage.documents import Doc, check_storable
-from .._storage.format import CHILDREN
+from .._storage.format import CHILDREN, TrackerFormat
 from .._storage.gateway import Gateway
 from .._storage.refs import DocumentRef
 from .._storage.type_registry import as_application_reads
@@ -180,11 +180,17 @@ def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
     return owner_ref(model, collections, stored_key, of_class(model))
 
 
-def load_without_trackers(model: Model, ref: DocumentRef) -> Any:
-    document = ref.find(dict.fromkeys(schema_of(model).stored_fields, 0))
-    if document is None:
-        return None
-    return model._from_son(as_application_reads(document, ref.collections.application_options))
+def load_without_trackers(
+    model: Model, ref: DocumentRef, counts_of: TrackerFormat | None = None
+) -> tuple[Any, Doc]:
+    """Return a document or `None`, and from the same query what one tracker stores, if wanted."""
+    wanted = set() if counts_of is None else set(counts_of.projection())
+    stored = ref.find(dict.fromkeys(schema_of(model).stored_fields - wanted, 0))
+    if stored is None:
+        return None, {}
+    counts = {field: stored.pop(field) for field in wanted & stored.keys()}
+    own = as_application_reads(stored, ref.collections.application_options)
+    return model._from_son(own), counts
 
 
 def owner_ref(

@@ -3,40 +3,38 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from threading import RLock
 from weakref import WeakSet
 
+from .._results.timeline import Timeline
 from .._time.spans import ALL_DAYS, DAY, FOREVER, Span
 from ..errors import CorruptDataError, PartialWriteError
 from . import fetching, rows
 from .cache import Cache
 from .commit import commit, upkeep
 from .decoding import Decoder
-from .documents import Doc, dig
+from .documents import Doc
 from .failures import after_total
 from .format import TrackerFormat
 from .history import chunks
 from .history.upkeep import is_due
 from .metering import once
-from .metering.merging import merge
 from .pipelines.replacing import Replacement
-from .refs import Row, matching_rows, row_ref
-from .request import Found, Request
+from .refs import Row
+from .request import EVERY_SLOT, Found, Request
 from .sessions import in_transaction
 from .snapshot import Snapshot
-from .store import Loaded, Locate, Store
-from .write import NO_GUARD, Amounts, Guard, Layout, Write
-
-_EVERY_SLOT = Request(FOREVER, sub_hour=True)
+from .store import Loaded, Locate, Storage, Store
+from .write import NO_GUARD, Amounts, Guard, Write
 
 
 class DocumentStore(Store):
     """For an instance, a missing cache is fetched once and kept. Otherwise each read queries."""
 
     def __init__(
-        self, layout: Layout, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None
+        self, layout: Storage, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None
     ) -> None:
         super().__init__(layout, fmt, locate)
         self._loaded = loaded
@@ -106,7 +104,7 @@ class DocumentStore(Store):
             amounts = write.parts[0].amounts
             if cache is not None:
                 write.may_be_due = self._may_be_due
-                write.may_grow = not self.fmt.by_size or amounts.keys() != self._last_slots
+                write.may_grow &= not self.fmt.by_size or amounts.keys() != self._last_slots
             try:
                 document = commit(write, guard, returning)
             except PartialWriteError:
@@ -123,32 +121,10 @@ class DocumentStore(Store):
                 self._absorb(document, days)
         return document
 
-    def merge_from(self, source: Store, mark: str, aggregates: Collection[str]) -> bool:
-        assert isinstance(source, DocumentStore)
-        ref, theirs = self.locate(), source.locate().collections
-        with source.lock:
-            snapshot = source.with_chunks(_EVERY_SLOT, source.fetch(_EVERY_SLOT))
-            timeline = snapshot.answer(_EVERY_SLOT).timeline
+    def every_slot(self) -> Iterator[Timeline]:
         with self.lock:
-            self.cache = None
-            unchanged = merge(
-                ref, self.layout, self.fmt, timeline, mark, self.conditions, self.missing
-            )
-        if not aggregates or not timeline.starts:
-            return unchanged
-        theirs.check_owner_field()
-        ref.collections.prepare(ref.collections.rows)
-        query = rows.selector(theirs, source.owner_id()) | {"ns": {"$in": list(aggregates)}}
-        rows_done = f"{self.fmt.merged}.{mark}_rows"
-        owner = ref.find({rows_done: 1}) or {}
-        floor = dig(owner, rows_done)
-        for row in matching_rows(theirs, query):
-            assert row.row is not None
-            own = row_ref(ref.collections, owner.get("_id"), row.row)
-            slots = fetching.read(row, source.fmt, _EVERY_SLOT).timeline
-            unchanged &= merge(own, self.layout, self.fmt, slots, mark, {}, own.missing, floor)
-        ref.update({"$max": {rows_done: timeline.starts[-1]}}, {})
-        return unchanged
+            snapshot = self.with_chunks(EVERY_SLOT, self.fetch(EVERY_SLOT, self.conditions))
+        yield snapshot.answer(EVERY_SLOT).timeline
 
     def replace(
         self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
@@ -159,8 +135,11 @@ class DocumentStore(Store):
         every_row = every_row and fmt.child is None and collections.declared.has_rows()
         if keys:
             collections.prepare(collections.rows)
+        also = once.releasing(fmt, span)
+        if span == FOREVER:  # Until the rows are gone too, a merge must know them as merged.
+            also[fmt.merged_path] = f"${fmt.merged_path}"
         with self.lock:
-            document = change.apply(ref, self.conditions)
+            document = change.apply(ref, self.conditions, also)
             if document is None:
                 if ref.can_create:
                     return
@@ -173,7 +152,7 @@ class DocumentStore(Store):
         own_rows, sides = rows.selector(collections, owner_id), write.sides(owner_id)
         archived = fmt.by_age or fmt.history in fmt.holder(document)
         with after_total(ref.label, "changing its aggregate rows and its history"):
-            once.close(ref, self.layout, fmt, document, forget=span == FOREVER)
+            once.after_erase(self, document)
             if sides:
                 rows.replace_some([side.ref for side in sides], change)
             if every_row:
@@ -182,6 +161,8 @@ class DocumentStore(Store):
                 chunks.sweep(ref, owner_id, fmt, span)
             if every_row and not amounts:
                 rows.drop_emptied(collections, own_rows, fmt)
+            if span == FOREVER:
+                self._drop_fields()
         if amounts:
             upkeep(sides, is_direct=True)
             upkeep([write], is_direct=True)
@@ -189,7 +170,7 @@ class DocumentStore(Store):
     def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
         if (owner_id := self.owner_id()) is not None:
             ref = self.locate()
-            once.close(ref, self.layout, self.fmt, ref.find({self.fmt.once_path: 1}) or {})
+            once.forget_rows(self, ns, keys)
             query = rows.selector(ref.collections, owner_id, ns, keys)
             rows.replace_all(ref.collections, query, Replacement(self.fmt, FOREVER, {}), False)
             chunks.sweep(ref, owner_id, self.fmt, FOREVER)
@@ -201,6 +182,22 @@ class DocumentStore(Store):
     def _others(self, holder: Doc) -> list[Decoder]:
         """Return what counts besides the holder."""
         return []
+
+    def _drop_fields(self) -> None:
+        """After a clear, leave no field behind, unless a racing writer has used it again."""
+        ref, fmt = self.locate(), self.fmt
+        unused = {
+            fmt.main_path: {},
+            f"{fmt.chunks_path}.0": {"$exists": False},
+            f"{fmt.once_path}.id": {"$exists": False},
+        }
+        paths = [fmt.prefix + field for field in fmt.fields if field != fmt.adopted]
+        with self.lock:
+            document = ref.update({"$unset": dict.fromkeys(paths, 1)}, unused, fmt.projection())
+            if document is None:
+                ref.update({"$unset": {fmt.merged_path: 1}}, {})
+            else:
+                self._absorb(document, ALL_DAYS)
 
     def _may_be_due(self) -> bool:
         """Whether days may be due for archiving. Only a cache that is as loaded can say no."""

@@ -108,6 +108,6 @@ def after_total(label: str, step: str, only_if: bool = True) -> Iterator[None]:
 
 def partial_write(what: str, cause: Exception) -> PartialWriteError:
     return PartialWriteError(
-        f"{what}. Repeating a set, an erase or a write with once= completes it; repeating any "
-        f"other counts the total twice. The cause: {cause}"
+        f"{what}. Repeating a set, an erase, a refund or a write with once= completes it; "
+        f"repeating any other counts the total twice. The cause: {cause}"
     )

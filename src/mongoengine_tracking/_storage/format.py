@@ -62,6 +62,7 @@ class TrackerFormat:
         self.prefix = "" if child is None else f"{CHILDREN}.{child}."
         self.path = self.prefix + name
         self.main_path = self.prefix + self.main
+        self.merged_path = self.prefix + self.merged
         self.once_path = f"{self.prefix}{name}_once"
         self.chunks_path = f"{self.prefix}{self.history}.chunks"
         self.rev_path = f"{self.prefix}{self.history}.rev"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from .._results.timeline import Amount, Timeline, TimelineSum
-from .._time.spans import ALL_DAYS, DAY, HOUR, Span
+from .._time.spans import ALL_DAYS, DAY, FOREVER, HOUR, Span
 
 End = Literal["first", "last"]
 Days = range | frozenset[int]
@@ -43,6 +43,9 @@ class Request:
         self.cut_days = frozenset(edge // DAY for span in totals for edge in span if edge % HOUR)
         # The UTC days on which a timeline must tell the slots within an hour apart.
         self.sub_hour_days: Days = ALL_DAYS if sub_hour else self.cut_days
+
+
+EVERY_SLOT = Request(FOREVER, sub_hour=True)
 
 
 class Found(NamedTuple):

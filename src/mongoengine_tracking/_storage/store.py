@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-from .._results.timeline import Amount
+from .._results.timeline import Amount, Timeline
 from .._time.spans import Span
 from ..errors import NotSavedError, TrackingError
 from .buffer.blocks import current_block
@@ -15,7 +15,7 @@ from .buffer.collection import Repeat
 from .buffer.process import buffer_of
 from .buffer.writes import Addition, Block
 from .cache import Cache
-from .documents import Doc, frozen
+from .documents import Doc
 from .format import TrackerFormat
 from .refs import DocumentRef, Row
 from .request import Found, Request
@@ -60,7 +60,7 @@ class Store(ABC):
     # Held from a command until the cache shows it, so that a fetch cannot count it twice.
     lock: AbstractContextManager[Any] = _UNLOCKED
 
-    def __init__(self, layout: Layout, fmt: TrackerFormat, locate: Locate) -> None:
+    def __init__(self, layout: Storage, fmt: TrackerFormat, locate: Locate) -> None:
         self.layout = layout
         self.fmt = fmt
         self.locate = locate
@@ -84,8 +84,8 @@ class Store(ABC):
         """Forget some keys of an aggregate, or all of them for `None`. The total stays."""
 
     @abstractmethod
-    def merge_from(self, source: Store, mark: str, aggregates: Collection[str]) -> bool:
-        """Add what `source` holds past `mark`. Return whether all before it is still the same."""
+    def every_slot(self) -> Iterator[Timeline]:
+        """Yield all that the server now has in the total, in order, a stretch at a time."""
 
     def add(self, start: int, amount: Amount, keys: Sequence[Row], seconds: float | None) -> None:
         """Add an amount to a slot: through the buffer in a block or given `seconds`, else now."""
@@ -131,14 +131,6 @@ class Store(ABC):
         if owner_id is None:
             return None
         return Scope(self.locate().collections, self.fmt, None, owner_id)
-
-    def address(self) -> tuple[str, Any, str] | None:
-        """Return what tells it from every other, or `None` if a write is yet to create it."""
-        ref = self.locate()
-        if (document := ref.find({"_id": 1}, self.conditions)) is None and not ref.can_create:
-            raise self.missing()
-        name = ref.gateway.collection.full_name
-        return (name, frozen(document["_id"]), self.fmt.path) if document else None
 
     def missing(self) -> TrackingError:
         """Explain why an update matched nothing."""

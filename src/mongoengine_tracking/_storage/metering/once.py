@@ -1,133 +1,331 @@
-"""Counting once for a key, with no transaction.
+"""Counting once for a key, and taking that count back, with no transaction.
 
-The update that counts also adds the key to a *ledger* in the document, and matches only if it is
-not there. A full ledger takes no more, until some writer has *spilled* it: copied its keys to a
-side collection, and then emptied it and raised its epoch. A writer reads the ledger and then the
-side collection, and its update needs the epoch that it read, so no key can slip between the two.
+A document has a short log for each tracker, its *ledger*. An update that changes the counts also
+adds an entry to the ledger, so the counts and the keys always agree. There are three entries:
 
-An entry also says what the write adds to its rows, so any later caller can finish it. A row
-remembers the entries of the latest epoch that it has taken, and takes none of an earlier one.
+    a write    its key, until when the key holds, and the slot, amount and rows that it went to
+    a refund   the same with the opposite amount, and a key that does not hold
+    an erase   no key, and the span of time whose keys are released
+
+A full ledger is *spilled*: the latest state of each key is copied to a side collection, and then
+the ledger is emptied and its epoch is raised. A writer reads the ledger and then the side
+collection, and its update needs the epoch that it read, so no key can slip between the two.
+
+Since an entry names its rows, any later caller can finish it. A row remembers the tokens of the
+entries that it has taken in the latest epoch, and takes no entry of an earlier epoch.
 """
 
 from __future__ import annotations
 
 import logging
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from hashlib import blake2b
 
 import bson
 from bson import ObjectId
 
-from ..._time.spans import DAY
+from ..._time.spans import DAY, FOREVER, Span
 from ..._time.zones import UTC
-from ...errors import RefusedError, TrackingError
+from ...errors import RefusedError
 from ..documents import Doc, dig, storable
 from ..failures import after_total, is_final
 from ..format import TrackerFormat
 from ..gateway import Change
+from ..pipelines.expressions import select
 from ..refs import DocumentRef, row_ref
-from ..write import Guard, Layout, Part, Write
+from ..store import Store
+from ..write import Guard, Part, Write
 
 LEDGER_ENTRIES = 32
-_LEDGER_BYTES = 4000  # Entries that name many rows fill it sooner.
+_LEDGER_BYTES = 4800  # Entries that name many rows fill it sooner.
 # Each attempt that fails does so because another writer's has succeeded.
-_ATTEMPTS = 200
+ATTEMPTS = 200
 _SERVER_TIME = {"$toLong": "$$NOW"}  # In milliseconds.
+_VERSIONS_AN_EPOCH = 2**16
+# The fields of an entry that say what its write added.
+_ADDITION = ("start", "amount", "rows")
+_RELEASED: Doc = {"until": 0}
 
 _log = logging.getLogger("mongoengine_tracking")
 
 
 class Once:
-    """One write's key, and what it has learned of the ledger."""
+    """One write's key."""
 
     def __init__(self, write: Write, key: str, within: timedelta) -> None:
         total, *keyed = write.parts
-        self._ref, self._layout, self._fmt = write.ref, total.layout, total.fmt
-        self._now = round(time.time() * 1000)
-        self._key = blake2b(key.encode(), digest_size=16).digest()
-        self._entry: Doc = {"key": self._key, "until": self._now + _milliseconds(within)}
-        if keyed:
-            ((start, amount),) = total.amounts.items()
-            rows = [list(part.key) for part in keyed if part.key]
-            self._entry |= {"start": start, "amount": storable(amount), "rows": rows}
+        ((start, amount),) = total.amounts.items()
+        until = _now() + _milliseconds(within)
+        rows = [list(part.key) for part in keyed if part.key]
+        self.entry = new_entry(hashed(key), until, start, amount, rows)
 
-    def guard(self, conditions: Doc, missing: Callable[[], TrackingError]) -> Guard | None:
-        """Return the guard under which the write may count, or `None` if its key has counted.
-
-        On the way, this finishes the rows of the key's first write, and spills a full ledger.
-        """
-        ref, layout, fmt = self._ref, self._layout, self._fmt
-        for attempt in range(_ATTEMPTS):
-            found = self._read_ledger(conditions)
-            if found is None:
+    def ledger_if_unused(self, store: Store) -> Ledger | None:
+        """Return the ledger, or `None` if the key has counted. Then that write is finished."""
+        ref = store.locate()
+        for attempt in range(ATTEMPTS):
+            ledger = read_ledger(store, self.entry["key"])
+            if ledger is None:
                 if not ref.can_create or attempt:
-                    raise missing()
+                    raise store.missing()
                 ref.create()
-                continue
-            owner_id, ledger = found["_id"], found.get("ledger", {})
-            entries = ledger.get("keys", [])
-            own = [e for e in entries if e["key"] == self._key and e["until"] > self._now]
-            if any(spilled["until"] > self._now for spilled in found["spilled"]):
+            elif ledger.counted is None:
+                return ledger
+            elif ledger.finish():
                 return None
-            if own and "rows" in own[0]:
-                with after_total(ref.label, "adding to its aggregate rows"):
-                    changes = _unfinished(ref, layout, fmt, owner_id, ledger, own)
-                    ref.collections.rows.apply_all(changes)
-                return None
-            if own:
-                # An empty update still waits until what it matched is safe from a rollback.
-                still_there = {f"{fmt.once_path}.id": ledger["id"], **self._has_key()}
-                if ref.update({}, still_there, flush_first=False) is not None:
-                    return None
-            elif len(entries) >= LEDGER_ENTRIES or len(bson.encode(ledger)) >= _LEDGER_BYTES:
-                _spill(ref, layout, fmt, owner_id, ledger)
-            else:
-                return self._guard(ledger, found["now"])
         raise contended(ref)
 
-    def _read_ledger(self, conditions: Doc) -> Doc | None:
-        """Return the ledger, the key's spilled copy in a list, and the server's time."""
-        ref, path, once = self._ref, self._fmt.once_path, self._ref.collections.once
-        # The server kills a lookup if its collection is created meanwhile, as by a racing spill.
-        ref.collections.prepare(once)
-        wanted = {"ledger": {"$ifNull": [f"${path}.id", 0]}, "key": {"$literal": self._key}}
-        pipeline: list[Doc] = [
-            {"$match": ref.filter | conditions},
-            {"$project": {"ledger": f"${path}", "wanted": wanted, "now": _SERVER_TIME}},
-        ]
-        # A lookup would inherit the collation, and could then not use the index of the keys.
-        is_collated = ref.options or ref.collections.is_collated
-        if not is_collated:
-            lookup = {"from": once.name, "localField": "wanted", "foreignField": "_id"}
-            pipeline.append({"$lookup": {**lookup, "as": "spilled"}})
-        found = list(ref.gateway.aggregate(pipeline, flush_first=False, **ref.options))
-        if found and is_collated:
-            key = _key_ref(ref, found[0]["wanted"]["ledger"], self._key)
-            spilled = once.find_one(key, None, {}, flush_first=False)
-            found[0]["spilled"] = [spilled] if spilled else []
-        return found[0] if found else None
 
-    def _guard(self, ledger: Doc, server_time: int) -> Guard:
-        path, epoch = self._fmt.once_path, ledger.get("epoch", 0)
-        conditions = {
-            f"{path}.id": ledger.get("id"),
-            f"{path}.epoch": ledger.get("epoch"),
+class Ledger:
+    """A ledger as it was read, and what it says of one key."""
+
+    def __init__(self, store: Store, found: Doc, key: bytes | None) -> None:
+        self._store, self._ref, self._path = store, store.locate(), store.fmt.once_path
+        self._owner_id, self._server_time = found["_id"], found["now"]
+        self._stored: Doc = found.get("ledger", {})
+        self._entries: list[Doc] = self._stored.get("keys", [])
+        self.epoch: int = self._stored.get("epoch", 0)
+        # The entries that bear on the key: its own, and those of erases.
+        self._relevant = [entry for entry in self._entries if entry["key"] in (key, None)]
+        self._key = key
+        spilled = found["spilled"][0] if found["spilled"] else _RELEASED
+        latest = _replayed({key: spilled}, self._relevant)[key]
+        # The write that holds the key now, if there is one.
+        self.counted: Doc | None = latest if latest["until"] > _now() else None
+
+    @property
+    def exists(self) -> bool:
+        return "id" in self._stored
+
+    def guard(self, entry: Doc) -> Guard:
+        """Return the guard of an update that adds an entry for the key.
+
+        The guard matches while the ledger says the same of the key. If the ledger is full, its
+        keys are copied out now, and the update empties it.
+        """
+        path, epoch = self._path, self.epoch
+        if len(self._entries) >= LEDGER_ENTRIES or len(bson.encode(self._stored)) >= _LEDGER_BYTES:
+            self._copy_out()
+            receipt: Doc = {"$set": {f"{path}.keys": [entry], f"{path}.epoch": epoch + 1}}
+            return Guard(self._unchanged(), receipt, _row_guard(path, epoch + 1, entry))
+
+        # Nobody would repeat a write once it is refunded, or a refund once its job is retried.
+        has_refund = any(each["until"] == 0 for each in (entry, *self._relevant))
+        if has_refund and any("rows" in each for each in self._relevant):
+            self.finish()
+        seen = [each.get("token") for each in self._relevant]
+        newer = {"key": {"$in": [self._key, None]}, "token": {"$nin": seen}}
+        conditions = self._still_has(self._relevant) | {
             f"{path}.keys.{LEDGER_ENTRIES - 1}": {"$exists": False},
-            "$nor": [self._has_key()],
+            "$nor": [{f"{path}.keys": {"$elemMatch": newer}}],
         }
-        receipt: Doc = {"$push": {f"{path}.keys": self._entry}}
-        if "id" not in ledger:
+        receipt = {"$push": {f"{path}.keys": entry}}
+        if not self.exists:
             # Rows may have outlived an earlier document with this id. Starting from the time puts
             # the new ledger past any epoch that they remember.
-            epoch = max(epoch, server_time)
+            epoch = max(epoch, self._server_time)
             receipt["$set"] = {f"{path}.id": ObjectId(), f"{path}.epoch": epoch}
-        return Guard(conditions, receipt, _row_guard(self._fmt, epoch, self._entry))
+        return Guard(conditions, receipt, _row_guard(path, epoch, entry))
 
-    def _has_key(self) -> Doc:
-        entry = {"key": self._key, "until": {"$gt": self._now}}
-        return {f"{self._fmt.once_path}.keys": {"$elemMatch": entry}}
+    def finish(self) -> bool:
+        """Complete the key's entries. Return `False` if the ledger has to be read again."""
+        if not self._relevant:
+            return True
+        with after_total(self._ref.label, "adding to its aggregate rows"):
+            changes = self._unfinished(self._relevant)
+        if not changes and "rows" in self._relevant[-1]:
+            return True  # Rows are written only after their entry is safe.
+        if not self._is_safe(self._still_has(self._relevant)):
+            return False
+        with after_total(self._ref.label, "adding to its aggregate rows"):
+            self._ref.collections.rows.apply_all(changes)
+        return True
+
+    def add_to_rows(self, entry: Doc, guard: Guard) -> None:
+        """Add an entry to its rows, after the update that had this guard."""
+        assert guard.on_sides is not None
+        changes = [write.change(guard.on_sides) for write in self._row_writes(entry)]
+        with after_total(self._ref.label, "changing its aggregate rows"):
+            self._ref.collections.rows.apply_all(changes)
+
+    def spill(self) -> bool:
+        """Empty the ledger. Return `False` if another writer has changed it meanwhile."""
+        if not self._copy_out():
+            return False
+        update = {"$set": {f"{self._path}.keys": [], f"{self._path}.epoch": self.epoch + 1}}
+        return self._ref.update(update, self._unchanged(), flush_first=False) is not None
+
+    def change_spilled(self, query: Doc, update: list[Doc]) -> None:
+        """Change some keys that earlier epochs spilled, so that no late spill changes them back."""
+        version = self.epoch * _VERSIONS_AN_EPOCH
+        own = _spilled_keys(self._owner_id, self._stored["id"]) | {"version": {"$lte": version}}
+        self._ref.collections.once.update_many(
+            own | query, [*update, {"$set": {"version": version}}]
+        )
+
+    def _copy_out(self) -> bool:
+        """Finish every entry, and store each key's state in the side collection.
+
+        Any number of callers may do this, and may stop at any step.
+        """
+        collections = self._ref.collections
+        if not self._is_safe(self._unchanged()):
+            return False
+        if unfinished := self._unfinished(self._entries):
+            failures = collections.rows.apply(unfinished, flush_first=False).failures
+            for index, error in failures.items():
+                if not is_final(error):
+                    raise error
+                # Its writer was told. Or that one row would keep the ledger full for good.
+                _log.error("Dropped a count under %s: %s", unfinished[index].ref.label, error)
+
+        latest = _replayed({}, self._entries)
+        collections.once.apply_all([self._copy_of(key, state) for key, state in latest.items()])
+        for entry in self._entries:
+            if entry["key"] is None:
+                erased = {"start": {"$gte": entry["from"], "$lt": entry["to"]}}
+                self.change_spilled(erased, [{"$set": _RELEASED}, {"$unset": list(_ADDITION)}])
+        return True
+
+    def _copy_of(self, key: bytes | None, state: Doc) -> Change:
+        """Return the change that stores a key's state, unless a later spill has stored its own."""
+        version = self.epoch * _VERSIONS_AN_EPOCH + len(self._entries)
+        fields = {"tracked_id": self._owner_id, "ns": None, "until": state["until"]}
+        if state["until"]:
+            fields |= {field: state[field] for field in _ADDITION if field in state}
+        # The server deletes it by its own clock: a day late, in case a writer's is behind, and at
+        # a midnight, so that racing spills agree.
+        seconds = (self._server_time + max(state["until"] - _now(), 0)) / 1000
+        update: Doc = {
+            "$set": {**fields, "version": version},
+            "$max": {"expires_at": UTC.moment(seconds // DAY * DAY + 2 * DAY)},
+        }
+        if absent := [field for field in _ADDITION if field not in fields]:
+            update["$unset"] = dict.fromkeys(absent, 1)
+        ref = _key_ref(self._ref, self._stored["id"], key)
+        return Change(ref, update, {"version": {"$not": {"$gt": version}}}, upsert=True)
+
+    def _unfinished(self, entries: Sequence[Doc]) -> list[Change]:
+        """Return the changes that add some entries to those of their rows that lack them."""
+        writes = [(write, entry) for entry in entries for write in self._row_writes(entry)]
+        taken = f"{self._path}.taken"
+        rows = self._ref.collections.rows.find_each([write.ref for write, _ in writes], {taken: 1})
+        return [
+            write.change(_row_guard(self._path, self.epoch, entry))
+            for write, entry in writes
+            if _token(entry) not in (dig(rows.get(write.ref), taken) or ())
+        ]
+
+    def _row_writes(self, entry: Doc) -> list[Write]:
+        layout, fmt, writes = self._store.layout, self._store.fmt, []
+        for ns, key in entry.get("rows", ()):
+            amounts = {entry["start"]: fmt.codec.amount({"total": entry["amount"]})}
+            row = row_ref(self._ref.collections, self._owner_id, (ns, key))
+            writes.append(Write(row, [Part(layout, fmt, row.row, amounts)]))
+        return writes
+
+    def _is_safe(self, conditions: Doc) -> bool:
+        """Whether what was read is still there. A failover can undo a write that a read has seen.
+
+        An empty update waits, as any write does, until what it matched is safe from that.
+        """
+        return self._ref.update({}, conditions, flush_first=False) is not None
+
+    def _still_has(self, entries: Sequence[Doc]) -> Doc:
+        """Match this epoch of this ledger, if it has the last of some entries."""
+        path = self._path
+        conditions = {f"{path}.{field}": self._stored.get(field) for field in ("id", "epoch")}
+        if entries:
+            last = {"key": entries[-1]["key"], "token": entries[-1].get("token")}
+            conditions[f"{path}.keys"] = {"$elemMatch": last}
+        return conditions
+
+    def _unchanged(self) -> Doc:
+        beyond = f"{self._path}.keys.{len(self._entries)}"
+        return self._still_has(self._entries) | {beyond: {"$exists": False}}
+
+
+def read_ledger(store: Store, key: bytes | None) -> Ledger | None:
+    """Read a ledger and a key's spilled state. Return `None` if the document is missing."""
+    ref, path = store.locate(), store.fmt.once_path
+    once = ref.collections.once
+    # The server kills a lookup if its collection is created meanwhile, as by a racing spill.
+    ref.collections.prepare(once)
+    wanted = {"ledger": {"$ifNull": [f"${path}.id", 0]}, "key": {"$literal": key}}
+    pipeline: list[Doc] = [
+        {"$match": ref.filter | store.conditions},
+        {"$project": {"ledger": f"${path}", "wanted": wanted, "now": _SERVER_TIME}},
+    ]
+    # A lookup would inherit the collation, and could then not use the index of the keys.
+    is_collated = ref.options or ref.collections.is_collated
+    if not is_collated:
+        lookup = {"from": once.name, "localField": "wanted", "foreignField": "_id"}
+        pipeline.append({"$lookup": {**lookup, "as": "spilled"}})
+    found = list(ref.gateway.aggregate(pipeline, flush_first=False, **ref.options))
+    if not found:
+        return None
+    if is_collated:
+        key_ref = _key_ref(ref, found[0]["wanted"]["ledger"], key)
+        spilled = once.find_one(key_ref, None, {}, flush_first=False)
+        found[0]["spilled"] = [spilled] if spilled else []
+    return Ledger(store, found[0], key)
+
+
+def new_entry(key: bytes, until: int, start: int, amount: object, rows: list[list[str]]) -> Doc:
+    """Return the entry of a write or, if `until` is 0, of a refund."""
+    entry = {"key": key, "until": until, "token": os.urandom(8)}
+    entry |= {"start": start, "amount": storable(amount)}
+    return entry | {"rows": rows} if rows else entry
+
+
+def releasing(fmt: TrackerFormat, span: Span) -> Doc:
+    """Return the pipeline's fields that release a span's keys, in the update that erases it.
+
+    `after_erase` has to follow that update.
+    """
+    ledger = f"${fmt.once_path}"
+    changed: Doc
+    if span == FOREVER:
+        changed = {"cleared": f"{ledger}.id"}
+    else:
+        entry = {"key": None, **_RELEASED, "token": os.urandom(8)}
+        entry |= {"from": span.start, "to": span.end}
+        keys = {"$concatArrays": [f"{ledger}.keys", {"$literal": [entry]}]}
+        changed = {"$mergeObjects": [ledger, {"keys": keys}]}
+    return {fmt.once_path: {"$cond": [{"$ifNull": [f"{ledger}.id", False]}, changed, ledger]}}
+
+
+def after_erase(store: Store, document: Doc) -> None:
+    """Carry an erase to the spilled keys, and see that no repeat adds to its rows again."""
+    stored = dig(document, store.fmt.once_path) or {}
+    if "cleared" in stored:
+        own = _spilled_keys(document["_id"], stored["cleared"])
+        store.locate().collections.once.delete_many(own)
+    if "id" in stored:
+        _spill(store)
+
+
+def forget_rows(store: Store, ns: str, keys: Sequence[str] | None) -> None:
+    """Before some rows are cleared, see that no repeat or refund changes them again."""
+    id_path = f"{store.fmt.once_path}.id"
+    if dig(store.locate().find({id_path: 1}), id_path) is None:
+        return
+    _spill(store)
+    if (ledger := read_ledger(store, None)) is None or not ledger.exists:
+        return
+    is_cleared: list[Doc] = [{"$eq": [{"$arrayElemAt": ["$$this", 0]}, {"$literal": ns}]}]
+    if keys is not None:
+        is_cleared.append({"$in": [{"$arrayElemAt": ["$$this", 1]}, {"$literal": list(keys)}]})
+    left = select("$rows", {"$not": [{"$and": is_cleared}]})
+    naming = {"rows": {"$exists": True}, "$expr": {"$ne": ["$rows", left]}}
+    ledger.change_spilled(naming, [{"$set": {"rows": left}}])
+    _spill(store)  # A new epoch stops any refund that has read those rows.
+
+
+def hashed(key: str) -> bytes:
+    return blake2b(key.encode(), digest_size=16).digest()
 
 
 def contended(ref: DocumentRef) -> RefusedError:
@@ -136,97 +334,42 @@ def contended(ref: DocumentRef) -> RefusedError:
     )
 
 
-def close(
-    ref: DocumentRef, layout: Layout, fmt: TrackerFormat, document: Doc, *, forget: bool = False
-) -> None:
-    """Before rows are erased, see that no repeat adds to them again. Or `forget` every key."""
-    for _ in range(_ATTEMPTS):
-        ledger = dig(document, fmt.once_path) or {}
-        if forget and "id" in ledger:
-            update = {
-                "$unset": {f"{fmt.once_path}.id": 1, f"{fmt.once_path}.keys": 1},
-                "$inc": {f"{fmt.once_path}.epoch": 1},
-            }
-            ref.update(update, {})
-            ref.collections.once.delete_many(
-                {"tracked_id": {"$eq": document["_id"]}, "_id.ledger": ledger["id"]}
-            )
-        if forget or not any("rows" in entry for entry in ledger.get("keys", [])):
+def _spill(store: Store) -> None:
+    """Spill the ledger, unless another writer does so first."""
+    first = ledger = read_ledger(store, None)
+    for _ in range(ATTEMPTS):
+        if first is None or ledger is None or not ledger.exists or ledger.epoch != first.epoch:
             return
-        if _spill(ref, layout, fmt, document["_id"], ledger):
+        if ledger.spill():
             return
-        document = ref.find({fmt.once_path: 1}) or {}
+        ledger = read_ledger(store, None)
+    raise contended(store.locate())
 
 
-def _spill(
-    ref: DocumentRef, layout: Layout, fmt: TrackerFormat, owner_id: object, ledger: Doc
-) -> bool:
-    """Move a ledger's keys out. Any number of callers may, and may stop at any step."""
-    collections, entries, path = ref.collections, ledger["keys"], fmt.once_path
-    if unfinished := _unfinished(ref, layout, fmt, owner_id, ledger, entries):
-        for index, error in collections.rows.apply(unfinished, flush_first=False).failures.items():
-            if not is_final(error):
-                raise error
-            # Its writer was told. Or that one row would keep the ledger full for good.
-            _log.error("Dropped a count under %s: %s", unfinished[index].ref.label, error)
-    collections.prepare(collections.once)
-    unchanged = {
-        f"{path}.id": ledger["id"],
-        f"{path}.epoch": ledger.get("epoch"),
-        f"{path}.keys": {"$size": len(entries)},
-    }
-    clock: list[Doc] = [
-        {"$match": ref.filter | unchanged},
-        {"$project": {"now": _SERVER_TIME}},
-    ]
-    if not (found := list(ref.gateway.aggregate(clock, flush_first=False, **ref.options))):
-        return False  # Another writer has done it.
-    ahead, changes = found[0]["now"] / 1000 - time.time(), []
+def _replayed(states: dict[bytes | None, Doc], entries: Sequence[Doc]) -> dict[bytes | None, Doc]:
+    """Return the state of each key after some entries."""
     for entry in entries:
-        # The server deletes it by its own clock: a day late, in case a writer's is behind, and at
-        # a midnight, so that racing spills agree.
-        expiry = UTC.moment((entry["until"] / 1000 + ahead) // DAY * DAY + 2 * DAY)
-        update: Doc = {
-            "$set": {"tracked_id": owner_id, "ns": None},
-            "$max": {"until": entry["until"], "expires_at": expiry},
-        }
-        changes.append(Change(_key_ref(ref, ledger["id"], entry["key"]), update, {}, True))
-    collections.once.apply_all(changes)
-    update = {"$set": {f"{path}.keys": []}, "$inc": {f"{path}.epoch": 1}}
-    return ref.update(update, unchanged, flush_first=False) is not None
+        if entry["key"] is not None:
+            states[entry["key"]] = entry
+            continue
+        for key, state in states.items():
+            # Format 2 did not record every key's slot. Such a key holds until it expires.
+            if "start" in state and entry["from"] <= state["start"] < entry["to"]:
+                states[key] = _RELEASED
+    return states
 
 
-def _key_ref(owner: DocumentRef, ledger_id: object, key: bytes) -> DocumentRef:
+def _spilled_keys(owner_id: object, ledger_id: object) -> Doc:
+    return {"tracked_id": {"$eq": owner_id}, "_id.ledger": ledger_id}
+
+
+def _key_ref(owner: DocumentRef, ledger_id: object, key: bytes | None) -> DocumentRef:
     match = {"_id": {"ledger": ledger_id, "key": key}}
     return DocumentRef(owner.collections, owner.collections.once, match, "a key")
 
 
-def _unfinished(
-    ref: DocumentRef,
-    layout: Layout,
-    fmt: TrackerFormat,
-    owner_id: object,
-    ledger: Doc,
-    entries: Sequence[Doc],
-) -> list[Change]:
-    """Return the changes that add some entries to those of their rows that lack them."""
-    writes = []
-    for entry in entries:
-        for ns, key in entry.get("rows", ()):
-            amounts = {entry["start"]: fmt.codec.amount({"total": entry["amount"]})}
-            row = row_ref(ref.collections, owner_id, (ns, key))
-            writes.append((Write(row, [Part(layout, fmt, row.row, amounts)]), entry))
-    taken = f"{fmt.once_path}.taken"
-    rows = ref.collections.rows.find_each([write.ref for write, _ in writes], {taken: 1})
-    return [
-        write.change(_row_guard(fmt, ledger.get("epoch", 0), entry))
-        for write, entry in writes
-        if _token(entry) not in (dig(rows.get(write.ref), taken) or ())
-    ]
-
-
-def _row_guard(fmt: TrackerFormat, epoch: int, entry: Doc) -> Guard:
-    path, token = fmt.once_path, _token(entry)
+def _row_guard(path: str, epoch: int, entry: Doc) -> Guard:
+    token = _token(entry)
     return Guard(
         {f"{path}.epoch": {"$not": {"$gt": epoch}}, f"{path}.taken": {"$ne": token}},
         {
@@ -237,8 +380,14 @@ def _row_guard(fmt: TrackerFormat, epoch: int, entry: Doc) -> Guard:
 
 
 def _token(entry: Doc) -> bytes:
-    """Name one write. Its key alone would not, as a key counts again after its window."""
+    """Return what names one entry. Format 2 stored no token, and derived one."""
+    if "token" in entry:
+        return bytes(entry["token"])
     return blake2b(entry["key"] + b"%d" % entry["until"], digest_size=8).digest()
+
+
+def _now() -> int:
+    return round(time.time() * 1000)
 
 
 def _milliseconds(duration: timedelta) -> int:

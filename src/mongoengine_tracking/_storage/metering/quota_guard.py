@@ -11,7 +11,7 @@ from ..._results.timeline import Number
 from ..._time.slots import stored_minutes
 from ..._time.spans import DAY, HOUR, MINUTE, MINUTES_A_DAY, Span
 from ..codec import NOTHING
-from ..documents import Doc, dig, storable
+from ..documents import Doc, dig, equal_to, storable
 from ..format import TrackerFormat
 from ..pipelines.expressions import Expression, each, entries, inside
 from ..snapshot import Snapshot
@@ -80,7 +80,9 @@ def days_of(periods: Collection[Span]) -> range:
 
 
 def _same_history(known: Snapshot) -> Doc:
-    return {known.fmt.rev_path: dig(known.holder, f"{known.fmt.history}.rev")}
+    """The revision alone would not do, since `clear` starts it again."""
+    fmt = known.fmt
+    return {fmt.prefix + fmt.history: equal_to(known.holder.get(fmt.history))}
 
 
 def _sum_on_server(fmt: TrackerFormat, span: Span) -> Doc:

@@ -39,13 +39,18 @@ class Replacement:
             sums = {path: {"$add": [{"$ifNull": [f"${path}", 0]}, n]} for path, n in added}
             self.pipeline.append({"$set": sums})
 
-    def apply(self, ref: DocumentRef, conditions: Doc) -> Doc | None:
-        """Change one holder, and return its days in the span. `None` if it does not exist."""
+    def apply(self, ref: DocumentRef, conditions: Doc, also: Doc | None = None) -> Doc | None:
+        """Change one holder, and return its days in the span. `None` if it does not exist.
+
+        `also` has more fields for the same update to set.
+        """
         fmt = self.fmt
+        removing, *adding = self.pipeline
+        pipeline = [{"$set": removing["$set"] | (also or {})}, *adding]
         returned = fmt.projection(self.span.utc_days) | {fmt.once_path: 1}
         for _ in range(chunks.ATTEMPTS):
             every = conditions | self.conditions
-            if document := ref.update(self.pipeline, every, returned, create=self._creates):
+            if document := ref.update(pipeline, every, returned, create=self._creates):
                 return document
             if (document := ref.find(returned, conditions)) is None:
                 if self._creates and ref.can_create and not ref.find({"_id": 1}):

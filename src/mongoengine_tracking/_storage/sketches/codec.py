@@ -14,8 +14,6 @@ class SketchCodec(ABC):
 
     # The fields of a slot's document that hold its amount.
     fields: tuple[str, ...]
-    # Whether adding the same amount again changes nothing.
-    is_repeatable = False
     # Matches a slot that `compacted` would make smaller, if any can be.
     crowded: Doc | None = None
 

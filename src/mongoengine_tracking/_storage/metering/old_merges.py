@@ -1,0 +1,110 @@
+"""Reading the merges that format 2 recorded, so that they still count as done.
+
+Format 2 named a source by a *mark*, the hash of its address. A document or a row has under that
+mark the last slot that it took and a digest, and a histogram's slot has a fingerprint.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from ..._results.timeline import Amount, Timeline
+from ..documents import Doc, batches, dig, frozen
+from ..refs import Row, row_ref, slot_ref
+from ..store import Store
+
+_FIELDS_OF_FORMAT_3 = ("id", "from")
+_HOLDERS_A_QUERY = 200
+
+
+class Slot(NamedTuple):
+    """One amount of a tracker: of its total, or with a `key` of one of its rows."""
+
+    key: Row | None
+    start: int
+    amount: Amount
+
+    @classmethod
+    def each_of(cls, key: Row | None, timeline: Timeline) -> Iterator[Slot]:
+        """Yield a timeline's slots. One that is both archived and in its holder is added up."""
+        amounts: dict[int, Amount] = {}
+        for start, amount in zip(*timeline, strict=True):
+            amounts[start] = amounts[start] + amount if start in amounts else amount
+        for start, amount in amounts.items():
+            yield cls(key, start, amount)
+
+
+def mark_of(store: Store, owner_id: Any) -> str:
+    address = store.locate().gateway.collection.full_name, frozen(owner_id), store.fmt.path
+    return blake2b(repr(address).encode(), digest_size=8).hexdigest()
+
+
+def marks_in(store: Store, owner_id: Any, stored: Doc | None) -> set[str]:
+    """Return the marks of all that was merged into a tracker, whose merge field is `stored`."""
+    if store.fmt.hashes or owner_id is None:
+        return {name.removesuffix("_rows") for name in stored or ()}.difference(_FIELDS_OF_FORMAT_3)
+    own = {"tracked_id": {"$eq": owner_id}, "tracker": store.fmt.name, "ns": None}
+    slots = store.locate().collections.sketches.find(
+        own | {"merged": {"$exists": True}}, {"merged": 1}
+    )
+    return {mark for slot in slots for mark in slot["merged"]}
+
+
+def taken(
+    target: Store, owner_id: Any, stored: Doc | None, mark: str, slots: Iterable[Slot]
+) -> set[tuple[Row | None, int]] | None:
+    """Return the key and start of each slot that was merged, or `None` if any has changed since."""
+    if target.fmt.hashes:
+        pairs = _of_holders(target, owner_id, stored or {}, mark, slots)
+    else:
+        pairs = _of_sketches(target, owner_id, mark, slots)
+    found: set[tuple[Row | None, int]] = set()
+    for merged, is_unchanged in pairs:
+        if not is_unchanged:
+            return None
+        found.update((slot.key, slot.start) for slot in merged)
+    return found
+
+
+def _of_holders(
+    target: Store, owner_id: Any, stored: Doc, mark: str, slots: Iterable[Slot]
+) -> Iterator[tuple[list[Slot], bool]]:
+    """Yield the slots that the document or a row took, and whether they are still the same."""
+    collections, path = target.locate().collections, f"{target.fmt.merged_path}.{mark}"
+    holders = ((key, list(own)) for key, own in groupby(slots, attrgetter("key")))
+    for some in batches(holders, _HOLDERS_A_QUERY):
+        refs = {key: row_ref(collections, owner_id, key) for key, _ in some if key}
+        rows = collections.rows.find_each(list(refs.values()), {path: 1})
+        for key, own in some:
+            receipt = dig(rows.get(refs[key]), path) if key else stored.get(mark)
+            # An erase takes a row's receipt away with the row, so the document has one for all.
+            until = receipt["until"] if receipt else stored.get(f"{mark}_rows")
+            merged = [slot for slot in own if until is not None and slot.start <= until]
+            text = repr([(slot.start, slot.amount) for slot in merged])
+            digest = blake2b(text.encode(), digest_size=8).digest()
+            yield merged, not (receipt and merged) or receipt["digest"] == digest
+
+
+def _of_sketches(
+    target: Store, owner_id: Any, mark: str, slots: Iterable[Slot]
+) -> Iterator[tuple[list[Slot], bool]]:
+    """Yield each slot that a histogram took, and whether it is still the same.
+
+    The total was merged in order. So a gap in it was either erased from the target or added to the
+    source since, and nothing tells which.
+    """
+    has_gap = False
+    collections, path = target.locate().collections, f"merged.{mark}"
+    for some in batches(slots, _HOLDERS_A_QUERY):
+        refs = [slot_ref(collections, owner_id, target.fmt.name, s.key, s.start) for s in some]
+        found = collections.sketches.find_each(refs, {path: 1})
+        for ref, slot in zip(refs, some, strict=True):
+            if (fingerprint := dig(found.get(ref), path)) is not None:
+                now = [slot.amount[field] for field in ("count", "sum", "min", "max")]
+                yield [slot], fingerprint == now and not (has_gap and slot.key is None)
+            else:
+                has_gap = True

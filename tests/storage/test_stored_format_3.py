@@ -1,0 +1,46 @@
+"""What format 3 added must mean the same for good. Add fixtures; never edit one."""
+
+from decimal import Decimal
+
+import pytest
+from bson import json_util
+
+from mongoengine_tracking import UsageError
+from tests.support.helpers import ROOT, everything
+from tests.support.models import Account, Meter
+
+
+@pytest.fixture(autouse=True)
+def _format_3(db, clock):
+    clock("2100-01-01 12:00")
+    text = (ROOT / "tests" / "fixtures" / "format-3.json").read_text()
+    for name, documents in json_util.loads(text).items():
+        db[name].insert_many(documents)
+
+
+def test_keys_that_hold_are_repeats_and_can_be_refunded():
+    account = Account.objects.get()
+    calls = account.calls
+    assert [calls.inc(once=key) for key in ("held", "spilled")] == [False, False]
+    assert calls.last_days(2) == calls.endpoints("a").last_days(2) == [2, 3]
+    assert [calls.refund(key) for key in ("held", "spilled")] == [3, 2]
+    assert calls.last_days(2) == calls.endpoints("a").last_days(2) == [0, 0]
+    assert account.owed.refund("held") == Decimal("0.10")
+
+
+@pytest.mark.parametrize("key", ["refunded", "spilled refund", "erased", "being erased"])
+def test_released_keys_count_again(key):
+    calls = Account.objects.get().calls
+    assert (calls.refund(key), calls.inc(once=key), calls.sum) == (0, True, 6)
+
+
+@pytest.mark.parametrize("name", ["calls", "visitors", "latency"])
+def test_merges_count_as_done_and_are_not_taken_by_a_second_route(db, name):
+    first, second, third = (getattr(meter, name) for meter in Meter.objects.order_by("id"))
+    before = everything(db)
+    second.merge(first)
+    third.merge(second)
+    with pytest.raises(UsageError, match="counts in common"):
+        third.merge(first)
+    assert everything(db) == before
+    assert third.last_days(2) == third.endpoints("a").last_days(2) == first.last_days(2)
