@@ -21,7 +21,8 @@ TESTING = ROOT / "docs" / "testing.md"
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if FENCE.search(p.read_text()) and p != TESTING], ids=lambda p: p.name
 )
-def test_a_pages_examples_run_in_order(db, django_settings, monkeypatch, page):
+def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, page):
+    monkeypatch.setenv("MONGODB_URI", uri)
     monkeypatch.setattr(mongoengine, "connect", lambda *_, **__: None)  # Already connected.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
@@ -34,6 +35,8 @@ def test_a_pages_examples_run_in_order(db, django_settings, monkeypatch, page):
                 test.globs = vars(module)
                 assert runner.run(test, clear_globs=False).failed == 0
     finally:
+        if "windows" in vars(module):  # The metering page opens a client for `limits`.
+            module.windows.storage.close()
         flush()
         db.client.drop_database(db)
         forget_collections()

@@ -69,7 +69,11 @@ def test_the_usage_meter(db, monkeypatch, clock):
 
 
 def test_the_usage_meter_runs_by_itself(run):
-    assert "429" in run("usage_meter.py")
+    lines = run("usage_meter.py").splitlines()
+    assert lines.pop(2) == "Warning: 800 of this month's 1,000 words are used."
+    assert [line.split(": ")[1][:3] for line in lines[:5]] == ["200", "200", "502", "200", "429"]
+    assert "'amount': '1.60'" in lines[5]
+    assert "'words': 800" in lines[5]
 
 
 def test_change_history(run):

@@ -61,7 +61,7 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """Makes a write conditional: a limit, a `once` key, a buffer's stamp or a merge mark.
+    """Makes a write conditional: a limit, a `once` key, a buffer's stamp or a merge's step.
 
     Args:
         filter: What the document must match.
