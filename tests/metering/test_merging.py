@@ -26,7 +26,6 @@ from tests.support.helpers import (
     collection,
     everything,
     fresh,
-    key,
     race,
     stored,
     utc,
@@ -197,7 +196,8 @@ def test_counts_that_would_arrive_by_two_routes_are_refused(db, case):
 
 
 @every_kind
-def test_a_merge_between_the_total_and_the_row_of_a_write(db, case):
+@pytest.mark.parametrize("key", ["a", "new"])
+def test_a_merge_between_the_total_and_the_row_of_a_write(db, case, key):
     source, target = saved(case, 2)
     case.write(source.it(browsers="a"), 1, None)
     with pytest.MonkeyPatch.context() as patch:
@@ -211,9 +211,9 @@ def test_a_merge_between_the_total_and_the_row_of_a_write(db, case):
             send(gateway, [change for change in changes if change.ref.row])
 
         patch.setattr(Gateway, "apply_all", merge_before_the_row)
-        case.write(source.it(browsers="a"), 5, None)
+        case.write(source.it(browsers=key), 5, None)
     assert_holds(case, target.it, 1, 5)
-    assert_holds(case, target.it.browsers("a"), 1)
+    assert target.it.browsers.today == {"a": case.figure([1])}
     assert_refused(db, target, source, "changed in hours that were merged before")
 
 
@@ -358,8 +358,71 @@ def test_archiving_a_source_is_no_change(db):
 def test_a_corrupt_row_is_found_before_anything_is_added(page):
     source = Page().save()
     source.visits(browsers="a").inc()
-    collection(Page, "_aggregates").update_one({}, {"$set": {"visits_data": {key(TODAY): "x"}}})
+    collection(Page, "_aggregates").update_one({}, {"$set": {"visits_data": {"20254": "x"}}})
     before = stored(page)
     with pytest.raises(CorruptDataError):
         page.visits.merge(source.visits)
     assert stored(page) == before
+
+
+@every_kind
+def test_force_finishes_an_interrupted_merge_whose_source_has_changed(db, case):
+    source, target = saved(case, 2)
+    case.write(source.it(browsers="a"), 5, None)
+    assert killed_at(3, lambda: target.it.merge(source.it))
+    case.write(source.it(browsers="a"), 3, None)
+    assert_refused(db, target, source, "holds only a part of it.*force=True")
+    target.it.merge(source.it, force=True)
+    target.it.merge(source.it)
+    assert_holds(case, fresh(target).it, 5, 3)
+    assert_holds(case, target.it.browsers("a"), 5, 3)
+
+
+def test_force_leaves_out_changes_and_takes_a_second_route(page):
+    source, third = Page().save(), Page().save()
+    source.visits.add(1, ago(1))
+    page.visits.merge(source.visits)
+    source.visits.add(10, ago(1))
+    page.visits.merge(source.visits, force=True)
+    source.visits.add(100)
+    page.visits.merge(source.visits)
+    assert page.visits.sum == 101
+    third.visits.merge(page.visits)
+    third.visits.merge(source.visits, force=True)
+    assert third.visits.sum == 212
+    with pytest.raises(UsageError, match="itself"):
+        page.visits.merge(page.visits, force=True)
+
+
+def test_a_later_float_in_the_same_hour_is_no_change(page):
+    source = Page().save()
+    for amount, at in ((0.1, "2025-06-15 10:00Z"), (0.2, "2025-06-15 10:50Z")):
+        source.visits.add(amount, at)
+        page.visits.merge(source.visits)
+    assert page.visits.sum == pytest.approx(0.3)
+
+
+def test_a_clear_of_the_target_during_a_merge_is_reported(page):
+    source = Page().save()
+    source.visits(browsers="a").add(5)
+    with at_step(6, fresh(page).visits.clear), pytest.raises(PartialWriteError, match="cleared"):
+        page.visits.merge(source.visits)
+
+
+@every_kind
+def test_merging_and_clearing_again_and_again_keeps_the_target_small(db, case, monkeypatch):
+    monkeypatch.setattr(merging, "_IDS_KEPT", 2)
+    source, target, other = saved(case, 3)
+    for value in range(1, 13):
+        case.write(source.it(browsers="a"), value, None)
+        if value == 1:
+            other.it.merge(source.it)
+        for _ in range(2):
+            target.it.merge(source.it)
+        source.it.clear()
+    assert_holds(case, fresh(target).it, *range(1, 13))
+    assert_holds(case, target.it.browsers("a"), *range(1, 13))
+    holders = [stored(target), *db.contract_aggregates.find()]
+    assert max(len(holder["it_merged"]["from"]) for holder in holders) <= 5
+    assert_refused(db, target, other, "counts in common")
+    assert_refused(db, other, target, "counts in common")

@@ -303,3 +303,10 @@ def test_clear_deletes_the_keys_that_moved_out(account):
     account.calls.clear()
     assert collection(Account, "_once").count_documents({}) == FULL
     assert (account.calls.refund("filler 0"), account.brief.refund("filler 0")) == (0, 1)
+
+
+def test_an_erase_between_the_total_and_the_row_of_a_refund(account):
+    account.calls(endpoints="a").add(5, once="job")
+    with at_step(2, lambda: fresh(account).calls.erase(TODAY)):
+        assert account.calls.refund("job") == 5
+    assert totals(account) == (0, {})

@@ -51,6 +51,11 @@ def test_a_refusal_names_its_limits(account):
     assert (looked.refused_by, figures(looked["month"])) == (("month",), (8, 5, 0, JULY))
 
 
+def test_a_customer_without_a_plan_has_no_limit(account):
+    quota = account.calls.consume(limit=None, since=None, until=None)
+    assert (quota.allowed, list(quota), quota["limit"].limit) == (True, ["limit"], None)
+
+
 def test_decimals(account):
     usage = account.owed.consume(Decimal("0.8"), day=1)["day"]
     assert figures(usage)[:3] == (Decimal("0.8"), 1, Decimal("0.2"))

@@ -133,11 +133,12 @@ def test_a_merged_source_that_has_changed_is_refused(db, case, merged):
 
 @marked_kind
 def test_merged_counts_do_not_arrive_by_a_second_route(case, merged):
-    (source, target), third = merged, case.model().save()
+    (source, target), third, fourth = merged, case.model().save(), case.model().save()
     third.it.merge(target.it)
-    for into in (source, third):
+    fourth.it.merge(source.it)
+    for into, other in ((source, target), (third, source), (target, fourth), (fourth, third)):
         with pytest.raises(UsageError, match="counts in common"):
-            into.it.merge((target if into is source else source).it)
+            into.it.merge(other.it)
     assert_has(case, third, [3, 8, 5], [8, 5])
 
 

@@ -1,6 +1,6 @@
 """The answer of `consume`, and the periods that its limits are for."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -95,8 +95,9 @@ class Quota:
     def __bool__(self) -> bool:
         return self.allowed
 
-    def __contains__(self, name: object) -> bool:
-        return name in self.limits
+    def __iter__(self) -> Iterator[str]:
+        """Yield the names of the limits."""
+        return iter(self.limits)
 
     def __getitem__(self, name: str) -> Usage:
         """Return the usage of one limit, by the name that `consume` was given, such as "month"."""
@@ -106,21 +107,21 @@ class Quota:
         return self.limits[name]
 
 
-def check_names(names: Collection[str], since: When | None, until: When | None) -> None:
+def check_names(names: Mapping[str, object], since: When | None, until: When | None) -> None:
     if unknown := [name for name in names if name not in (*_PERIODS, "limit")]:
         raise UsageError(
             f"consume() has no period {unknown[0]!r}. Use {', '.join(_PERIODS)}, or limit= with "
             "since=."
         )
-    if "limit" in names and since is None:
-        raise UsageError(
-            "limit= needs since=, the start of its period. For a period of the calendar, use a "
-            "name such as month=1000."
-        )
     if "limit" not in names and (since is not None or until is not None):
         raise UsageError(
             "since= and until= give the period of limit=, which is missing. Write "
             "consume(limit=1000, since=start)."
+        )
+    if since is None and (names.get("limit") is not None or until is not None):
+        raise UsageError(
+            "limit= needs since=, the start of its period. For a period of the calendar, use a "
+            "name such as month=1000."
         )
     if not names:
         raise UsageError("consume() needs a limit, such as day=1000. To only count, use add().")

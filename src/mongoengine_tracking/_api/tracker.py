@@ -111,14 +111,16 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
         self._replace_everywhere(FOREVER, {})
 
     @writer
-    def merge(self: SelfT, source: SelfT) -> None:
+    def merge(self: SelfT, source: SelfT, *, force: bool = False) -> None:
         """Add all that another tracker of this kind holds, under the aggregates that both have.
 
-        The source keeps its counts. Calling this again finishes a merge that was interrupted, and
-        adds the source's later hours. It adds nothing twice.
+        The source keeps its counts and its `once` keys. Calling this again finishes a merge that
+        was interrupted, and adds the source's later hours. It adds nothing twice.
 
         Args:
             source: One document's tracker, of any model or database.
+            force: Merge even if the result may not be exact. Changes in hours that were merged
+                before are then left out, and counts that came by another route are added again.
 
         Raises:
             UsageError: The result would not be exact, so nothing was merged. The two trackers have
@@ -140,7 +142,7 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
         if self._keys is not None or source._keys is not None:
             raise UsageError("merge takes every key along, so give neither tracker any.")
         shared = schema_of(self._model()).aggregates.keys() & schema_of(source._model()).aggregates
-        merging.merge(self._store(), source._store(), shared)
+        merging.merge(self._store(), source._store(), shared, force=force)
 
     def _write(self, amount: Amount, at: When | None, zone: Zone | None = None) -> None:
         """Add an amount under this tracker's keys: now, or through the buffer."""

@@ -146,8 +146,8 @@ class Counter(Tracker[Day, Series[Day]]):
         Args:
             n: The amount. With 0, the call only reports the usage.
             at, once, within: As in `add`.
-            since, until: The period of `limit=`, with bounds as in `between`. Without `until`, the
-                period has no end.
+            since, until: The period of `limit=`, with bounds as in `between`: a date, or a time on
+                the hour, at :15 or at :30. Without `until`, the period has no end.
             limits: The most that the current `hour`, `day`, `week`, `month` or `year` may hold, or
                 the `total`, or as `limit` the period from `since`. `None` is no limit.
 
@@ -211,7 +211,10 @@ class Counter(Tracker[Day, Series[Day]]):
 
     @writer
     def set(self, value: float | Decimal, at: When | None = None) -> None:
-        """Replace an instant's clock hour, or a date's whole day. Any keys get the same value."""
+        """Replace an instant's clock hour, or a date's whole day. Any keys get the same value.
+
+        Other aggregate keys keep their counts. To replace those too, use `reset`.
+        """
         self._store().replace(
             *self._replacing(self._field.kind.number(value), at), self._keys or ()
         )

@@ -37,7 +37,7 @@ def add_once(
     for _ in range(ATTEMPTS):
         if (ledger := key.ledger_if_unused(store)) is None:
             return None
-        if (document := store.commit(write, ledger.guard(key.entry), days)) is not None:
+        if (document := store.commit(write, ledger.prepare(key.entry), days)) is not None:
             return document
     raise contended(write.ref)
 
@@ -66,10 +66,10 @@ def refund(store: DocumentStore, key: str) -> Number:
         start, amount = counted["start"], store.fmt.codec.amount({"total": counted["amount"]})
         opposite = 0 - amount  # A decimal's unary minus would round to the application's precision.
         entry = new_entry(hashed(key), 0, start, opposite, counted.get("rows", []))
-        write, guard = store.plan({start: opposite}, ()), ledger.guard(entry)
+        write, guard = store.plan({start: opposite}, ()), ledger.prepare(entry)
         write.may_grow = False  # Upkeep can wait for the next write that counts.
         if store.commit(write, guard, range(start // DAY, start // DAY + 1)) is not None:
-            ledger.add_to_rows(entry, guard)
+            ledger.refund_rows(entry, guard)
             refunded: Number = amount
             return refunded
     raise contended(ref)
@@ -115,7 +115,7 @@ def consume(
                 ref.create()  # Any write through `upsert` creates its document.
             return Outcome("declined", used)
 
-        guard = ledger.guard(key.entry) if key and ledger else NO_GUARD
+        guard = ledger.prepare(key.entry) if key and ledger else NO_GUARD
         within_limits, days = _limits_guard(known, start, spare, conflicts)
         returning = store.fmt.projection_of_day(days[0]) if len(days) == 1 else None
         document = store.commit(write, guard & within_limits, days, returning)
@@ -135,7 +135,9 @@ def _limits_guard(
     """
     days, stored = days_of(spare), known.holder.get(known.fmt.main, ())
     is_long = min(len(days), len(stored)) > _MOST_COMPARED
-    if (conflicts + is_long) % 2:
+    is_first_choice = conflicts % 2 == 0
+    adds_on_server = is_long if is_first_choice else not is_long
+    if adds_on_server:
         return has_room(known, spare), days
     return unchanged(known, start, spare), range(start // DAY, start // DAY + 1)
 

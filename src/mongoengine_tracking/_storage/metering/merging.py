@@ -1,7 +1,8 @@
 """`merge`: adding all of one tracker to another exactly once, for every kind.
 
 The first merge gives the source a random id, which lasts until the source is cleared. The target's
-document has a *record* for each id that it has taken, directly or `via` another source. A merge
+document has a *record* for each id that it has taken, directly or `via` another source, with the
+*address* that the id was found at. A merge
 
 1. refuses a source that has any id in common with the target, except through an earlier merge
    of this same source;
@@ -18,6 +19,7 @@ from __future__ import annotations
 import pickle
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from hashlib import blake2b
 from itertools import groupby, islice
@@ -29,10 +31,11 @@ from pymongo.errors import PyMongoError
 
 from ..._time.spans import FOREVER
 from ...errors import PartialWriteError, RefusedError, TrackingError, UsageError
+from .. import rows
 from ..commit import upkeep
 from ..documents import Doc, batches, dig, equal_to
 from ..failures import is_transient
-from ..refs import Row
+from ..refs import DocumentRef, Row
 from ..request import EVERY_SLOT
 from ..store import Store
 from ..write import Guard, Part, Write
@@ -43,11 +46,16 @@ from .once import ATTEMPTS, contended
 _SLOTS_A_STEP = 1000  # In one update of one document.
 _SLOTS_A_BATCH = 5000  # In memory, and in one command.
 _BYTES_IN_MEMORY = 32 * 2**20  # The copy of a larger source goes to a temporary file.
+_IDS_KEPT = 50  # At least this many ids are remembered for one address.
 _NOTHING_YET = FOREVER.start
 
 
 class _Party:
-    """The source or the target, as its document was when this was made."""
+    """The source or the target, as its document was when this was made.
+
+    A record's name is an id. Where the id is not known, the name is the address itself, and the
+    record stands for anything that has ever come from that address.
+    """
 
     def __init__(self, store: Store) -> None:
         ref, path = store.locate(), store.fmt.merged_path
@@ -60,24 +68,24 @@ class _Party:
         self.owner_id = dig(document, "_id")
         self.stored: Doc | None = dig(document, path)
         self.id: str | None = dig(self.stored, "id")
-        self.records: dict[str, Doc] = dig(self.stored, "from") or {}
-        # How format 2 named this tracker, and the sources that it merged into this tracker.
-        self.mark = old_merges.mark_of(store, self.owner_id)
-        self.old_marks = old_merges.marks_in(store, self.owner_id, self.stored)
-
-    def ancestors(self) -> set[str]:
-        """Return the names of all the trackers whose counts have been merged into this one."""
-        return self.records.keys() | self.old_marks
+        self.address = old_merges.address_of(store, self.owner_id)
+        self.old_sources = old_merges.sources_of(store, self.owner_id, self.stored)
+        self.records: dict[str, Doc] = {each: {"address": each} for each in self.old_sources}
+        self.records |= dig(self.stored, "from") or {}
 
 
-def merge(target: Store, source: Store, aggregates: Collection[str]) -> None:
-    """Add a source's total, and its rows of some aggregates, to a target."""
+def merge(target: Store, source: Store, aggregates: Collection[str], *, force: bool) -> None:
+    """Add a source's total, and its rows of some aggregates. `force` skips the refusals."""
     target.locate().gateway.require_server()
+    same_server = target.locate().collections.client == source.locate().collections.client
     for _ in range(ATTEMPTS):
         ours, theirs = _Party(target), _Party(source)
         if not theirs.exists:
             return
-        _check_apart(ours, theirs)
+        if same_server and ours.address == theirs.address:
+            raise UsageError(f"{ours.label} cannot be merged into itself.")
+        if not force:
+            _check_apart(ours, theirs)
         if theirs.id is None:
             # Before the slots are read, so that a racing merge and clear cannot go unnoticed.
             path = f"{source.fmt.merged_path}.id"
@@ -86,35 +94,40 @@ def merge(target: Store, source: Store, aggregates: Collection[str]) -> None:
             continue
         with SpooledTemporaryFile(_BYTES_IN_MEMORY) as file:
             slots = _Copy(_slots_of(source, aggregates), file)
-            if _is_as_before(theirs) and _merge_copy(ours, theirs, slots):
+            if _is_as_before(theirs) and _merge_copy(ours, theirs, slots, force):
                 return
     raise contended(target.locate())
 
 
 def _check_apart(ours: _Party, theirs: _Party) -> None:
-    """Refuse a merge that would count something twice."""
-    same_server = ours.store.locate().collections.client == theirs.store.locate().collections.client
-    if same_server and ours.mark == theirs.mark:
-        raise UsageError(f"{ours.label} cannot be merged into itself.")
-    if any(record.get("done") != record.get("until") for record in theirs.records.values()):
+    """Refuse a merge that would count something twice, or pass on half of another merge."""
+    if any(map(_is_unfinished, theirs.records.values())):
         raise UsageError(
             f"A merge into {theirs.label} is unfinished, so nothing was merged. Call that merge "
-            "again first."
+            "again first. If its source is gone, pass force=True to take what has arrived."
         )
-    # What an earlier merge of this same source has brought is not an overlap.
-    held = ours.old_marks - {theirs.mark}
+    held = {}
     for name, record in ours.records.items():
-        if record.get("via", name) != theirs.id:
-            held.add(name)
-    if ours.id is not None:
-        held.add(ours.id)
-    brought = theirs.ancestors()
-    if held & {*brought, theirs.id, theirs.mark} or ours.mark in brought:
+        # What has come from this same source before is not an overlap.
+        if record.get("via", name) not in (theirs.id, theirs.address):
+            held[name] = record
+    our_names, our_addresses = _names_and_addresses(ours, held)
+    their_names, their_addresses = _names_and_addresses(theirs, theirs.records)
+    if our_names & (their_names | their_addresses) or their_names & our_addresses:
         raise UsageError(
             f"{ours.label} and {theirs.label} have counts in common, from an earlier merge or a "
-            "copy, so nothing was merged. Merge each tracker along one route only. To start "
-            "again, clear() the target."
+            "copy, so nothing was merged. Merge each tracker along one route only. If you know "
+            "that those counts are gone from one of the two, pass force=True."
         )
+
+
+def _names_and_addresses(party: _Party, records: Mapping[str, Doc]) -> tuple[set[str], set[str]]:
+    names = set(records) if party.id is None else {party.id, *records}
+    return names, {party.address, *(record["address"] for record in records.values())}
+
+
+def _is_unfinished(record: Doc) -> bool:
+    return record.get("done") != record.get("until")
 
 
 def _is_as_before(party: _Party) -> bool:
@@ -124,67 +137,87 @@ def _is_as_before(party: _Party) -> bool:
     return bool(dig(document, store.fmt.merged_path) == party.stored)
 
 
-def _merge_copy(ours: _Party, theirs: _Party, slots: _Copy) -> bool:
+def _merge_copy(ours: _Party, theirs: _Party, slots: _Copy, force: bool) -> bool:
     """Check, record and add a source's slots. Return `False` if the target has to be read again."""
     assert theirs.id is not None
     target, ref = ours.store, ours.store.locate()
-    records = f"{target.fmt.merged_path}.from"
-    path, record = f"{records}.{theirs.id}", ours.records.get(theirs.id, {})
+    record = ours.records.get(theirs.id, {})
     before, done = record.get("until", _NOTHING_YET), record.get("done", _NOTHING_YET)
     digest_before, digest = _digests(slots, before)
-    if digest_before != record.get("digest", digest_before):
-        raise _changed(theirs)
+    taken, is_unchanged = _taken_in_format_2(ours, theirs, slots)
+    if not force and not (is_unchanged and digest_before == record.get("digest", digest_before)):
+        raise _changed(ours, theirs, record)
     until = max(before, slots.last_start)
-    fields: Doc = {f"{path}.until": until, f"{path}.digest": digest}
-    for name in theirs.ancestors() - ours.records.keys():
-        fields[f"{records}.{name}"] = {"via": theirs.id}
-
-    # Format 2's mark is about the first source that has come from its address since.
-    taken: set[tuple[Row | None, int]] | None = set()
-    used_marks = {each.get("mark") for name, each in ours.records.items() if name != theirs.id}
-    if done == _NOTHING_YET and theirs.mark in ours.old_marks - used_marks:
-        taken = old_merges.taken(target, ours.owner_id, ours.stored, theirs.mark, slots)
-        fields[f"{path}.mark"] = theirs.mark
-    if taken is None:
-        raise _changed(theirs)
+    if until == done and digest == record.get("digest", digest):
+        if not ours.exists:
+            ref.create()  # Any write through `upsert` creates its document.
+        return True
 
     if side := target.layout.side_collection(ref.collections, slots.last_key):
         ref.collections.prepare(side)
-    if until == done and ours.exists:
-        return True
-    update = {} if until == done else {"$set": fields}
+    records = f"{target.fmt.merged_path}.from"
+    path = f"{records}.{theirs.id}"
+    fields = {f"{path}.until": until, f"{path}.digest": digest, f"{path}.address": theirs.address}
+    for name in theirs.records.keys() - ours.records.keys():
+        fields[f"{records}.{name}"] = {"via": theirs.id, "address": theirs.records[name]["address"]}
     unchanged = target.conditions | {target.fmt.merged_path: equal_to(ours.stored)}
-    document = ref.update(update, unchanged, {"_id": 1}, create=True)
+    document = ref.update({"$set": fields}, unchanged, {"_id": 1}, create=True)
     if document is None:
         return False
     new = (s for s in slots if s.start > done and (s.key, s.start) not in taken)
-    _add_all(target, document["_id"], path, new, until)
+    with _unfinished_on_failure(ours):
+        _add_all(target, document["_id"], path, new, until)
+        _forget_earlier_ids(ours, theirs)
     return True
+
+
+def _taken_in_format_2(ours: _Party, theirs: _Party, slots: _Copy) -> old_merges.Taken:
+    """Format 2's merge from an address is of the first id that has come from that address since."""
+    from_there = {n: r for n, r in ours.records.items() if r["address"] == theirs.address}
+    is_first = from_there.keys() <= {theirs.address, theirs.id}
+    is_done = any("done" in record for record in from_there.values())
+    if theirs.address not in ours.old_sources or not is_first or is_done:
+        return old_merges.Taken(set(), is_unchanged=True)
+    return old_merges.taken(ours.store, ours.owner_id, ours.stored, theirs.address, slots)
+
+
+def _forget_earlier_ids(ours: _Party, theirs: _Party) -> None:
+    """Keep the target small if one source is merged and cleared again and again.
+
+    The oldest of that source's records give way to one record of its address.
+    """
+    earlier = []
+    for name, record in ours.records.items():  # They are stored oldest first.
+        is_complete = "done" in record and not _is_unfinished(record)
+        if is_complete and record["address"] == theirs.address and name != theirs.id:
+            earlier.append(name)
+    if len(earlier) < 2 * _IDS_KEPT:
+        return
+    ref, records = ours.store.locate(), f"{ours.store.fmt.merged_path}.from"
+    forgetting = {"$unset": {f"{records}.{name}": 1 for name in earlier[:-_IDS_KEPT]}}
+    if ours.store.fmt.hashes:  # A sketch's slot is merged into only for a short while.
+        own_rows = rows.selector(ref.collections, ours.owner_id) | {records: {"$exists": True}}
+        ref.collections.rows.update_many(own_rows, forgetting)
+    address = {"$set": {f"{records}.{theirs.address}.address": theirs.address}}
+    ref.update(forgetting | address, {f"{records}.{theirs.id}": {"$exists": True}})
 
 
 def _add_all(target: Store, owner_id: Any, path: str, slots: Iterable[Slot], until: int) -> None:
     """Add some slots under the record at `path`, and note that it is done up to `until`."""
     ref, layout, fmt = target.locate(), target.layout, target.fmt
     recorded = target.conditions | {f"{path}.until": {"$exists": True}}
-    try:
-        with target.lock:
-            target.cache = None
-            for some in batches(slots, _SLOTS_A_BATCH):
-                parts = [
-                    Part(layout, fmt, key, {slot.start: slot.amount for slot in own})
-                    for key, own in groupby(some, attrgetter("key"))
-                ]
-                if fmt.hashes and parts[0].key is None:
-                    _add([Write(ref, parts[:1])], f"{path}.reached", recorded)
-                _add(Write(ref, parts).sides(owner_id), f"{path}.reached", {})
-            ref.update({"$max": {f"{path}.done": until}}, recorded)
-    except (PyMongoError, TrackingError) as error:
-        if is_transient(error):
-            raise
-        raise PartialWriteError(
-            f"The merge into {ref.label} stopped halfway. Call merge again to finish it, which "
-            f"adds nothing twice. The cause: {error}"
-        ) from error
+    with target.lock:
+        target.cache = None
+        for some in batches(slots, _SLOTS_A_BATCH):
+            parts = [
+                Part(layout, fmt, key, {slot.start: slot.amount for slot in own})
+                for key, own in groupby(some, attrgetter("key"))
+            ]
+            if fmt.hashes and parts[0].key is None:
+                _add([Write(ref, parts[:1])], f"{path}.reached", recorded)
+            _add(Write(ref, parts).sides(owner_id), f"{path}.reached", {})
+        if ref.update({"$max": {f"{path}.done": until}}, recorded) is None:
+            raise _gone(ref)
 
 
 def _add(writes: list[Write], receipt: str, conditions: Doc) -> None:
@@ -196,7 +229,7 @@ def _add(writes: list[Write], receipt: str, conditions: Doc) -> None:
         for write in writes:
             ref, (part,) = write.ref, write.parts
             if ref not in found and not ref.is_dependent:
-                raise RefusedError(f"{ref.label} was cleared or deleted meanwhile.")
+                raise _gone(ref)
             reached = dig(found.get(ref), receipt)
             left = (start for start in part.amounts if reached is None or start > reached)
             amounts = {start: part.amounts[start] for start in islice(left, _SLOTS_A_STEP)}
@@ -211,11 +244,34 @@ def _add(writes: list[Write], receipt: str, conditions: Doc) -> None:
         writes = unfinished
 
 
-def _changed(theirs: _Party) -> UsageError:
+@contextmanager
+def _unfinished_on_failure(ours: _Party) -> Iterator[None]:
+    try:
+        yield
+    except (PyMongoError, TrackingError) as error:
+        if is_transient(error):
+            raise
+        raise PartialWriteError(
+            f"The merge into {ours.label} stopped halfway. Call merge again to finish it, which "
+            f"adds nothing twice. The cause: {error}"
+        ) from error
+
+
+def _gone(ref: DocumentRef) -> RefusedError:
+    return RefusedError(f"{ref.label} was cleared or deleted meanwhile. Clear it once more first.")
+
+
+def _changed(ours: _Party, theirs: _Party, record: Doc) -> UsageError:
+    if _is_unfinished(record):
+        return UsageError(
+            f"{theirs.label} has changed since its merge was interrupted, so {ours.label} still "
+            "holds only a part of it. Undo those changes and merge again. Or pass force=True to "
+            "finish now, and the total or some keys may then lack those changes."
+        )
     return UsageError(
         f"{theirs.label} has changed in hours that were merged before, so nothing was merged. "
-        "Write those changes to the target yourself. Next time, stop the source's writers first, "
-        "and clear() the source after each merge."
+        "Write those changes to the target yourself, and pass force=True to add the later hours. "
+        "Next time, stop the source's writers first."
     )
 
 
@@ -267,6 +323,8 @@ def _digests(slots: Iterable[Slot], before: int) -> tuple[str, str]:
 
 def _canonical(value: Any) -> str:
     """Return the same text for equal amounts, however they are stored."""
+    if isinstance(value, float) and not value.is_integer():
+        value = Decimal(f"{value:.12g}")  # A later slot of an hour changes how an earlier rounds.
     if isinstance(value, int | float | Decimal):
         return "{}/{}".format(*value.as_integer_ratio())
     if isinstance(value, bytes):

@@ -1,7 +1,7 @@
 """Reading the merges that format 2 recorded, so that they still count as done.
 
-Format 2 named a source by a *mark*, the hash of its address. A document or a row has under that
-mark the last slot that it took and a digest, and a histogram's slot has a fingerprint.
+Format 2 named a source only by its address. A document or a row has under that
+address the last slot that it took and a digest, and a histogram's slot has a fingerprint.
 """
 
 from __future__ import annotations
@@ -38,51 +38,59 @@ class Slot(NamedTuple):
             yield cls(key, start, amount)
 
 
-def mark_of(store: Store, owner_id: Any) -> str:
+class Taken(NamedTuple):
+    """The key and the start of each slot that was merged, and whether all are still the same."""
+
+    slots: set[tuple[Row | None, int]]
+    is_unchanged: bool
+
+
+def address_of(store: Store, owner_id: Any) -> str:
+    """Return the hash of where a tracker is stored."""
     address = store.locate().gateway.collection.full_name, frozen(owner_id), store.fmt.path
     return blake2b(repr(address).encode(), digest_size=8).hexdigest()
 
 
-def marks_in(store: Store, owner_id: Any, stored: Doc | None) -> set[str]:
-    """Return the marks of all that was merged into a tracker, whose merge field is `stored`."""
+def sources_of(store: Store, owner_id: Any, stored: Doc | None) -> set[str]:
+    """Return the addresses of all that was merged into a tracker, whose merge field is `stored`."""
     if store.fmt.hashes or owner_id is None:
         return {name.removesuffix("_rows") for name in stored or ()}.difference(_FIELDS_OF_FORMAT_3)
     own = {"tracked_id": {"$eq": owner_id}, "tracker": store.fmt.name, "ns": None}
     slots = store.locate().collections.sketches.find(
         own | {"merged": {"$exists": True}}, {"merged": 1}
     )
-    return {mark for slot in slots for mark in slot["merged"]}
+    return {address for slot in slots for address in slot["merged"]}
 
 
 def taken(
-    target: Store, owner_id: Any, stored: Doc | None, mark: str, slots: Iterable[Slot]
-) -> set[tuple[Row | None, int]] | None:
-    """Return the key and start of each slot that was merged, or `None` if any has changed since."""
+    target: Store, owner_id: Any, stored: Doc | None, address: str, slots: Iterable[Slot]
+) -> Taken:
+    """Find those of a source's slots that the target has taken."""
     if target.fmt.hashes:
-        pairs = _of_holders(target, owner_id, stored or {}, mark, slots)
+        pairs = _of_holders(target, owner_id, stored or {}, address, slots)
     else:
-        pairs = _of_sketches(target, owner_id, mark, slots)
+        pairs = _of_sketches(target, owner_id, address, slots)
     found: set[tuple[Row | None, int]] = set()
+    all_unchanged = True
     for merged, is_unchanged in pairs:
-        if not is_unchanged:
-            return None
+        all_unchanged &= is_unchanged
         found.update((slot.key, slot.start) for slot in merged)
-    return found
+    return Taken(found, all_unchanged)
 
 
 def _of_holders(
-    target: Store, owner_id: Any, stored: Doc, mark: str, slots: Iterable[Slot]
+    target: Store, owner_id: Any, stored: Doc, address: str, slots: Iterable[Slot]
 ) -> Iterator[tuple[list[Slot], bool]]:
     """Yield the slots that the document or a row took, and whether they are still the same."""
-    collections, path = target.locate().collections, f"{target.fmt.merged_path}.{mark}"
+    collections, path = target.locate().collections, f"{target.fmt.merged_path}.{address}"
     holders = ((key, list(own)) for key, own in groupby(slots, attrgetter("key")))
     for some in batches(holders, _HOLDERS_A_QUERY):
         refs = {key: row_ref(collections, owner_id, key) for key, _ in some if key}
         rows = collections.rows.find_each(list(refs.values()), {path: 1})
         for key, own in some:
-            receipt = dig(rows.get(refs[key]), path) if key else stored.get(mark)
+            receipt = dig(rows.get(refs[key]), path) if key else stored.get(address)
             # An erase takes a row's receipt away with the row, so the document has one for all.
-            until = receipt["until"] if receipt else stored.get(f"{mark}_rows")
+            until = receipt["until"] if receipt else stored.get(f"{address}_rows")
             merged = [slot for slot in own if until is not None and slot.start <= until]
             text = repr([(slot.start, slot.amount) for slot in merged])
             digest = blake2b(text.encode(), digest_size=8).digest()
@@ -90,7 +98,7 @@ def _of_holders(
 
 
 def _of_sketches(
-    target: Store, owner_id: Any, mark: str, slots: Iterable[Slot]
+    target: Store, owner_id: Any, address: str, slots: Iterable[Slot]
 ) -> Iterator[tuple[list[Slot], bool]]:
     """Yield each slot that a histogram took, and whether it is still the same.
 
@@ -98,7 +106,7 @@ def _of_sketches(
     source since, and nothing tells which.
     """
     has_gap = False
-    collections, path = target.locate().collections, f"merged.{mark}"
+    collections, path = target.locate().collections, f"merged.{address}"
     for some in batches(slots, _HOLDERS_A_QUERY):
         refs = [slot_ref(collections, owner_id, target.fmt.name, s.key, s.start) for s in some]
         found = collections.sketches.find_each(refs, {path: 1})

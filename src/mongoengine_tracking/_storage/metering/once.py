@@ -90,33 +90,37 @@ class Ledger:
         # The entries that bear on the key: its own, and those of erases.
         self._relevant = [entry for entry in self._entries if entry["key"] in (key, None)]
         self._key = key
-        spilled = found["spilled"][0] if found["spilled"] else _RELEASED
-        latest = _replayed({key: spilled}, self._relevant)[key]
+        spilled = {key: found["spilled"][0]} if found["spilled"] else {}
+        latest = _replayed(spilled, self._relevant).get(key)
         # The write that holds the key now, if there is one.
-        self.counted: Doc | None = latest if latest["until"] > _now() else None
+        self.counted = latest if latest and latest["until"] > _now() else None
+        self._was_released = latest is not None and _is_released(latest)
 
     @property
     def exists(self) -> bool:
         return "id" in self._stored
 
-    def guard(self, entry: Doc) -> Guard:
-        """Return the guard of an update that adds an entry for the key.
+    def prepare(self, entry: Doc) -> Guard:
+        """Make way for an entry of the key, and return the guard of the update that adds it.
 
         The guard matches while the ledger says the same of the key. If the ledger is full, its
-        keys are copied out now, and the update empties it.
+        keys are copied out now, and the update empties it. If a step here finds that the ledger
+        has changed, the guard will not match either, and the caller reads again.
         """
         path, epoch = self._path, self.epoch
+        is_reused = self._was_released or _is_released(entry)
+        if is_reused:
+            entry = entry | {"reused": True}
         if len(self._entries) >= LEDGER_ENTRIES or len(bson.encode(self._stored)) >= _LEDGER_BYTES:
             self._copy_out()
             receipt: Doc = {"$set": {f"{path}.keys": [entry], f"{path}.epoch": epoch + 1}}
             return Guard(self._unchanged(), receipt, _row_guard(path, epoch + 1, entry))
 
         # Nobody would repeat a write once it is refunded, or a refund once its job is retried.
-        has_refund = any(each["until"] == 0 for each in (entry, *self._relevant))
-        if has_refund and any("rows" in each for each in self._relevant):
+        if is_reused and any("rows" in each for each in self._relevant):
             self.finish()
-        seen = [each.get("token") for each in self._relevant]
-        newer = {"key": {"$in": [self._key, None]}, "token": {"$nin": seen}}
+        seen = [each.get("id") for each in self._relevant]
+        newer = {"key": {"$in": [self._key, None]}, "id": {"$nin": seen}}
         conditions = self._still_has(self._relevant) | {
             f"{path}.keys.{LEDGER_ENTRIES - 1}": {"$exists": False},
             "$nor": [{f"{path}.keys": {"$elemMatch": newer}}],
@@ -143,10 +147,11 @@ class Ledger:
             self._ref.collections.rows.apply_all(changes)
         return True
 
-    def add_to_rows(self, entry: Doc, guard: Guard) -> None:
-        """Add an entry to its rows, after the update that had this guard."""
+    def refund_rows(self, entry: Doc, guard: Guard) -> None:
+        """Add a refund to its rows, after the update that had this guard."""
         assert guard.on_sides is not None
-        changes = [write.change(guard.on_sides) for write in self._row_writes(entry)]
+        # A row that is missing has been erased since, together with the write's amount.
+        changes = [write.change(guard.on_sides, upsert=False) for write in self._row_writes(entry)]
         with after_total(self._ref.label, "changing its aggregate rows"):
             self._ref.collections.rows.apply_all(changes)
 
@@ -184,7 +189,7 @@ class Ledger:
         latest = _replayed({}, self._entries)
         collections.once.apply_all([self._copy_of(key, state) for key, state in latest.items()])
         for entry in self._entries:
-            if entry["key"] is None:
+            if _is_erase(entry):
                 erased = {"start": {"$gte": entry["from"], "$lt": entry["to"]}}
                 self.change_spilled(erased, [{"$set": _RELEASED}, {"$unset": list(_ADDITION)}])
         return True
@@ -193,7 +198,7 @@ class Ledger:
         """Return the change that stores a key's state, unless a later spill has stored its own."""
         version = self.epoch * _VERSIONS_AN_EPOCH + len(self._entries)
         fields = {"tracked_id": self._owner_id, "ns": None, "until": state["until"]}
-        if state["until"]:
+        if not _is_released(state):
             fields |= {field: state[field] for field in _ADDITION if field in state}
         # The server deletes it by its own clock: a day late, in case a writer's is behind, and at
         # a midnight, so that racing spills agree.
@@ -238,7 +243,7 @@ class Ledger:
         path = self._path
         conditions = {f"{path}.{field}": self._stored.get(field) for field in ("id", "epoch")}
         if entries:
-            last = {"key": entries[-1]["key"], "token": entries[-1].get("token")}
+            last = {"key": entries[-1]["key"], "id": entries[-1].get("id")}
             conditions[f"{path}.keys"] = {"$elemMatch": last}
         return conditions
 
@@ -275,7 +280,7 @@ def read_ledger(store: Store, key: bytes | None) -> Ledger | None:
 
 def new_entry(key: bytes, until: int, start: int, amount: object, rows: list[list[str]]) -> Doc:
     """Return the entry of a write or, if `until` is 0, of a refund."""
-    entry = {"key": key, "until": until, "token": os.urandom(8)}
+    entry = {"key": key, "until": until, "id": os.urandom(8)}
     entry |= {"start": start, "amount": storable(amount)}
     return entry | {"rows": rows} if rows else entry
 
@@ -290,7 +295,7 @@ def releasing(fmt: TrackerFormat, span: Span) -> Doc:
     if span == FOREVER:
         changed = {"cleared": f"{ledger}.id"}
     else:
-        entry = {"key": None, **_RELEASED, "token": os.urandom(8)}
+        entry = {"key": None, **_RELEASED, "id": os.urandom(8)}
         entry |= {"from": span.start, "to": span.end}
         keys = {"$concatArrays": [f"{ledger}.keys", {"$literal": [entry]}]}
         changed = {"$mergeObjects": [ledger, {"keys": keys}]}
@@ -349,7 +354,7 @@ def _spill(store: Store) -> None:
 def _replayed(states: dict[bytes | None, Doc], entries: Sequence[Doc]) -> dict[bytes | None, Doc]:
     """Return the state of each key after some entries."""
     for entry in entries:
-        if entry["key"] is not None:
+        if not _is_erase(entry):
             states[entry["key"]] = entry
             continue
         for key, state in states.items():
@@ -357,6 +362,15 @@ def _replayed(states: dict[bytes | None, Doc], entries: Sequence[Doc]) -> dict[b
             if "start" in state and entry["from"] <= state["start"] < entry["to"]:
                 states[key] = _RELEASED
     return states
+
+
+def _is_erase(entry: Doc) -> bool:
+    return entry["key"] is None
+
+
+def _is_released(state: Doc) -> bool:
+    """Whether an entry, or a spilled key, is the work of a refund or an erase."""
+    return bool(state["until"] == 0)
 
 
 def _spilled_keys(owner_id: object, ledger_id: object) -> Doc:
@@ -380,9 +394,12 @@ def _row_guard(path: str, epoch: int, entry: Doc) -> Guard:
 
 
 def _token(entry: Doc) -> bytes:
-    """Return what names one entry. Format 2 stored no token, and derived one."""
-    if "token" in entry:
-        return bytes(entry["token"])
+    """Return what a row knows an entry by.
+
+    The key and `until` tell writes apart, unless the key was released and used again at once.
+    """
+    if entry.get("reused"):
+        return bytes(entry["id"])
     return blake2b(entry["key"] + b"%d" % entry["until"], digest_size=8).digest()
 
 
