@@ -244,3 +244,20 @@ def test_a_flush_keeps_what_the_server_turns_away_for_now(site, fail, command, c
     with fail(command, collection, errorCode=code), pytest.raises(FlushError, match="kept"):
         flush()
     assert (booth.reload().slow.sum, booth.slow.browsers.sum) == (1, {"a": 1})
+
+
+@needs_bind
+@pytest.mark.parametrize("commit", [True, False])
+def test_corrections_commit_or_roll_back_together(site, transaction, commit):
+    source = Site().save()
+    source.visits(browsers="b").add(100, "2025-06-01")
+    for n in range(64):  # One ledger that has moved out, and one that is full.
+        site.visits(browsers="a").inc("2025-06-10" if n < 10 else None, once=n)
+    with transaction(commit=commit):
+        assert [site.visits.refund(key) for key in (20, 63, 20)] == [1, 1, 0]
+        site.visits.erase("2025-06-10")
+        for _ in range(2):
+            site.visits.merge(source.visits)
+    assert site.visits.browsers.sum == ({"a": 52, "b": 100} if commit else {"a": 64})
+    assert site.visits.sum == fresh(site).visits.sum == (152 if commit else 64)
+    assert [site.visits.inc(once=key) for key in (0, 20, 21)] == [commit, commit, False]

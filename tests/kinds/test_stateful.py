@@ -88,24 +88,29 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.case.replace)
     @rule(data=st.data(), index=documents, keys=once_keys)
     def write_once(self, data, index, keys):
-        it, expected = self.pick(index)
         for key in keys:
-            value, at, with_key = data.draw(st.tuples(self.case.values, moments, st.booleans()))
-            is_new = key not in expected.keys
-            assert it(browsers="a" if with_key else None).add(value, at, once=key) is is_new
-            if is_new:
-                expected.add(value, at, with_key)
-                expected.keys[key] = expected.total.events[-1], with_key
+            write = data.draw(st.tuples(self.case.values, moments, st.booleans()))
+            self.add_once(index, key, *write)
+
+    def add_once(self, index, key, value, at, with_key):
+        it, expected = self.pick(index)
+        is_new = key not in expected.keys
+        assert it(browsers="a" if with_key else None).add(value, at, once=key) is is_new
+        if is_new:
+            expected.add(value, at, with_key)
+            expected.keys[key] = expected.total.events[-1], with_key
 
     @precondition(lambda self: self.case.replace)
-    @rule(index=documents, keys=once_keys)
-    def refund(self, index, keys):
+    @rule(index=documents, keys=once_keys, retry=st.booleans())
+    def refund(self, index, keys, retry):
         it, expected = self.pick(index)
         for key in keys:
             (at, value), with_key = expected.keys.pop(key, ((None, 0), False))
             assert it.refund(key) == value
             if at is not None:
                 expected.add(-value, at, with_key)
+                if retry:
+                    self.add_once(index, key, value, at, with_key)
 
     @precondition(lambda self: self.case.replace)
     @rule(data=st.data(), index=documents, at=hours_or_days)
@@ -216,6 +221,8 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         self.read_own_writes()
         self.block.close()
+        if self.case.replace:  # Just the keys that should hold are refunded.
+            self.refund(0, "jklmn", retry=True)
         for index in (1, 2):
             self.check(index, fresh(self.documents[index]).it)
         document, expected = self.documents[0], self.expected[0]
