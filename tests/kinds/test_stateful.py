@@ -86,11 +86,18 @@ class Machine(RuleBasedStateMachine):
             expected.add(value, at, with_key)
 
     @precondition(lambda self: self.case.replace)
-    @rule(data=st.data(), index=documents, keys=once_keys)
-    def write_once(self, data, index, keys):
-        for key in keys:
-            write = data.draw(st.tuples(self.case.values, moments, st.booleans()))
-            self.add_once(index, key, *write)
+    @rule(data=st.data(), index=documents, keys=once_keys, again=st.booleans())
+    def write_once(self, data, index, keys, again):
+        """With `again`, erase the first write's hour and repeat them all, as an import would."""
+        writes = [
+            (k, *data.draw(st.tuples(self.case.values, moments, st.booleans()))) for k in keys
+        ]
+        for write in writes:
+            self.add_once(index, *write)
+        if again:
+            self.erase(index, at=writes[0][2])
+            for write in writes:
+                self.add_once(index, *write)
 
     def add_once(self, index, key, value, at, with_key):
         it, expected = self.pick(index)
