@@ -102,16 +102,16 @@ def test_merging(db, report, commands, keys, days):
             for day in range(days):
                 page.visits(browsers=list(range(keys))).inc(now - timedelta(day))
 
-    def seconds(call):
+    def milliseconds(call):
         started = time.perf_counter()
         call()
-        return time.perf_counter() - started
+        return (time.perf_counter() - started) * 1000
 
     fill(source)
-    writing = seconds(lambda: fill(copy))
+    writing = milliseconds(lambda: fill(copy))
     with commands() as sent:
-        merging = seconds(lambda: target.visits.merge(source.visits))
+        merging = milliseconds(lambda: target.visits.merge(source.visits))
     assert target.visits.browsers.sum == source.visits.browsers.sum
     label = f"merge of {keys} keys and {days} days"
-    report(f"{label} / writing them buffered, wall", merging, writing)
+    report(f"{label} / writing them buffered, wall", merging, writing, unit="ms")
     report(f"commands for a {label}", len(sent), 1, at_most=36, unit="  ")

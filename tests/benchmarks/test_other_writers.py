@@ -57,8 +57,6 @@ def test_the_writers_of_a_document(db, compare, days):
     page, keys = with_two_rows(db, days), count()
     visits = page.visits
     compare("two keys", days, lambda: visits(**KEYS).inc())
-    compare("once", days, lambda: visits.inc(once=next(keys)), calls=32)
-    compare("once with two keys", days, lambda: visits(**KEYS).inc(once=next(keys)), calls=32)
     compare("refresh", days, lambda: visits.inc(refresh=True))
     compare("set", days, lambda: visits.set(5))
     compare("set with two keys", days, lambda: visits(**KEYS).set(5))
@@ -66,6 +64,9 @@ def test_the_writers_of_a_document(db, compare, days):
     now = visits.last_hours(1).dates[0]
     compare("erase", days, lambda: visits.erase(now))
     assert visits.last_hours(1) == visits.browsers("a").last_hours(1) == [0]
+    compare("once", days, lambda: visits.inc(once=next(keys)), calls=32)
+    compare("once with two keys", days, lambda: visits(**KEYS).inc(once=next(keys)), calls=32)
+    compare("erase with once keys", days, lambda: visits.erase(now))
 
 
 @every_age

@@ -310,3 +310,16 @@ def test_an_erase_between_the_total_and_the_row_of_a_refund(account):
     with at_step(2, lambda: fresh(account).calls.erase(TODAY)):
         assert account.calls.refund("job") == 5
     assert totals(account) == (0, {})
+
+
+@pytest.mark.mongod("has no profiler")
+def test_an_erase_examines_only_the_keys_that_it_releases(account, db):
+    account.calls.inc(ago(1), once="job")
+    fill_earlier(account.calls, 2 * FULL)
+    db.command("profile", 2)
+    try:
+        account.calls.erase(ago(1))
+    finally:
+        db.command("profile", 0)
+    assert max(entry.get("docsExamined", 0) for entry in db.system.profile.find()) <= 2
+    assert account.calls.refund("job") == 0

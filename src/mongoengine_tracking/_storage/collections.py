@@ -70,7 +70,10 @@ class ModelCollections:
             # The second spares `set` and `erase` from reading every chunk of a long history.
             self.history: [IndexModel(holder), IndexModel([*holder[:2], ("last", 1)])],
             self.sketches: [IndexModel([*holder, ("minute", 1)], unique=True)],
-            self.once: [IndexModel("tracked_id"), IndexModel("expires_at", expireAfterSeconds=0)],
+            self.once: [
+                IndexModel([("tracked_id", 1), ("start", 1)]),  # An erase finds its keys by time.
+                IndexModel("expires_at", expireAfterSeconds=0),
+            ],
         }
         self._unique_indexes: dict[frozenset[str], Doc] = {}
         self._indexed: set[Gateway] = set()

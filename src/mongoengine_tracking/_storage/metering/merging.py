@@ -291,9 +291,8 @@ class _Copy:
 
     def __init__(self, slots: Iterable[Slot], file: IO[bytes]) -> None:
         self.last_start = _NOTHING_YET
-        self.last_key: Row | None = (
-            None  # The total comes first, so this is `None` only without rows.
-        )
+        # The total comes first, so this stays `None` only if there are no rows.
+        self.last_key: Row | None = None
         self._file = file
         self._batches = 0
         for some in batches(slots, _SLOTS_A_STEP):
@@ -309,7 +308,7 @@ class _Copy:
 
 
 def _digests(slots: Iterable[Slot], before: int) -> tuple[str, str]:
-    """Return the digest of the slots up to `before`, and that of all. Their order is no matter."""
+    """Return the digest of the slots up to `before`, and that of all. Order does not matter."""
     earlier = whole = 0
     for key, start, amount in slots:
         if amount != 0:  # Archiving may drop a zero.
