@@ -8,14 +8,21 @@ import bson
 import pytest
 
 from mongoengine_tracking import InputError, PartialWriteError, UsageError, buffered
-from tests.metering.test_once import FULL, fill
+from mongoengine_tracking._storage.metering import once
+from tests.metering.test_once import fill
 from tests.support.helpers import NOW, TODAY, ago, collection, everything, fresh, race, stored
 from tests.support.models import Account
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
 
+FULL = 4  # A short ledger, since many tests fill one for each command that they interrupt.
 wherever_the_key_is = pytest.mark.parametrize(
     "others", [0, FULL - 1, FULL + 1], ids=["in the ledger", "in a full ledger", "moved out"]
 )
+
+
+@pytest.fixture(autouse=True)
+def _short_ledger(monkeypatch):
+    monkeypatch.setattr(once, "LEDGER_ENTRIES", FULL)
 
 
 @pytest.fixture
@@ -106,10 +113,10 @@ def test_each_child_refunds_its_own(book):
     first, second = (section.clicks for section in book.sections)
     first.add(5, once="job")
     second.add(3, once="job")
-    fill(second)
+    fill(second, FULL)
     assert [first.refund("job"), second.refund("job"), first.refund("job")] == [5, 3, 0]
     second.erase(TODAY)
-    fill(second)
+    fill(second, FULL)
     assert [section.clicks.sum for section in fresh(book).sections] == [0, FULL]
 
 
@@ -220,11 +227,14 @@ def test_racing_refunds_return_each_amount_once(account):
     assert totals(account) == (0, dict.fromkeys("012", 0))
 
 
-def test_a_refund_is_at_most_six_commands_and_the_document_stays_small(account, commands):
-    for n in range(3 * FULL):
+def test_a_refund_is_at_most_six_commands_and_the_document_stays_small(
+    account, commands, monkeypatch
+):
+    monkeypatch.undo()  # A ledger of the real length.
+    for n in range(96):
         account.calls(endpoints="a").inc(once=n)
     lengths = set()
-    for n in reversed(range(3 * FULL)):
+    for n in reversed(range(96)):
         with commands() as sent:
             assert Account.calls.of(account.pk).refund(n) == 1
         lengths.add(len(sent))
@@ -315,7 +325,7 @@ def test_an_erase_between_the_total_and_the_row_of_a_refund(account):
 @pytest.mark.mongod("has no profiler")
 def test_an_erase_examines_only_the_keys_that_it_releases(account, db):
     account.calls.inc(ago(1), once="job")
-    fill_earlier(account.calls, 2 * FULL)
+    fill_earlier(account.calls, 10 * FULL)
     db.command("profile", 2)
     try:
         account.calls.erase(ago(1))

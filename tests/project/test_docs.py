@@ -4,6 +4,7 @@ import doctest
 import re
 import sys
 import types
+from datetime import timezone
 
 import mongoengine
 import pytest
@@ -21,7 +22,7 @@ TESTING = ROOT / "docs" / "testing.md"
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if FENCE.search(p.read_text()) and p != TESTING], ids=lambda p: p.name
 )
-def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, page):
+def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, clock, page):
     monkeypatch.setenv("MONGODB_URI", uri)
     monkeypatch.setattr(mongoengine, "connect", lambda *_, **__: None)  # Already connected.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
@@ -30,6 +31,8 @@ def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, pa
         for kind, code in FENCE.findall(page.read_text()):
             if kind == "python":
                 exec(compile(code, page, "exec"), vars(module))
+                if "MongoDBStorage" in code:  # `limits` needs a clock that agrees with the server.
+                    clock(db.command("hello")["localTime"].replace(tzinfo=timezone.utc))
             else:
                 test = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
                 test.globs = vars(module)
