@@ -55,10 +55,37 @@ def lose_replies(primary):
     primary.admin("configureFailPoint", "onPrimaryTransactionalWrite", mode={"times": 5})
 
 
-def stop_losing_replies(replica_set):
-    for member in replica_set.members:
-        for point in ("failCommand", "onPrimaryTransactionalWrite"):
-            member.admin("configureFailPoint", point, mode="off")
+def run_with_faults(replica_set, start, notes, faults_at, total, chance):
+    """Run workers until their notes have `total` entries, with a fault at each of `faults_at`.
+
+    A fault kills one worker and loses some replies. At the third, the primary also steps down.
+    """
+    workers = [start(index) for index in range(WORKERS)]
+
+    def noted():
+        assert all(worker.poll() in (None, 0) for worker in workers)
+        return sum(note.stat().st_size for note in notes)
+
+    try:
+        for step, due in enumerate(faults_at):
+            wait_until(lambda due=due: noted() >= due, 600)
+            victim = chance.randrange(WORKERS)
+            workers[victim].kill()
+            workers[victim].communicate()
+            workers[victim] = start(victim)
+            lose_replies(replica_set.primary())
+            if step == 2:
+                with suppress(PyMongoError):
+                    replica_set.primary().admin("replSetStepDown", 10, force=True)
+        wait_until(lambda: noted() == total, 600)
+        for worker in workers:
+            finish(worker)
+    finally:
+        for worker in workers:
+            worker.kill()
+        for member in replica_set.members:
+            for point in ("failCommand", "onPrimaryTransactionalWrite"):
+                member.admin("configureFailPoint", point, mode="off")
 
 
 def test_each_key_counts_once_whatever_happens(db, uri, replica_set, tmp_path):
@@ -69,28 +96,8 @@ def test_each_key_counts_once_whatever_happens(db, uri, replica_set, tmp_path):
         notes[index].touch()
         return start_script(uri, WORKER, meter.pk, index, WORKERS, KEYS, notes[index])
 
-    def delivered():
-        return sum(note.stat().st_size for note in notes)
-
-    workers = [start(index) for index in range(WORKERS)]
-    try:
-        for step, due in enumerate(range(KEYS // 10, KEYS * 5 // 2, KEYS // 5)):
-            wait_until(lambda due=due: delivered() >= due, 600)
-            victim = chance.randrange(WORKERS)
-            workers[victim].kill()
-            workers[victim].communicate()
-            workers[victim] = start(victim)
-            lose_replies(replica_set.primary())
-            if step == 2:
-                with suppress(PyMongoError):
-                    replica_set.primary().admin("replSetStepDown", 10, force=True)
-        wait_until(lambda: delivered() == 3 * KEYS, 600)
-        for worker in workers:
-            finish(worker)
-    finally:
-        for worker in workers:
-            worker.kill()
-        stop_losing_replies(replica_set)
+    faults_at = range(KEYS // 10, KEYS * 5 // 2, KEYS // 5)
+    run_with_faults(replica_set, start, notes, faults_at, 3 * KEYS, chance)
 
     by_row = {str(n): sum(key % 5 + 1 for key in range(n, KEYS, 7)) for n in range(7)}
     assert (meter.reload().calls.sum, meter.calls.endpoints.sum) == (sum(by_row.values()), by_row)
@@ -139,29 +146,8 @@ def run_calls(uri, replica_set, folder, meter, calls, chance):
         notes[index].touch()
         return start_script(uri, BILLER, meter.pk, LIMIT, folder / str(index), notes[index])
 
-    def answered():
-        assert all(worker.poll() in (None, 0) for worker in workers)
-        return sum(note.stat().st_size for note in notes)
-
-    workers = [start(index) for index in range(WORKERS)]
-    try:
-        for step in range(1, 6):
-            wait_until(lambda step=step: answered() >= len(calls) * step // 6, 600)
-            victim = chance.randrange(WORKERS)
-            workers[victim].kill()
-            workers[victim].communicate()
-            workers[victim] = start(victim)
-            lose_replies(replica_set.primary())
-            if step == 2:
-                with suppress(PyMongoError):
-                    replica_set.primary().admin("replSetStepDown", 10, force=True)
-        wait_until(lambda: answered() == len(calls), 600)
-        for worker in workers:
-            finish(worker)
-    finally:
-        for worker in workers:
-            worker.kill()
-        stop_losing_replies(replica_set)
+    faults_at = [len(calls) * sixths // 6 for sixths in range(1, 6)]
+    run_with_faults(replica_set, start, notes, faults_at, len(calls), chance)
     answers = [
         zip(share, note.read_text(), strict=True) for share, note in zip(shares, notes, strict=True)
     ]

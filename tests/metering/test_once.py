@@ -23,11 +23,6 @@ FULL = 32  # The keys that a document holds before they move out.
 ANY_CASE = {"locale": "en", "strength": 2}
 
 
-@pytest.fixture
-def account(db):
-    return Account(name="a").save()
-
-
 def fill(tracker, count=FULL):
     assert all(tracker.inc(once=f"filler {n}") for n in range(count))
 

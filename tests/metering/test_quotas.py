@@ -22,11 +22,6 @@ from tests.support.steps import at_step
 MIDNIGHT, JULY = utc("2025-06-16 00:00"), utc("2025-07-01 00:00")
 
 
-@pytest.fixture
-def account(db):
-    return Account(name="a").save()
-
-
 def test_only_what_fits_is_counted(account, commands):
     with commands() as sent:
         assert account.calls.consume(day=2, month=10) == Quota(True, 1, MIDNIGHT)

@@ -25,11 +25,6 @@ def _short_ledger(monkeypatch):
     monkeypatch.setattr(once, "LEDGER_ENTRIES", FULL)
 
 
-@pytest.fixture
-def account(db):
-    return Account(name="a").save()
-
-
 def fill_earlier(tracker, number):
     """Use some other keys, on a day that no test looks at."""
     for n in range(number):

@@ -20,11 +20,6 @@ class Customer(Tracking, Document):
     endpoints = aggregate()
 
 
-@pytest.fixture
-def account(db):
-    return Account(name="a").save()
-
-
 def figures(usage):
     return usage.used, usage.limit, usage.remaining, usage.resets_at
 

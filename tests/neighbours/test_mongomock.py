@@ -6,7 +6,7 @@ import pytest
 
 from mongoengine_tracking import UsageError, buffered
 from tests.conftest import forget_collections
-from tests.support.helpers import TODAY, ago, fresh
+from tests.support.helpers import TODAY, ago, everything, fresh
 from tests.support.models import Book, Meter, Page, Room, Section
 
 
@@ -19,14 +19,6 @@ def mock():
     yield client.mocked
     mongoengine.disconnect()
     forget_collections()
-
-
-def everything(database):
-    return [
-        found
-        for name in sorted(database.list_collection_names())
-        for found in database[name].find()
-    ]
 
 
 def test_counting_and_reading_work(mock):

@@ -3,20 +3,17 @@
 from datetime import date
 
 import pytest
-from bson import json_util
 
 from mongoengine_tracking import buffered
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
-from tests.support.helpers import ROOT
+from tests.support.helpers import fixture_text, insert_fixture
 from tests.support.models import Blog, Book, Page, Room
 
 
 @pytest.fixture(autouse=True)
 def _format_1(db, clock):
     clock("2100-01-01 12:00")
-    text = (ROOT / "tests" / "fixtures" / "format-1.json").read_text()
-    for name, documents in json_util.loads(text).items():
-        db[name].insert_many(documents)
+    insert_fixture(db, fixture_text("format-1.json"))
 
 
 def test_a_counter_its_parts_and_its_rows():

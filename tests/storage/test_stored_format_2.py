@@ -9,7 +9,7 @@ from bson import json_util
 
 from mongoengine_tracking import UsageError
 from tests.kinds.cases import CASES, assert_reads, every_kind
-from tests.support.helpers import ROOT, everything, fresh, utc
+from tests.support.helpers import everything, fixture_text, fresh, insert_fixture, utc
 from tests.support.models import Account, Meter
 from tests.support.oracle import Events
 
@@ -25,15 +25,13 @@ def restore(db, text, collection, tracker, part=None):
     stored = json_util.loads(text)
     source = (stored[part] if part else stored)[collection][0]["_id"]
     old, new = (mark(name, collection, source, tracker) for name in ("fixture2", db.name))
-    stored = json_util.loads(text.replace(old, new))
-    for name, documents in (stored[part] if part else stored).items():
-        db[name].insert_many(documents)
+    insert_fixture(db, text.replace(old, new), part)
 
 
 @pytest.fixture(autouse=True)
 def _format_2(db, clock):
     clock("2100-01-01 12:00")
-    restore(db, (ROOT / "tests" / "fixtures" / "format-2.json").read_text(), "account", "calls")
+    restore(db, fixture_text("format-2.json"), "account", "calls")
 
 
 def test_once_keys_in_the_ledger_and_out_of_it():
@@ -96,7 +94,7 @@ marked_kind = pytest.mark.parametrize(  # A `unique()` recorded nothing, as a un
 @pytest.fixture
 def merged(db, case):
     """A source that has 3, and 8 under a key; and its target, which had 5 under that key."""
-    text = (ROOT / "tests" / "fixtures" / "format-2-merges.json").read_text()
+    text = fixture_text("format-2-merges.json")
     restore(db, text, "contract", "it", case.name)
     return list(case.model.objects.order_by("title"))
 

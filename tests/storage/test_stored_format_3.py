@@ -3,19 +3,16 @@
 from decimal import Decimal
 
 import pytest
-from bson import json_util
 
 from mongoengine_tracking import UsageError
-from tests.support.helpers import ROOT, everything
+from tests.support.helpers import everything, fixture_text, insert_fixture
 from tests.support.models import Account, Meter
 
 
 @pytest.fixture(autouse=True)
 def _format_3(db, clock):
     clock("2100-01-01 12:00")
-    text = (ROOT / "tests" / "fixtures" / "format-3.json").read_text()
-    for name, documents in json_util.loads(text).items():
-        db[name].insert_many(documents)
+    insert_fixture(db, fixture_text("format-3.json"))
 
 
 def test_keys_that_hold_are_repeats_and_can_be_refunded():

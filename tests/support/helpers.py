@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 
+from bson import json_util
 from mongoengine import get_db
 
 ROOT = Path(__file__).parents[2]
@@ -103,3 +104,14 @@ def everything(db):
     """Return all that a database holds, to show that a call has changed nothing."""
     found = {name: list(db[name].find().sort("_id")) for name in db.list_collection_names()}
     return {name: documents for name, documents in found.items() if documents}
+
+
+def fixture_text(name):
+    return (ROOT / "tests" / "fixtures" / name).read_text()
+
+
+def insert_fixture(db, text, part=None):
+    """Store the collections that a fixture's JSON has, or that one named part of it has."""
+    collections = json_util.loads(text)
+    for name, documents in (collections[part] if part else collections).items():
+        db[name].insert_many(documents)

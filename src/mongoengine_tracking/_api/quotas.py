@@ -166,7 +166,7 @@ def quota(
             continue
         used, end = outcome.used[limit.span], limit.span.end
         room = limit.most - used
-        remaining = plain(max(room, room - room))
+        remaining = plain(_not_below_zero(room))
         usages[name] = Usage(plain(used), plain(limit.most), remaining, _end(end, zone), counted)
         rooms.append((room, end))
         if state in ("declined", "looked") and used + asked > limit.most:
@@ -175,11 +175,15 @@ def quota(
     remaining = resets_at = None
     if rooms:
         least = min(room for room, _ in rooms)
-        remaining = plain(max(least, least - least))
+        remaining = plain(_not_below_zero(least))
         deciding = [end for room, end in rooms if room == least]
         resets_at = _end(max([*deciding, *refusals.values()]), zone)
     allowed = state != "declined" and not refusals
     return Quota(allowed, remaining, resets_at, state == "repeat", tuple(refusals), usages)
+
+
+def _not_below_zero(number: Number) -> Number:
+    return max(number, number - number)  # The zero has the number's own type.
 
 
 def _end(instant: int, zone: Zone) -> datetime | None:

@@ -136,7 +136,9 @@ class DocumentStore(Store):
         if keys:
             collections.prepare(collections.rows)
         also = once.releasing(fmt, span)
-        if span == FOREVER:  # Until the rows are gone too, a merge must know them as merged.
+        if span == FOREVER:
+            # Keep the merge field until `_drop_fields`. Without its id, the rows that are not yet
+            # cleared would look like a new source, and a racing merge would add them again.
             also[fmt.merged_path] = f"${fmt.merged_path}"
         with self.lock:
             document = change.apply(ref, self.conditions, also)
@@ -186,11 +188,7 @@ class DocumentStore(Store):
     def _drop_fields(self) -> None:
         """After a clear, leave no field behind, unless a racing writer has used it again."""
         ref, fmt = self.locate(), self.fmt
-        unused = {
-            fmt.main_path: {},
-            f"{fmt.chunks_path}.0": {"$exists": False},
-            f"{fmt.once_path}.id": {"$exists": False},
-        }
+        unused = fmt.empty_filter() | {f"{fmt.once_path}.id": {"$exists": False}}
         paths = [fmt.prefix + field for field in fmt.fields if field != fmt.adopted]
         with self.lock:
             document = ref.update({"$unset": dict.fromkeys(paths, 1)}, unused, fmt.projection())

@@ -83,6 +83,10 @@ class TrackerFormat:
         assert self.keep_days is not None
         return int(time.time() // DAY) - self.keep_days
 
+    def empty_filter(self) -> Doc:
+        """Match a holder whose main hash is empty, and that has no archived days."""
+        return {self.main_path: {}, f"{self.chunks_path}.0": {"$exists": False}}
+
     def holder(self, document: Holder) -> Doc:
         """Pick this tracker's fields out of a stored document."""
         if self.child is not None:

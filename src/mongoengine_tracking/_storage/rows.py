@@ -76,7 +76,7 @@ def replace_all(
 
 def drop_emptied(collections: ModelCollections, query: Doc, fmt: TrackerFormat) -> None:
     """Take a tracker off the rows where it is empty, and delete those that none uses."""
-    emptied = {**query, fmt.main: {}, f"{fmt.chunks_path}.0": {"$exists": False}}
+    emptied = query | fmt.empty_filter()
     collections.rows.update_many(emptied, {"$unset": dict.fromkeys(fmt.fields, 1)})
     own = ["_id", collections.owner_field, "ns", "key", WRITERS]
     others = select(entries("$$ROOT"), {"$not": [{"$in": ["$$this.k", own]}]})

@@ -172,7 +172,11 @@ def _merge_copy(ours: _Party, theirs: _Party, slots: _Copy, force: bool) -> bool
 
 
 def _taken_in_format_2(ours: _Party, theirs: _Party, slots: _Copy) -> old_merges.Taken:
-    """Format 2's merge from an address is of the first id that has come from that address since."""
+    """Return the source's slots that a merge in format 2 has already added.
+
+    Format 2 recorded an address and no id. Its merge counts for the first id that comes from that
+    address, until that id's own merge is done. Any later id is a new source.
+    """
     from_there = {n: r for n, r in ours.records.items() if r["address"] == theirs.address}
     is_first = from_there.keys() <= {theirs.address, theirs.id}
     is_done = any("done" in record for record in from_there.values())

@@ -1,7 +1,7 @@
 """Reading the merges that format 2 recorded, so that they still count as done.
 
-Format 2 named a source only by its address. A document or a row has under that
-address the last slot that it took and a digest, and a histogram's slot has a fingerprint.
+Format 2 named a source only by its address. Under that address, a document or a row stores the last
+slot that it took and a digest of all up to that slot. A histogram's slot stores a fingerprint.
 """
 
 from __future__ import annotations
@@ -52,7 +52,10 @@ def address_of(store: Store, owner_id: Any) -> str:
 
 
 def sources_of(store: Store, owner_id: Any, stored: Doc | None) -> set[str]:
-    """Return the addresses of all that was merged into a tracker, whose merge field is `stored`."""
+    """Return the addresses of the sources that format 2 merged into a tracker.
+
+    A counter or a gauge has them in `stored`, its merge field. A histogram has them in its slots.
+    """
     if store.fmt.hashes or owner_id is None:
         return {name.removesuffix("_rows") for name in stored or ()}.difference(_FIELDS_OF_FORMAT_3)
     own = {"tracked_id": {"$eq": owner_id}, "tracker": store.fmt.name, "ns": None}
@@ -92,9 +95,11 @@ def _of_holders(
             # An erase takes a row's receipt away with the row, so the document has one for all.
             until = receipt["until"] if receipt else stored.get(f"{address}_rows")
             merged = [slot for slot in own if until is not None and slot.start <= until]
-            text = repr([(slot.start, slot.amount) for slot in merged])
-            digest = blake2b(text.encode(), digest_size=8).digest()
-            yield merged, not (receipt and merged) or receipt["digest"] == digest
+            if receipt and merged:
+                text = repr([(slot.start, slot.amount) for slot in merged])
+                yield merged, receipt["digest"] == blake2b(text.encode(), digest_size=8).digest()
+            else:
+                yield merged, True  # There is nothing to compare.
 
 
 def _of_sketches(

@@ -282,7 +282,9 @@ def new_entry(key: bytes, until: int, start: int, amount: object, rows: list[lis
     """Return the entry of a write or, if `until` is 0, of a refund."""
     entry = {"key": key, "until": until, "id": os.urandom(8)}
     entry |= {"start": start, "amount": storable(amount)}
-    return entry | {"rows": rows} if rows else entry
+    if rows:
+        entry["rows"] = rows
+    return entry
 
 
 def releasing(fmt: TrackerFormat, span: Span) -> Doc:
@@ -341,13 +343,15 @@ def contended(ref: DocumentRef) -> RefusedError:
 
 def _spill(store: Store) -> None:
     """Spill the ledger, unless another writer does so first."""
-    first = ledger = read_ledger(store, None)
+    first_epoch = None
     for _ in range(ATTEMPTS):
-        if first is None or ledger is None or not ledger.exists or ledger.epoch != first.epoch:
-            return
-        if ledger.spill():
-            return
         ledger = read_ledger(store, None)
+        if ledger is None or not ledger.exists:
+            return
+        if first_epoch is None:
+            first_epoch = ledger.epoch
+        if ledger.epoch != first_epoch or ledger.spill():
+            return
     raise contended(store.locate())
 
 
