@@ -6,10 +6,19 @@ from itertools import count
 
 import bson
 import pytest
+from mongoengine import Document, StringField
 
-from mongoengine_tracking import InputError, PartialWriteError, UsageError, buffered
+from mongoengine_tracking import (
+    InputError,
+    PartialWriteError,
+    Tracking,
+    UsageError,
+    aggregate,
+    buffered,
+    track,
+)
 from mongoengine_tracking._storage.metering import once
-from tests.metering.test_once import fill
+from tests.metering.test_once import ANY_CASE, fill
 from tests.support.helpers import NOW, TODAY, ago, collection, everything, fresh, race, stored
 from tests.support.models import Account
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
@@ -213,6 +222,28 @@ def test_a_late_spill_does_not_undo_a_refund(db, others):
         assert account.calls.add(5, once="job")
 
 
+CLEARS = {
+    "the tracker": lambda calls: calls.clear(),
+    "the key": lambda calls: calls.endpoints("a").clear(),
+    "the day": lambda calls: calls.erase(ago(1).date()),
+}
+
+
+@pytest.mark.parametrize("clear", CLEARS.values(), ids=CLEARS)
+def test_a_late_spill_does_not_bring_back_a_cleared_row(db, clear):
+    for step in count():
+        account, ran = Account().save(), []
+        for n in range(FULL):
+            account.calls(endpoints="a").inc(ago(1), once=n)
+        other = Account.calls.of(account.pk)
+        with at_step(step, lambda other=other, ran=ran: ran.append(clear(other)), EVERY_COMMAND):
+            account.calls.inc(once="last")
+        if not ran:
+            break
+        assert fresh(account).calls.endpoints("a").sum == 0
+    assert step >= 10
+
+
 @pytest.mark.mongod("runs writes one at a time, and shows no races")
 def test_racing_refunds_return_each_amount_once(account):
     for n in range(75):
@@ -235,6 +266,54 @@ def test_a_refund_is_at_most_six_commands_and_the_document_stays_small(
         lengths.add(len(sent))
     assert (min(lengths), max(lengths)) == (3, 6)
     assert len(bson.encode(stored(account))) < 8000
+
+
+class Subscriber(Tracking, Document):
+    meta = {"indexes": [{"fields": ["name"], "unique": True, "collation": ANY_CASE}]}
+    name = StringField()
+    calls = track()
+    endpoints = aggregate()
+
+
+@pytest.fixture(params=["of the unique index", "of the collection"])
+def collated(db, request):
+    """Return a function that gives a new subscriber's counter, whose commands have a collation."""
+    if request.param == "of the unique index":
+        return lambda name: Subscriber.calls.upsert(name=name)
+    db.create_collection("subscriber", collation=ANY_CASE)
+    return lambda name: Subscriber(name=name).save().calls
+
+
+@pytest.mark.mongod("does not apply collations")
+@pytest.mark.parametrize("keyed_every", [1, 3])
+def test_a_refund_is_at_most_six_commands_under_a_collation(collated, commands, keyed_every):
+    calls, jobs, lengths = collated("Ann"), range(3 * FULL), set()
+    for _ in range(2):  # The second time, each key has been used before.
+        for n in jobs:
+            (calls if n % keyed_every else calls(endpoints="a")).add(n, once=n)
+        for n in jobs:
+            with commands() as sent:
+                assert calls.refund(n) == n
+            lengths.add(len(sent))
+    assert max(lengths) == 6
+    again = Subscriber.calls.upsert(name="ANN")
+    assert (again.refund(1), again.sum, again.endpoints.sum) == (0, 0, {"a": 0})
+
+
+@pytest.mark.mongod("does not apply collations")
+def test_under_a_collation_a_refund_that_spills_completes_a_write_that_died(collated):
+    for step in count():
+        calls = collated(f"Ann {step}")
+        fill_earlier(calls, FULL - 2)
+        calls(endpoints="a").add(5, once="job")
+        assert killed_at(2, lambda calls=calls: calls(endpoints="b").add(2, once="other job"))
+        died = killed_at(step, lambda calls=calls: calls.refund("job"), EVERY_COMMAND)
+        calls.refund("job")
+        stored_calls = Subscriber.objects.get(name=f"Ann {step}").calls
+        assert (stored_calls.sum, stored_calls.endpoints.sum) == (2, {"a": 0, "b": 2})
+        if not died:
+            break
+    assert step >= 12
 
 
 REMOVALS = {

@@ -46,7 +46,7 @@ def refund(store: DocumentStore, key: str) -> Number:
     """Undo the write that holds a key, and release the key. Return that write's amount."""
     ref = store.locate()
     for _ in range(ATTEMPTS):
-        ledger = read_ledger(store, hashed(key))
+        ledger = read_ledger(store, hashed(key), may_wait=True)
         if ledger is None:
             if not ref.can_create:
                 raise store.missing()

@@ -81,8 +81,9 @@ class Once:
 class Ledger:
     """A ledger as it was read, and what it says of one key."""
 
-    def __init__(self, store: Store, found: Doc, key: bytes | None) -> None:
+    def __init__(self, store: Store, found: Doc, key: bytes | None, was_read_safely: bool) -> None:
         self._store, self._ref, self._path = store, store.locate(), store.fmt.once_path
+        self._was_read_safely = was_read_safely
         self._owner_id, self._server_time = found["_id"], found["now"]
         self._stored: Doc = found.get("ledger", {})
         self._entries: list[Doc] = self._stored.get("keys", [])
@@ -176,9 +177,12 @@ class Ledger:
         Any number of callers may do this, and may stop at any step.
         """
         collections = self._ref.collections
-        if not self._is_safe(self._unchanged()):
+        unfinished = self._unfinished(self._entries)
+        # The check comes after that read: a row also looks unfinished once an erase has deleted it.
+        needs_check = unfinished or not self._was_read_safely
+        if needs_check and not self._is_safe(self._unchanged()):
             return False
-        if unfinished := self._unfinished(self._entries):
+        if unfinished:
             failures = collections.rows.apply(unfinished, flush_first=False).failures
             for index, error in failures.items():
                 if not is_final(error):
@@ -252,30 +256,37 @@ class Ledger:
         return self._still_has(self._entries) | {beyond: {"$exists": False}}
 
 
-def read_ledger(store: Store, key: bytes | None) -> Ledger | None:
-    """Read a ledger and a key's spilled state. Return `None` if the document is missing."""
+def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> Ledger | None:
+    """Read a ledger and a key's spilled state. Return `None` if the document is missing.
+
+    Under a collation that takes a second command. With `may_wait`, the first is then an empty
+    update, which waits as in `Ledger._is_safe`, and so saves a spill that check.
+    """
     ref, path = store.locate(), store.fmt.once_path
     once = ref.collections.once
     # The server kills a lookup if its collection is created meanwhile, as by a racing spill.
     ref.collections.prepare(once)
     wanted = {"ledger": {"$ifNull": [f"${path}.id", 0]}, "key": {"$literal": key}}
-    pipeline: list[Doc] = [
-        {"$match": ref.filter | store.conditions},
-        {"$project": {"ledger": f"${path}", "wanted": wanted, "now": _SERVER_TIME}},
-    ]
+    fields = {"ledger": f"${path}", "wanted": wanted, "now": _SERVER_TIME}
+
+    if not ref.options and not ref.collections.is_collated:
+        lookup = {"from": once.name, "localField": "wanted", "foreignField": "_id", "as": "spilled"}
+        match = ref.filter | store.conditions
+        pipeline: list[Doc] = [{"$match": match}, {"$project": fields}, {"$lookup": lookup}]
+        documents = list(ref.gateway.aggregate(pipeline, flush_first=False))
+        return Ledger(store, documents[0], key, was_read_safely=False) if documents else None
+
     # A lookup would inherit the collation, and could then not use the index of the keys.
-    is_collated = ref.options or ref.collections.is_collated
-    if not is_collated:
-        lookup = {"from": once.name, "localField": "wanted", "foreignField": "_id"}
-        pipeline.append({"$lookup": {**lookup, "as": "spilled"}})
-    found = list(ref.gateway.aggregate(pipeline, flush_first=False, **ref.options))
-    if not found:
+    if may_wait:
+        found = ref.update({}, store.conditions, fields, flush_first=False)
+    else:
+        found = ref.gateway.find_one(ref, fields, store.conditions, flush_first=False)
+    if found is None:
         return None
-    if is_collated:
-        key_ref = _key_ref(ref, found[0]["wanted"]["ledger"], key)
-        spilled = once.find_one(key_ref, None, {}, flush_first=False)
-        found[0]["spilled"] = [spilled] if spilled else []
-    return Ledger(store, found[0], key)
+    key_ref = _key_ref(ref, found["wanted"]["ledger"], key)
+    spilled = once.find_one(key_ref, None, {}, flush_first=False)
+    found["spilled"] = [spilled] if spilled else []
+    return Ledger(store, found, key, was_read_safely=may_wait)
 
 
 def new_entry(key: bytes, until: int, start: int, amount: object, rows: list[list[str]]) -> Doc:
