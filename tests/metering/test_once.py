@@ -17,7 +17,7 @@ from mongoengine_tracking import (
 )
 from tests.support.helpers import NOW, ago, collection, fresh, race, stored
 from tests.support.models import Account
-from tests.support.steps import at_step, killed_at, time_out
+from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
 
 FULL = 32  # The keys that a document holds before they move out.
 ANY_CASE = {"locale": "en", "strength": 2}
@@ -216,6 +216,41 @@ def test_rows_that_outlived_their_document_go_on_counting(account, clock):
     calls = fresh(account).calls
     fill(calls(endpoints="a"), 3)
     assert (calls.sum, calls.endpoints.sum) == (3, {"a": 43})
+
+
+def restore(document):
+    """Return an action that puts a stored account in place, as a rollback or a retry would."""
+    return lambda: collection(Account).replace_one({"_id": document["_id"]}, document)
+
+
+def test_a_write_that_is_rolled_back_and_retried_during_a_spill_drops_no_key(account):
+    fill(account.calls, FULL - 1)
+    rolled_back = stored(account)
+    account.calls.inc(once="retried")
+    retried = stored(account)
+    with (
+        at_step(1, restore(rolled_back), EVERY_COMMAND),  # After the ledger is read,
+        at_step(3, restore(retried), EVERY_COMMAND),  # and after it is checked.
+    ):
+        assert account.calls.inc(once="new")
+    assert [account.calls.inc(once=key) for key in ("filler 0", "retried", "new")] == [False] * 3
+    assert fresh(account).calls.sum == FULL + 1
+
+
+def test_a_spill_records_no_key_that_was_rolled_back(account):
+    fill(account.calls, FULL - 2)
+    rolled_back = stored(account)
+    account.calls.inc(once="winner")
+    account.calls.inc(once="retried")
+    on_new_primary = stored(account)
+    restore(rolled_back)()
+    account.calls.inc(once="lost")
+    on_old_primary = stored(account)
+    on_old_primary["calls_once"]["keys"].append(on_new_primary["calls_once"]["keys"][-1])
+    restore(on_old_primary)()
+    with at_step(1, restore(on_new_primary), EVERY_COMMAND):
+        assert account.calls.inc(once="new")
+    assert [account.calls.inc(once=key) for key in ("winner", "lost")] == [False, True]
 
 
 class Member(Tracking, Document):

@@ -37,7 +37,9 @@ def add_once(
     for _ in range(ATTEMPTS):
         if (ledger := key.ledger_if_unused(store)) is None:
             return None
-        if (document := store.commit(write, ledger.prepare(key.entry), days)) is not None:
+        if (guard := ledger.prepare(key.entry)) is None:
+            continue
+        if (document := store.commit(write, guard, days)) is not None:
             return document
     raise contended(write.ref)
 
@@ -66,8 +68,10 @@ def refund(store: DocumentStore, key: str) -> Number:
         start, amount = counted["start"], store.fmt.codec.amount({"total": counted["amount"]})
         opposite = 0 - amount  # A decimal's unary minus would round to the application's precision.
         entry = new_entry(hashed(key), 0, start, opposite, counted.get("rows", []))
-        write, guard = store.plan({start: opposite}, ()), ledger.prepare(entry)
+        write = store.plan({start: opposite}, ())
         write.may_grow = False  # Upkeep can wait for the next write that counts.
+        if (guard := ledger.prepare(entry)) is None:
+            continue
         if store.commit(write, guard, range(start // DAY, start // DAY + 1)) is not None:
             ledger.refund_rows(entry, guard)
             refunded: Number = amount
@@ -116,6 +120,8 @@ def consume(
             return Outcome("declined", used)
 
         guard = ledger.prepare(key.entry) if key and ledger else NO_GUARD
+        if guard is None:
+            continue
         within_limits, days = _limits_guard(known, start, spare, conflicts)
         returning = store.fmt.projection_of_day(days[0]) if len(days) == 1 else None
         document = store.commit(write, guard & within_limits, days, returning)

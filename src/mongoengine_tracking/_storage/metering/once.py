@@ -101,25 +101,27 @@ class Ledger:
     def exists(self) -> bool:
         return "id" in self._stored
 
-    def prepare(self, entry: Doc) -> Guard:
+    def prepare(self, entry: Doc) -> Guard | None:
         """Make way for an entry of the key, and return the guard of the update that adds it.
 
         The guard matches while the ledger says the same of the key. If the ledger is full, its
-        keys are copied out now, and the update empties it. If a step here finds that the ledger
-        has changed, the guard will not match either, and the caller reads again.
+        keys are copied out now, and the update empties it. Return `None` if the ledger has to be
+        read again.
         """
         path, epoch = self._path, self.epoch
         is_reused = self._was_released or _is_released(entry)
         if is_reused:
             entry = entry | {"reused": True}
         if len(self._entries) >= LEDGER_ENTRIES or len(bson.encode(self._stored)) >= _LEDGER_BYTES:
-            self._copy_out()
+            if not self._copy_out():
+                return None
             receipt: Doc = {"$set": {f"{path}.keys": [entry], f"{path}.epoch": epoch + 1}}
             return Guard(self._unchanged(), receipt, _row_guard(path, epoch + 1, entry))
 
         # Nobody would repeat a write once it is refunded, or a refund once its job is retried.
-        if is_reused and any("rows" in each for each in self._relevant):
-            self.finish()
+        has_rows = any("rows" in each for each in self._relevant)
+        if is_reused and has_rows and not self.finish():
+            return None
         seen = [each.get("id") for each in self._relevant]
         newer = {"key": {"$in": [self._key, None]}, "id": {"$nin": seen}}
         conditions = self._still_has(self._relevant) | {
@@ -243,12 +245,16 @@ class Ledger:
         return self._ref.update({}, conditions, flush_first=False) is not None
 
     def _still_has(self, entries: Sequence[Doc]) -> Doc:
-        """Match this epoch of this ledger, if it has the last of some entries."""
+        """Match this epoch of this ledger, if some of its entries are still in their places.
+
+        After a failover, the entries that were undone may come back in any order, or not at all.
+        """
         path = self._path
         conditions = {f"{path}.{field}": self._stored.get(field) for field in ("id", "epoch")}
-        if entries:
-            last = {"key": entries[-1]["key"], "id": entries[-1].get("id")}
-            conditions[f"{path}.keys"] = {"$elemMatch": last}
+        for place, entry in enumerate(self._entries):
+            if entry in entries:
+                field = "id" if "id" in entry else "key"  # Format 2 gave an entry no id.
+                conditions[f"{path}.keys.{place}.{field}"] = entry[field]
         return conditions
 
     def _unchanged(self) -> Doc:
