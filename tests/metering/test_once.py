@@ -12,6 +12,7 @@ from mongoengine_tracking import (
     PartialWriteError,
     Tracking,
     UsageError,
+    aggregate,
     buffered,
     track,
 )
@@ -257,6 +258,7 @@ class Member(Tracking, Document):
     meta = {"indexes": [{"fields": ["name"], "unique": True, "collation": ANY_CASE}]}
     name = StringField()
     calls = track()
+    endpoints = aggregate()
 
 
 @pytest.mark.mongod("has no profiler")

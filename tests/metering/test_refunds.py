@@ -6,23 +6,15 @@ from itertools import count
 
 import bson
 import pytest
-from mongoengine import Document, StringField
 
-from mongoengine_tracking import (
-    InputError,
-    PartialWriteError,
-    Tracking,
-    UsageError,
-    aggregate,
-    buffered,
-    track,
-)
+from mongoengine_tracking import InputError, PartialWriteError, UsageError, buffered
 from mongoengine_tracking._storage.metering import once
-from tests.metering.test_once import ANY_CASE, fill
+from tests.metering.test_once import ANY_CASE, Member, fill
 from tests.support.helpers import NOW, TODAY, ago, collection, everything, fresh, race, stored
 from tests.support.models import Account
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
 
+REAL_LENGTH = once.LEDGER_ENTRIES
 FULL = 4  # A short ledger, since many tests fill one for each command that they interrupt.
 wherever_the_key_is = pytest.mark.parametrize(
     "others", [0, FULL - 1, FULL + 1], ids=["in the ledger", "in a full ledger", "moved out"]
@@ -256,7 +248,7 @@ def test_racing_refunds_return_each_amount_once(account):
 def test_a_refund_is_at_most_six_commands_and_the_document_stays_small(
     account, commands, monkeypatch
 ):
-    monkeypatch.undo()  # A ledger of the real length.
+    monkeypatch.setattr(once, "LEDGER_ENTRIES", REAL_LENGTH)
     for n in range(96):
         account.calls(endpoints="a").inc(once=n)
     lengths = set()
@@ -268,20 +260,13 @@ def test_a_refund_is_at_most_six_commands_and_the_document_stays_small(
     assert len(bson.encode(stored(account))) < 8000
 
 
-class Subscriber(Tracking, Document):
-    meta = {"indexes": [{"fields": ["name"], "unique": True, "collation": ANY_CASE}]}
-    name = StringField()
-    calls = track()
-    endpoints = aggregate()
-
-
 @pytest.fixture(params=["of the unique index", "of the collection"])
 def collated(db, request):
-    """Return a function that gives a new subscriber's counter, whose commands have a collation."""
+    """Return a function that gives a new member's counter, whose commands have a collation."""
     if request.param == "of the unique index":
-        return lambda name: Subscriber.calls.upsert(name=name)
-    db.create_collection("subscriber", collation=ANY_CASE)
-    return lambda name: Subscriber(name=name).save().calls
+        return lambda name: Member.calls.upsert(name=name)
+    db.create_collection("member", collation=ANY_CASE)
+    return lambda name: Member(name=name).save().calls
 
 
 @pytest.mark.mongod("does not apply collations")
@@ -296,7 +281,7 @@ def test_a_refund_is_at_most_six_commands_under_a_collation(collated, commands, 
                 assert calls.refund(n) == n
             lengths.add(len(sent))
     assert max(lengths) == 6
-    again = Subscriber.calls.upsert(name="ANN")
+    again = Member.calls.upsert(name="ANN")
     assert (again.refund(1), again.sum, again.endpoints.sum) == (0, 0, {"a": 0})
 
 
@@ -309,7 +294,7 @@ def test_under_a_collation_a_refund_that_spills_completes_a_write_that_died(coll
         assert killed_at(2, lambda calls=calls: calls(endpoints="b").add(2, once="other job"))
         died = killed_at(step, lambda calls=calls: calls.refund("job"), EVERY_COMMAND)
         calls.refund("job")
-        stored_calls = Subscriber.objects.get(name=f"Ann {step}").calls
+        stored_calls = Member.objects.get(name=f"Ann {step}").calls
         assert (stored_calls.sum, stored_calls.endpoints.sum) == (2, {"a": 0, "b": 2})
         if not died:
             break

@@ -118,7 +118,8 @@ class Ledger:
             receipt: Doc = {"$set": {f"{path}.keys": [entry], f"{path}.epoch": epoch + 1}}
             return Guard(self._unchanged(), receipt, _row_guard(path, epoch + 1, entry))
 
-        # Nobody would repeat a write once it is refunded, or a refund once its job is retried.
+        # A repeat is what completes an interrupted call. But nobody repeats a write after its
+        # refund, or a refund after its job's retry, so this caller completes them.
         has_rows = any("rows" in each for each in self._relevant)
         if is_reused and has_rows and not self.finish():
             return None
@@ -180,7 +181,8 @@ class Ledger:
         """
         collections = self._ref.collections
         unfinished = self._unfinished(self._entries)
-        # The check comes after that read: a row also looks unfinished once an erase has deleted it.
+        # A row that an erase has deleted also looks unfinished. An erase changes the ledger first,
+        # so checking the ledger after reading the rows keeps such a row from being written again.
         needs_check = unfinished or not self._was_read_safely
         if needs_check and not self._is_safe(self._unchanged()):
             return False
@@ -265,8 +267,11 @@ class Ledger:
 def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> Ledger | None:
     """Read a ledger and a key's spilled state. Return `None` if the document is missing.
 
-    Under a collation that takes a second command. With `may_wait`, the first is then an empty
-    update, which waits as in `Ledger._is_safe`, and so saves a spill that check.
+    Without a collation, one command reads both. Under a collation, the key needs a second command.
+
+    `may_wait` matters only under a collation, where it keeps a refund within six commands. The
+    ledger is then read by an empty update, which waits until no failover can undo what it read, so
+    a spill need not send `Ledger._is_safe`. Other callers do without, as the wait slows each call.
     """
     ref, path = store.locate(), store.fmt.once_path
     once = ref.collections.once
