@@ -1,6 +1,6 @@
 """The `Tracking` mixin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from ._api.declarations import Aggregate, aggregate
@@ -35,9 +35,11 @@ class Tracking:
         _add(cls, name, track(name, **options))
 
     @classmethod
-    def aggregate(cls, name: str, key_of: Callable[[Any], object] | None = None) -> None:
-        """Add an aggregate to a class that exists."""
-        _add(cls, name, aggregate(key_of))
+    def aggregate(
+        cls, name: str, key_of: Callable[[Any], object] | None = None, *, cross: Iterable[str] = ()
+    ) -> None:
+        """Add an aggregate to a class that exists. The options are those of `aggregate()`."""
+        _add(cls, name, aggregate(key_of, cross=cross))
 
 
 def _add(model: Model, name: str, declared: Declaration) -> None:

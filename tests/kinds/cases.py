@@ -39,6 +39,7 @@ class Case:
             "title": StringField(),
             "it": self.declare(**self.options),
             "browsers": aggregate(),
+            "countries": aggregate(cross=["browsers"]),
             "meta": {"collection": "contract"},
         }
         name = "Contract" + self.name.title()

@@ -92,7 +92,9 @@ def rows_for(
                     f"The key function of {name} raised {error!r}, so nothing was written. "
                     "Have it return None to skip an argument."
                 ) from error
-    return tuple((name, text) for name, key in keys.items() for text in key_texts(name, key))
+    return tuple(
+        (aggregates[name].ns, text) for name, key in keys.items() for text in key_texts(name, key)
+    )
 
 
 def _identity(name: str, key: Any, show: Any = str) -> Any:

@@ -7,6 +7,7 @@ from .._mongoengine.locating import primary_key
 from .._mongoengine.schema import Model
 from .._mongoengine.selecting import scope_of
 from .._storage.request import Found, Request
+from .._storage.row_filter import RowFilter
 from .._storage.type_registry import as_application_reads
 from .._time.zones import Zone
 from ..errors import UsageError
@@ -45,5 +46,5 @@ class ManyDocuments:
         options = self._scope.collections.application_options
         return primary_key(self.model, as_application_reads(stored_id, options))
 
-    def clear(self, ns: str, keys: Sequence[str] | None) -> None:
+    def clear(self, filters: Sequence[RowFilter]) -> None:
         raise UsageError("across() only reads. Clear the tracker of each document.")

@@ -5,12 +5,13 @@ from typing import Any
 
 from .._mongoengine.access import with_all_fields
 from .._mongoengine.locating import load_without_trackers, primary_key
-from .._mongoengine.schema import Model
+from .._mongoengine.schema import Model, schema_of
 from .._mongoengine.upserting import Upsert
 from .._storage.documents import Doc
 from .._storage.format import TrackerFormat
 from .._storage.refs import DocumentRef, Row
 from .._storage.request import Found, Request
+from .._storage.row_filter import RowFilter
 from .._storage.store import Store
 from .._storage.type_registry import as_application_reads
 from .._time.zones import Zone, zone_of
@@ -121,16 +122,17 @@ class OneDocument:
             return primary_key(self.owner.model, own)
         return getattr(self.owner, "pk", getattr(self.owner, "id", None))
 
-    def clear(self, ns: str, keys: Sequence[str] | None) -> None:
-        self._store().clear_rows(ns, keys)
+    def clear(self, filters: Sequence[RowFilter]) -> None:
+        self._store().clear_rows(filters)
 
     def _store(self) -> Store:
         if self.write_keys is not None:
             name = self.tracker.name
             ns, key = self.write_keys[0] if self.write_keys else ("<aggregate>", "key")
+            attributes = {a.ns: a.name for a in schema_of(self.model).aggregates.values()}
             raise UsageError(
-                f"With keys, {name} only writes. Read one key with {name}.{ns}({key!r:.100}), "
-                f"or the total with {name} alone."
+                f"With keys, {name} only writes. Read one key with "
+                f"{name}.{attributes.get(ns, ns)}({key!r:.100}), or the total with {name} alone."
             )
         return self.store_of(self.owner, self.tracker)
 

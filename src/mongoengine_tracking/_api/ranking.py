@@ -122,8 +122,8 @@ def _totals(
     read: Read, request: Request, answers: Iterable[Found]
 ) -> Iterator[tuple[Any, Sequence[Amount | None]]]:
     """Yield each group with its totals."""
-    is_of_one_document = read.source.queryset is None
-    if read.is_grouped and (read.with_empty or not is_of_one_document):
+    has_one_row_a_key = read.source.queryset is None and read.within is None
+    if read.is_grouped and (read.with_empty or not has_one_row_a_key):
         for group, merged in read.merged(answers, request).items():
             yield group, merged.totals
         return

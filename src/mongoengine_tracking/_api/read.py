@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .._mongoengine.schema import Model
+from .._mongoengine.schema import Model, schema_of
 from .._storage.documents import sort_key
 from .._storage.failures import reading
 from .._storage.request import Found, Merged, Request
+from .._storage.row_filter import RowFilter
 from .._storage.scope import TOGETHER, Grouping, Scope
 from .._time.settings import zone_in_force
 from .._time.zones import Zone
+from ..errors import UsageError
+from .crossing import check_crossed
 from .kind import Options
 
 K = TypeVar("K")
@@ -43,8 +46,8 @@ class Source(Protocol):
     def primary_key(self, stored_id: Any) -> Any:
         """Return the primary key of a document that has answered in the group of its id."""
 
-    def clear(self, ns: str, keys: Sequence[str] | None) -> None:
-        """Forget some keys of an aggregate, or all of them for `None`."""
+    def clear(self, filters: Sequence[RowFilter]) -> None:
+        """Forget what the tracker has in some rows."""
 
 
 class Read(NamedTuple):
@@ -57,6 +60,8 @@ class Read(NamedTuple):
     ns: str | None = None
     keys: tuple[str, ...] | None = None
     containing: str | None = None
+    # Another aggregate and some of its keys, if only what was also written under those is read.
+    within: tuple[str, tuple[str, ...]] | None = None
     # How documents are told apart, and the name of the field if that is `group_by`'s.
     grouping: Grouping = TOGETHER
     group_field: str | None = None
@@ -73,6 +78,34 @@ class Read(NamedTuple):
         """Whether its readers return a dict: by an aggregate's keys, or by a field's values."""
         return self.is_by_key or self.group_field is not None
 
+    @property
+    def rows(self) -> RowFilter | None:
+        """The rows that are read, or `None` for the documents' own totals."""
+        if self.ns is None:
+            return None
+        aggregates, paired_with = schema_of(self.source.model).aggregates, None
+        if self.within is not None:
+            name, keys = self.within
+            paired_with = RowFilter(aggregates[name].ns, keys)
+        return RowFilter(aggregates[self.ns].ns, self.keys, self.containing, paired_with)
+
+    def by(self, aggregate: str) -> Read:
+        """Return this read by the keys of an aggregate. Any keys that it has still narrow it."""
+        if self.ns is None:
+            return self._replace(ns=aggregate)
+        if self.within is not None:
+            raise UsageError(
+                f"Only two aggregates can be crossed at a time, and this read already has "
+                f"{self.within[0]} and {self.ns}. Leave out one of those to read by {aggregate}."
+            )
+        check_crossed(self.source.model, self.ns, aggregate)
+        if self.keys is None:
+            raise UsageError(
+                f"A read is by the keys of one aggregate. Name the keys of {self.ns} first, as in "
+                f"{self.ns}(key).{aggregate}."
+            )
+        return self._replace(ns=aggregate, keys=None, within=(self.ns, self.keys))
+
     def zone(self, fallback: Zone | None = None) -> Zone:
         return self.chosen_zone or self.source.declared_zone() or fallback or zone_in_force()
 
@@ -82,9 +115,7 @@ class Read(NamedTuple):
     def scan(self, documents: Scope, request: Request) -> Iterable[Found]:
         """Ask the server for this read's part of what some documents have."""
         scope = documents._replace(
-            ns=self.ns,
-            keys=self.keys,
-            containing=self.containing,
+            rows=self.rows,
             grouping=self.grouping,
             with_empty=self.with_empty,
             in_order=self.in_order,

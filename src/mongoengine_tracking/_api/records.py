@@ -27,11 +27,8 @@ def records(read: Read, span: Span, unit: Unit, per: str | None) -> Iterator[dic
     if per is not None:
         if per not in aggregates:
             raise UsageError(f"There is no aggregate {per!r}. The model has {list(aggregates)}.")
-        if read.ns not in (None, per):
-            raise UsageError(
-                f"The keys of {read.ns} are not counted by {per}. Leave out per=, or the keys."
-            )
-        read = read._replace(ns=per)
+        if read.ns != per:
+            read = read.by(per)
     for name in (per, read.group_field):
         if name in ("date", "value", *kind.details):
             raise UsageError(

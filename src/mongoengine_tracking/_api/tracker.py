@@ -18,6 +18,7 @@ from .._time.slots import slot_at, slot_in
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import InputError, UsageError
+from .crossing import rows_to_merge, with_pairs
 from .keys import rows_for
 from .kind import DayT, Options, SeriesT, writer
 from .one_document import OneDocument, model_of
@@ -75,9 +76,11 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
         """Return this tracker for writing under more aggregate keys: of an argument, or by name."""
         keyed = type(self)(self._field, self._owner, self._store_of)
         keyed._chosen_zone = self._chosen_zone
-        keyed._keys = rows_for(schema_of(self._model()).aggregates, argument, keys)
+        schema = schema_of(self._model())
+        rows = rows_for(schema.aggregates, argument, keys)
         if self._keys:
-            keyed._keys = tuple(dict.fromkeys(self._keys + keyed._keys))
+            rows = tuple(dict.fromkeys(self._keys + rows))
+        keyed._keys = with_pairs(schema, rows) if schema.crosses else rows
         return keyed
 
     @writer
@@ -141,7 +144,7 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
             )
         if self._keys is not None or source._keys is not None:
             raise UsageError("merge takes every key along, so give neither tracker any.")
-        shared = schema_of(self._model()).aggregates.keys() & schema_of(source._model()).aggregates
+        shared = rows_to_merge(self._model(), source._model())
         merging.merge(self._store(), source._store(), shared, force=force)
 
     def _write(self, amount: Amount, at: When | None, zone: Zone | None = None) -> None:

@@ -3,6 +3,7 @@
     Page.visits.across(pages)    an Across
         .browsers                a Breakdown, which reads each key
         ("firefox", "chrome")    a KeyCounter, which reads those keys as one
+        .countries               a Breakdown of those keys, by a crossed aggregate
         .group_by("site")        Groups, which reads each site
 
 Each step returns a reader of a changed `Read`.
@@ -17,6 +18,7 @@ from .._mongoengine.schema import schema_of
 from .._mongoengine.selecting import grouped_by
 from ..errors import UsageError
 from . import reader
+from .crossing import rows_to_clear
 from .keys import keys_to_read
 from .kind import DayT, SeriesT, writer
 from .read import ByKey, Read
@@ -74,13 +76,14 @@ class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, rea
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._read.tracker.name}.{self._read.ns}>"
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
+    def _by(self, name: str) -> Read:
+        """Return the read of `.<name>`, or raise the error of a missing attribute."""
+        if name.startswith("_") or name not in schema_of(self._read.source.model).aggregates:
             raise AttributeError(
                 f"A breakdown has no {name!r}. To write under a key, give it to the tracker: "
                 "visits(browsers='firefox').inc()."
             )
+        return self._read.by(name)
 
     @writer
     def consume(self, *arguments: object, **options: object) -> NoReturn:
@@ -95,8 +98,8 @@ class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, rea
     def clear(self) -> None:
         """Forget what this tracker holds under these keys. Its total stays."""
         read = self._read
-        assert read.ns is not None
-        read.source.clear(read.ns, read.keys)
+        assert read.rows is not None
+        read.source.clear(rows_to_clear(read.source.model, read.rows))
 
 
 class Breakdown(
@@ -125,9 +128,17 @@ class Breakdown(
     def group_by(self, field: str) -> NoReturn:
         raise _by_both(self._read.ns, field)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            self._by(name)  # It raises, with the reason that fits the name.
+
 
 class KeyCounter(_UnderKeys[DayT, SeriesT, datetime | None, DayT | None]):
     """What a tracker holds under some keys. Over many documents, it ranks those documents."""
+
+    def __getattr__(self, name: str) -> Breakdown[DayT, SeriesT]:
+        return Breakdown(self._by(name))
 
     def group_by(self, field: str) -> Groups[DayT, SeriesT]:
         """Read these keys for each group of documents. See `Across.group_by`."""
@@ -191,9 +202,7 @@ def _of_aggregate(whole: Reader[Any, Any, Any, Any], name: str) -> Read:
             f"This {read.tracker.kind.name} has no {name!r}, and its model no such aggregate. "
             f"It has {calls}."
         )
-    if read.ns is not None:
-        raise UsageError(f"The keys of {read.ns} are not counted by {name}. Read one of the two.")
-    return read._replace(ns=name)
+    return read.by(name)
 
 
 def _of_keys(read: Read, keys: tuple[object, ...]) -> Read:

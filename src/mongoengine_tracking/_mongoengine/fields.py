@@ -64,9 +64,19 @@ class Declaration(BaseField):
 class AggregateField(Declaration):
     """Stores nothing in the document, so the schema takes it out of the model's fields."""
 
-    def __init__(self, key_of: Callable[[Any], object] | None) -> None:
+    ns: str  # The name that its rows are stored under.
+
+    def __init__(
+        self, key_of: Callable[[Any], object] | None, ns: str | None, cross: tuple[str, ...]
+    ) -> None:
         super().__init__()
         self.key_of = key_of
+        self.cross = cross
+        self._given_ns = ns
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self.ns = name if self._given_ns is None else self._given_ns
 
 
 class TrackerField(Declaration):

@@ -19,6 +19,13 @@ class Schema:
     aggregates: dict[str, AggregateField] = field(default_factory=dict)
     # Every field of a stored document that is ours and not MongoEngine's.
     stored_fields: frozenset[str] = frozenset()
+    # The stored names of each two aggregates that are crossed, in sorted order.
+    crosses: tuple[tuple[str, str], ...] = ()
+
+    def crossed_with(self, name: str) -> list[str]:
+        """Return the names of the aggregates that an aggregate is crossed with."""
+        own = self.aggregates[name].cross
+        return [n for n, other in self.aggregates.items() if n in own or name in other.cross]
 
 
 _UNTRACKED = Schema()
@@ -66,7 +73,8 @@ def declare(model: Model) -> Schema:
     model._reverse_db_field_map = {f.db_field: name for name, f in model._fields.items()}
 
     ours = {name for tracker in trackers.values() for name in tracker.fmt.fields}
-    schema = Schema(trackers, aggregates, frozenset({*ours, CHILDREN, WRITERS}))
+    stored_fields = frozenset({*ours, CHILDREN, WRITERS})
+    schema = Schema(trackers, aggregates, stored_fields, _crosses(aggregates))
     setattr(model, SCHEMA, schema)
     return schema
 
@@ -83,7 +91,7 @@ def add_late(model: Model, name: str, declared: Declaration) -> list[Model]:
         if isinstance(declared, TrackerField):
             _check(member, member._fields | new, schema.trackers | new, {})
         else:
-            _check(member, member._fields, {}, new)
+            _check(member, member._fields, {}, schema.aggregates | new)
 
     setattr(model, name, declared)
     declared.owner_document = model
@@ -92,6 +100,15 @@ def add_late(model: Model, name: str, declared: Declaration) -> list[Model]:
             member._fields = member._fields | {name: declared}
             member._fields_ordered += (name,)
     return members
+
+
+def _crosses(aggregates: dict[str, AggregateField]) -> tuple[tuple[str, str], ...]:
+    pairs = set()
+    for each in aggregates.values():
+        for name in each.cross:
+            first, second = sorted([each.ns, aggregates[name].ns])
+            pairs.add((first, second))
+    return tuple(sorted(pairs))
 
 
 def _check(
@@ -113,12 +130,7 @@ def _check(
                 f"{model.__name__} is embedded, and {name} needs a collection of its own. Declare "
                 "it on the root, with the child's id as an aggregate's key."
             )
-    for name in aggregates:
-        if (
-            any(name in getattr(base, "_fields", ()) for base in model.__mro__[1:])
-            or name in fields
-        ):
-            raise DeclarationError(f"{model.__name__} uses the name {name!r} twice. Rename one.")
+    _check_aggregates(model, fields, aggregates)
 
     owners = {f.db_field: name for name, f in fields.items() if not isinstance(f, TrackerField)}
     for name, tracker in trackers.items():
@@ -128,4 +140,27 @@ def _check(
                 raise DeclarationError(
                     f"{model.__name__}.{name} and {owners[key]} would both be stored as {key}. "
                     "Rename one."
+                )
+
+
+def _check_aggregates(
+    model: Model, fields: dict[str, Any], aggregates: dict[str, AggregateField]
+) -> None:
+    by_ns: dict[str, str] = {}
+    for name, each in aggregates.items():
+        is_inherited_field = any(name in getattr(b, "_fields", ()) for b in model.__mro__[1:])
+        if is_inherited_field or name in fields:
+            raise DeclarationError(f"{model.__name__} uses the name {name!r} twice. Rename one.")
+        if by_ns.setdefault(each.ns, name) != name:
+            raise DeclarationError(
+                f"{model.__name__}.{name} and {by_ns[each.ns]} would both be stored as "
+                f"{each.ns}. Give one of them another name=."
+            )
+        others = [other for other in aggregates if other != name]
+        for other in each.cross:
+            if other not in others:
+                what = "itself" if other == name else repr(other)
+                raise DeclarationError(
+                    f"{model.__name__}.{name} cannot be crossed with {what}. cross= takes the "
+                    f"names of the model's other aggregates, which are {others}."
                 )

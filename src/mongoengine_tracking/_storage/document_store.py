@@ -24,6 +24,7 @@ from .metering import once
 from .pipelines.replacing import Replacement
 from .refs import Row
 from .request import EVERY_SLOT, Found, Request
+from .row_filter import RowFilter, any_of
 from .sessions import in_transaction
 from .snapshot import Snapshot
 from .store import Loaded, Locate, Storage, Store
@@ -169,11 +170,11 @@ class DocumentStore(Store):
             upkeep(sides, is_direct=True)
             upkeep([write], is_direct=True)
 
-    def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
+    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
         if (owner_id := self.owner_id()) is not None:
             ref = self.locate()
-            once.forget_rows(self, ns, keys)
-            query = rows.selector(ref.collections, owner_id, ns, keys)
+            once.forget_rows(self, filters)
+            query = rows.selector(ref.collections, owner_id) | any_of(filters)
             rows.replace_all(ref.collections, query, Replacement(self.fmt, FOREVER, {}), False)
             chunks.sweep(ref, owner_id, self.fmt, FOREVER)
             rows.drop_emptied(ref.collections, query, self.fmt)

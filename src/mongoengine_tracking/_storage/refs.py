@@ -63,7 +63,7 @@ class DocumentRef:
     @property
     def label(self) -> str:
         if self.is_dependent:
-            what = f"the {self.row[0]} row {self.row[1][:100]!r}" if self.row else "a slot"
+            what = f"the {self.row[0][:300]} row {self.row[1][:100]!r}" if self.row else "a slot"
             return f"{what} of {self._noun} {self.owner_id!r:.200}"
         return f"{self._noun} {self.match.get('_id', self.match)!r:.200}"
 

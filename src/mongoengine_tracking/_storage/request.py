@@ -59,6 +59,8 @@ class Found(NamedTuple):
     timeline: Timeline
     # The sum in each of the request's `totals`, which may be `None` if that span has nothing.
     totals: Sequence[Amount | None]
+    # The row as it is stored. The row of a pair has another aggregate's key as well.
+    row: tuple[str, str] | None = None
 
 
 class Merged:

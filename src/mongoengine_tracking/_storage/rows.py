@@ -14,18 +14,11 @@ from .pipelines.replacing import Replacement
 from .refs import DocumentRef, Row, matching_rows
 
 
-def selector(
-    collections: ModelCollections,
-    owner_id: Any,
-    ns: str | None = None,
-    keys: Sequence[str] | None = None,
-) -> Doc:
-    """Match a document's rows: all of them, one aggregate's, or those of some of its keys."""
+def selector(collections: ModelCollections, owner_id: Any, ns: str | None = None) -> Doc:
+    """Match a document's rows: all of them, or one aggregate's."""
     query: Doc = {collections.owner_field: {"$eq": owner_id}}
     if ns is not None:
         query["ns"] = ns
-    if keys is not None:
-        query["key"] = {"$in": list(keys)}
     return query
 
 

@@ -12,8 +12,9 @@ from . import fetching
 from .decoding import Decoder
 from .documents import Doc
 from .history import chunks
-from .refs import DocumentRef, row_ref
+from .refs import DocumentRef, Row, row_ref
 from .request import Found, Request
+from .row_filter import RowFilter
 from .scope import BATCH, Scope
 from .snapshot import Snapshot
 
@@ -22,11 +23,11 @@ _MOST_WAITING = 100
 
 
 class _Holder(NamedTuple):
-    """A document, or with a `key` one of its rows."""
+    """A document, or one of its rows."""
 
     owner_id: Any
     group: Any
-    key: str | None
+    row: Row | None
     snapshot: Snapshot
 
 
@@ -44,7 +45,7 @@ class _Scan:
         self.projection = scope.fmt.projection_for(request)
 
     def answers(self) -> Iterator[Found]:
-        holders = self._documents() if self.scope.ns is None else self._rows()
+        holders = self._documents() if self.scope.rows is None else self._rows(self.scope.rows)
         waiting: list[tuple[_Holder, list[Doc]]] = []
         chunk_count = 0
         for holder in self._checking_absent_hashes(holders):
@@ -73,12 +74,17 @@ class _Scan:
         for document in self.scope.documents(self.projection, condition):
             yield _Holder(document["_id"], group_of(document), None, self._snapshot(document))
 
-    def _rows(self) -> Iterator[_Holder]:
+    def _rows(self, chosen: RowFilter) -> Iterator[_Holder]:
         scope, owner_field = self.scope, self.collections.owner_field
         self.collections.check_owner_field()
         rows = scope.gateway(self.collections.rows)
-        query = {"ns": scope.ns, **scope.key_query, self.fmt.main: {"$exists": True}}
-        projection = {**self.projection, "_id": 0, owner_field: 1, "key": 1}
+        query = {**chosen.query, self.fmt.main: {"$exists": True}}
+        projection = {
+            **self.projection,
+            "_id": 0,
+            owner_field: 1,
+            **dict.fromkeys(chosen.fields, 1),
+        }
         by_owner = [(owner_field, 1), ("ns", 1), ("key", 1)]  # The order of their index.
         for owners in scope.owners():
             for row in rows.stream(
@@ -89,9 +95,8 @@ class _Scan:
                 max_time_ms=scope.max_time_ms,
             ):
                 owner_id = row[owner_field]
-                yield _Holder(
-                    owner_id, owners.note_found(owner_id), row["key"], self._snapshot(row)
-                )
+                group = owners.note_found(owner_id)
+                yield _Holder(owner_id, group, chosen.row_of(row), self._snapshot(row))
             if scope.with_empty and not scope.has_every_key:
                 for owner_id, group in owners.not_found():
                     yield _Holder(owner_id, group, None, self._snapshot({self.fmt.main: {}}))
@@ -136,18 +141,20 @@ class _Scan:
             yield self._answer(holder, entries, fetched)
 
     def _answer(self, holder: _Holder, entries: list[Doc], fetched: dict[Any, Doc]) -> Found:
+        chosen, row = self.scope.rows, holder.row
+        key = None if chosen is None or row is None else chosen.key_of(row)
         try:
             if not entries or holder.snapshot.take_chunks(entries, fetched):
-                return holder.snapshot.answer(self.request, holder.group, holder.key)
+                return holder.snapshot.answer(self.request, holder.group, key, row)
             # Its chunks have changed since it was read, so read it again by itself.
             found = fetching.read(self._ref(holder), self.fmt, self.request)
-            return found._replace(group=holder.group, key=holder.key)
+            return found._replace(group=holder.group, key=key, row=row)
         except CorruptDataError as error:
             raise _naming(self._ref(holder), error) from error
 
     def _ref(self, holder: _Holder) -> DocumentRef:
-        if self.scope.ns is not None and holder.key is not None:
-            return row_ref(self.collections, holder.owner_id, (self.scope.ns, holder.key))
+        if holder.row is not None:
+            return row_ref(self.collections, holder.owner_id, holder.row)
         # With `defaults`, a document that has just been deleted reads as empty, as a row does.
         documents, match = self.collections.documents, {"_id": holder.owner_id}
         return DocumentRef(self.collections, documents, match, documents.name, defaults=dict)

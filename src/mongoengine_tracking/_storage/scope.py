@@ -1,13 +1,13 @@
 """What a read of many documents, or of rows, covers."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .collections import ModelCollections
 from .documents import Doc, batches, frozen
 from .format import TrackerFormat
 from .gateway import Gateway
+from .row_filter import RowFilter
 
 # How many documents come in one reply, and how many owners one query for rows or slots names.
 BATCH = 1000
@@ -60,7 +60,7 @@ class Owners:
 
 
 class Scope(NamedTuple):
-    """One tracker of some documents: their totals or, given `ns`, their rows of that aggregate."""
+    """One tracker of some documents: their totals, or some of their rows."""
 
     collections: ModelCollections
     fmt: TrackerFormat
@@ -68,29 +68,17 @@ class Scope(NamedTuple):
     selection: Selection | None
     owner_id: Any = None
     grouping: Grouping = TOGETHER
-    ns: str | None = None
-    keys: Sequence[str] | None = None  # `None` stands for every key of `ns`.
-    containing: str | None = None  # Narrows every key to those that have this text.
+    rows: RowFilter | None = None
     with_empty: bool = False  # Whether a document or a key answers even if it has nothing.
     in_order: bool = False  # Whether documents answer in the order of their ids.
 
     @property
     def has_every_key(self) -> bool:
-        return self.ns is not None and self.keys is None
+        return self.rows is not None and self.rows.keys is None
 
     @property
     def tells_documents_apart(self) -> bool:
         return self.grouping is not TOGETHER
-
-    @property
-    def key_query(self) -> Doc:
-        """The condition on the key of a row or of a slot."""
-        if self.keys is not None:
-            return {"key": {"$in": list(self.keys)}}
-        if self.containing:
-            pattern = re.escape(self.containing).replace("\0", r"\x00")
-            return {"key": {"$regex": pattern, "$options": "i"}}
-        return {}
 
     @property
     def max_time_ms(self) -> int | None:

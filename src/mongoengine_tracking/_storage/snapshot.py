@@ -8,6 +8,7 @@ from .._time.spans import ALL_DAYS, Span
 from .decoding import Decoder, malformed
 from .documents import Doc
 from .history.chunks import is_within, listed
+from .refs import Row
 from .request import Found, Request
 
 
@@ -54,9 +55,11 @@ class Snapshot:
             self.chunks[entry["id"]] = Decoder(self.fmt, fetched[entry["id"]])
         return True
 
-    def answer(self, request: Request, group: Any = None, key: str | None = None) -> Found:
+    def answer(
+        self, request: Request, group: Any = None, key: str | None = None, row: Row | None = None
+    ) -> Found:
         totals = [self.total(span) for span in request.totals]
-        return Found(group, key, self._timeline(request), totals)
+        return Found(group, key, self._timeline(request), totals, row)
 
     def total(self, span: Span) -> Amount | None:
         """Add up a span. The result may be `None` if the span has nothing."""

@@ -19,6 +19,7 @@ from .documents import Doc
 from .format import TrackerFormat
 from .refs import DocumentRef, Row
 from .request import Found, Request
+from .row_filter import RowFilter
 from .scope import Scope
 from .write import Amounts, Layout, Part, Write
 
@@ -80,8 +81,8 @@ class Store(ABC):
         """Replace a span with some amounts or none: in the total, and in some rows or in all."""
 
     @abstractmethod
-    def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
-        """Forget some keys of an aggregate, or all of them for `None`. The total stays."""
+    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
+        """Forget what the tracker has in some rows. The total stays."""
 
     @abstractmethod
     def every_slot(self) -> Iterator[Timeline]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from .._api.crossing import check_pair_count
 from .._api.declarations import KeepDays, aggregate
 from .._api.keys import key_texts, nonempty_key
 from .._api.kind import writer
@@ -29,7 +30,9 @@ class Rollup:
     """One document with a counter, `total`, and an aggregate for each dimension.
 
     Without `time`, events count when they are recorded. Each of `unique` counts the different
-    values of a field. The other options are `track()`'s, and `alias` is the MongoEngine connection.
+    values of a field. `cross` lists the pairs of dimensions whose keys are also counted together,
+    such as `[("langs", "types")]`. The other options are `track()`'s, and `alias` is the
+    MongoEngine connection.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Rollup:
         time: Extractor | None = None,
         dimensions: Mapping[str, Extractor] | None = None,
         unique: Mapping[str, Extractor] | None = None,
+        cross: Iterable[tuple[str, str]] = (),
         timezone: ZoneLike | None = None,
         buffer_seconds: float | None = None,
         keep_days: KeepDays = "auto",
@@ -48,6 +52,7 @@ class Rollup:
         self.time = time
         self.dimensions = dict(dimensions or {})
         self.uniques = dict(unique or {})
+        self._cross = _checked_pairs(cross, list(self.dimensions))
         taken = [*dir(self), "id", "meta"]
         for each, source in (*self.dimensions.items(), *self.uniques.items()):
             if check_name(each, "a dimension or a unique count") in taken:
@@ -57,7 +62,9 @@ class Rollup:
         if time is not None:
             _check_extractor("time", time)
 
-        members: dict[str, Any] = {dimension: aggregate() for dimension in self.dimensions}
+        members: dict[str, Any] = {}
+        for dimension in self.dimensions:
+            members[dimension] = aggregate(cross=[b for a, b in self._cross if a == dimension])
         members["total"] = track(
             timezone=timezone, buffer_seconds=buffer_seconds, keep_days=keep_days
         )
@@ -126,10 +133,13 @@ class Rollup:
         """Return an event's keys in each dimension: none, one, or those of a list or a set."""
         if not isinstance(event, Mapping):
             raise UsageError(f"An event is a mapping, not a {type(event).__name__}.")
-        return {
+        keys = {
             name: key_texts(name, _extract(name, source, event))
             for name, source in self.dimensions.items()
         }
+        for one, other in self._cross:
+            check_pair_count(one, len(keys[one]), other, len(keys[other]))
+        return keys
 
     def ids_of(self, event: Event) -> dict[str, str]:
         """Return an event's id for each unique count that it does not lack."""
@@ -153,6 +163,20 @@ class Rollup:
         if self.time is not None and (at := _extract("time", self.time, event)) is None:
             raise InputError(f"It has no time at {self.time!r}.")
         count(keys, ids, at)
+
+
+def _checked_pairs(
+    cross: Iterable[tuple[str, str]], dimensions: list[str]
+) -> list[tuple[str, str]]:
+    pairs = list(cross)
+    for pair in pairs:
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and pair[0] != pair[1]
+        if not is_pair or any(name not in dimensions for name in pair):
+            raise DeclarationError(
+                f"cross= takes a list of pairs, and {pair!r} is not a pair of two different "
+                f"dimensions. This rollup has {dimensions}."
+            )
+    return pairs
 
 
 def _check_extractor(name: str, source: object) -> None:

@@ -152,7 +152,7 @@ class CollectionBuffer:
             cell = path, key, start
             sums[cell] = layout.gather(cells.get(cell), amount)
             if cell not in cells:
-                size += 1 if key is None else 1 + len(key[1]) // 256
+                size += 1 if key is None else 1 + (len(key[0]) + len(key[1])) // 256
             if block is not None:
                 blocks.add((block, path, key))
         own_sum = {}

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import pickle
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from hashlib import blake2b
@@ -37,6 +37,7 @@ from ..documents import Doc, batches, dig, equal_to
 from ..failures import is_transient
 from ..refs import DocumentRef, Row
 from ..request import EVERY_SLOT
+from ..row_filter import RowFilter
 from ..store import Store
 from ..write import Guard, Part, Write
 from . import old_merges
@@ -74,8 +75,8 @@ class _Party:
         self.records |= dig(self.stored, "from") or {}
 
 
-def merge(target: Store, source: Store, aggregates: Collection[str], *, force: bool) -> None:
-    """Add a source's total, and its rows of some aggregates. `force` skips the refusals."""
+def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: bool) -> None:
+    """Add a source's total, and some of its rows. `force` skips the refusals."""
     target.locate().gateway.require_server()
     same_server = target.locate().collections.client == source.locate().collections.client
     for _ in range(ATTEMPTS):
@@ -93,7 +94,7 @@ def merge(target: Store, source: Store, aggregates: Collection[str], *, force: b
             source.locate().update(named, source.conditions | {path: None})
             continue
         with SpooledTemporaryFile(_BYTES_IN_MEMORY) as file:
-            slots = _Copy(_slots_of(source, aggregates), file)
+            slots = _Copy(_slots_of(source, filters), file)
             if _is_as_before(theirs) and _merge_copy(ours, theirs, slots, force):
                 return
     raise contended(target.locate())
@@ -279,15 +280,14 @@ def _changed(ours: _Party, theirs: _Party, record: Doc) -> UsageError:
     )
 
 
-def _slots_of(source: Store, aggregates: Collection[str]) -> Iterator[Slot]:
+def _slots_of(source: Store, filters: Sequence[RowFilter]) -> Iterator[Slot]:
     """Yield the total's slots in order, and then those of one row after another."""
     for timeline in source.every_slot():
         yield from Slot.each_of(None, timeline)
-    if aggregates and (scope := source.scope()) is not None:
-        for ns in sorted(aggregates):
-            for found in source.layout.scan(scope._replace(ns=ns), EVERY_SLOT):
-                assert found.key is not None
-                yield from Slot.each_of((ns, found.key), found.timeline)
+    if filters and (scope := source.scope()) is not None:
+        for each in filters:
+            for found in source.layout.scan(scope._replace(rows=each), EVERY_SLOT):
+                yield from Slot.each_of(found.row, found.timeline)
 
 
 class _Copy:

@@ -36,6 +36,7 @@ from ..format import TrackerFormat
 from ..gateway import Change
 from ..pipelines.expressions import select
 from ..refs import DocumentRef, row_ref
+from ..row_filter import RowFilter
 from ..store import Store
 from ..write import Guard, Part, Write
 
@@ -336,7 +337,7 @@ def after_erase(store: Store, document: Doc) -> None:
         _spill(store)
 
 
-def forget_rows(store: Store, ns: str, keys: Sequence[str] | None) -> None:
+def forget_rows(store: Store, filters: Sequence[RowFilter]) -> None:
     """Before some rows are cleared, see that no repeat or refund changes them again."""
     id_path = f"{store.fmt.once_path}.id"
     if dig(store.locate().find({id_path: 1}), id_path) is None:
@@ -344,10 +345,9 @@ def forget_rows(store: Store, ns: str, keys: Sequence[str] | None) -> None:
     _spill(store)
     if (ledger := read_ledger(store, None)) is None or not ledger.exists:
         return
-    is_cleared: list[Doc] = [{"$eq": [{"$arrayElemAt": ["$$this", 0]}, {"$literal": ns}]}]
-    if keys is not None:
-        is_cleared.append({"$in": [{"$arrayElemAt": ["$$this", 1]}, {"$literal": list(keys)}]})
-    left = select("$rows", {"$not": [{"$and": is_cleared}]})
+    ns, key = {"$arrayElemAt": ["$$this", 0]}, {"$arrayElemAt": ["$$this", 1]}
+    is_cleared = {"$or": [each.expression(ns, key) for each in filters]}
+    left = select("$rows", {"$not": [is_cleared]})
     naming = {"rows": {"$exists": True}, "$expr": {"$ne": ["$rows", left]}}
     ledger.change_spilled(naming, [{"$set": {"rows": left}}])
     _spill(store)  # A new epoch stops any refund that has read those rows.

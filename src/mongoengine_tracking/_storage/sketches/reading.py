@@ -11,6 +11,7 @@ from ..._time.spans import DAY, HOUR, MINUTE, Span
 from ..._time.zones import UTC
 from ...errors import CorruptDataError
 from ..documents import Doc, batches, frozen
+from ..refs import Row
 from ..request import Found, Request
 from ..scope import BATCH, Scope
 from .codec import SketchCodec
@@ -22,28 +23,28 @@ _SLOTS_AN_ANSWER = 200
 def scan_slots(codec: SketchCodec, scope: Scope, request: Request) -> Iterator[Found]:
     """Yield the answers of each document's slots, or each key's. A document's come together."""
     for owners in scope.owners():
-        query = {"tracked_id": {"$in": owners.ids}, **slot_query(scope)}
+        query = {"tracked_id": {"$in": owners.ids}, **_slot_query(scope)}
         spans = request.spans if request.end is None else _around_ends(scope, request, query)
         slots = _find(codec, scope, query, spans)
-        for (owner_id, key), own in groupby(slots, itemgetter("tracked_id", "key")):
-            group = owners.note_found(owner_id)
+        for _, own in groupby(slots, itemgetter("tracked_id", *_row_fields(scope))):
             for some in batches(own, _SLOTS_AN_ANSWER):
+                group = owners.note_found(some[0]["tracked_id"])
                 starts = [slot["minute"] * MINUTE for slot in some]
                 amounts = [amount_of(codec, scope, slot) for slot in some]
-                yield _answer(request, group, key, Timeline(starts, amounts))
+                yield _answer(scope, request, group, some[0], Timeline(starts, amounts))
 
         if scope.with_empty and scope.has_every_key:
-            for key in _every_key(scope, query):
-                yield _answer(request, None, key, NO_SLOTS)
+            for row in _every_row(scope, query):
+                yield _answer(scope, request, None, row, NO_SLOTS)
         elif scope.with_empty:
             for _, group in owners.not_found():
-                yield _answer(request, group, None, NO_SLOTS)
+                yield _answer(scope, request, group, None, NO_SLOTS)
 
 
-def slot_query(scope: Scope) -> Doc:
+def _slot_query(scope: Scope) -> Doc:
     """Match a scope's slots, whoever their owner is."""
-    keys = {"key": None} if scope.ns is None else scope.key_query
-    return {"tracker": scope.fmt.name, "ns": scope.ns, **keys}
+    rows = {"ns": None, "key": None} if scope.rows is None else scope.rows.query
+    return {"tracker": scope.fmt.name, **rows}
 
 
 def starting_in(span: Span) -> Doc:
@@ -70,7 +71,7 @@ def _find(codec: SketchCodec, scope: Scope, query: Doc, spans: Iterable[Span]) -
     clauses = [query | starting_in(span) for span in _joined(spans)]
     if not clauses:
         return iter([])
-    fields = dict.fromkeys(("tracked_id", "key", "minute", *codec.fields), 1)
+    fields = dict.fromkeys(("tracked_id", *_row_fields(scope), "minute", *codec.fields), 1)
     return scope.gateway(scope.collections.sketches).find(
         {"$or": clauses},
         {"_id": 0, **fields},
@@ -80,20 +81,33 @@ def _find(codec: SketchCodec, scope: Scope, query: Doc, spans: Iterable[Span]) -
     )
 
 
-def _answer(request: Request, group: Any, key: str | None, timeline: Timeline) -> Found:
+def _row_fields(scope: Scope) -> tuple[str, ...]:
+    """Return the fields that tell the slots of one row from those of another."""
+    return ("key",) if scope.rows is None else scope.rows.fields
+
+
+def _answer(
+    scope: Scope, request: Request, group: Any, slot: Doc | None, timeline: Timeline
+) -> Found:
+    """Return the answer of some slots. `slot` is any of them, and says whose they are."""
+    key: str | None = None
+    row: Row | None = None
+    if scope.rows is not None and slot is not None:
+        row = scope.rows.row_of(slot)
+        key = scope.rows.key_of(row)
     totals = [timeline.total(span) for span in request.totals]
     if request.slots is None:
-        return Found(group, key, NO_SLOTS, totals)
+        return Found(group, key, NO_SLOTS, totals, row)
     if not request.sub_hour:  # Whole hours take a third of the memory, once they are merged.
         cut_days, starts = request.cut_days, timeline.starts
         hours = [start if start // DAY in cut_days else start - start % HOUR for start in starts]
         timeline = Timeline(hours, timeline.amounts)
-    return Found(group, key, timeline, totals)
+    return Found(group, key, timeline, totals, row)
 
 
 def _around_ends(scope: Scope, request: Request, query: Doc) -> list[Span]:
     """Return spans that hold the first, or the last, clock hour of each group."""
-    apart: Doc = {"key": "$key"}
+    apart: Doc = {field: f"${field}" for field in _row_fields(scope)}
     if scope.tells_documents_apart:
         apart["owner"] = "$tracked_id"
     end = {"$min" if request.end == "first" else "$max": "$minute"}
@@ -101,11 +115,12 @@ def _around_ends(scope: Scope, request: Request, query: Doc) -> list[Span]:
     return [Span(min(starts) - HOUR, max(starts) + HOUR)] if starts else []
 
 
-def _every_key(scope: Scope, query: Doc) -> list[str]:
-    return [found["_id"] for found in _grouped(scope, query, "$key")]
+def _every_row(scope: Scope, query: Doc) -> list[Doc]:
+    by_row = {field: f"${field}" for field in _row_fields(scope)}
+    return [found["_id"] for found in _grouped(scope, query, by_row)]
 
 
-def _grouped(scope: Scope, query: Doc, by: Doc | str, **accumulators: Doc) -> Iterator[Doc]:
+def _grouped(scope: Scope, query: Doc, by: Doc, **accumulators: Doc) -> Iterator[Doc]:
     """Run a `$group` over the slots' keys and times, so that their amounts stay on the server."""
     options: Doc = {} if scope.max_time_ms is None else {"maxTimeMS": scope.max_time_ms}
     pipeline = [{"$match": query}, {"$group": {"_id": by, **accumulators}}]

@@ -10,6 +10,7 @@ from ..documents import Doc
 from ..format import TrackerFormat
 from ..refs import Row
 from ..request import EVERY_SLOT, Found, Merged, Request
+from ..row_filter import RowFilter, any_of
 from ..store import Locate, Storage, Store
 from ..write import Amounts, Write
 from . import reading
@@ -66,9 +67,9 @@ class SketchStore(Store):
         if span == FOREVER:
             ref.update({"$unset": {self.fmt.merged_path: 1}}, {})
 
-    def clear_rows(self, ns: str, keys: Sequence[str] | None) -> None:
+    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
         if scope := self.scope():
-            self._delete(scope.owner_id, reading.slot_query(scope._replace(ns=ns, keys=keys)))
+            self._delete(scope.owner_id, {"tracker": self.fmt.name, **any_of(filters)})
 
     def every_slot(self) -> Iterator[Timeline]:
         if (scope := self.scope()) is not None:
