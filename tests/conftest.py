@@ -40,6 +40,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 STANDING = {
     f"{name}{side}"
     for name in (
+        "article",
         "page",
         "site",
         "shop",

@@ -89,8 +89,6 @@ def test_across_refuses_what_it_cannot_do(pages):
     for other in (list(pages), Book.objects):
         with pytest.raises(UsageError):
             Page.visits.across(other)
-    with pytest.raises(UsageError, match="only reads"):
-        Page.visits.across(pages).browsers.clear()
 
 
 @pytest.mark.parametrize("value", ["5", float("nan")])

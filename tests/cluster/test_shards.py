@@ -16,6 +16,7 @@ from tests.storage.test_concurrency import test_processes_flushing_to_one_new_ke
 from tests.storage.test_faults import (  # noqa: F401
     site,
     test_a_lost_or_late_message_counts_once,
+    test_lost_messages_keep_a_total_field_and_a_pair_exact,
     test_lost_messages_lose_no_id_and_double_no_reading,
     test_with_the_server_away_the_buffer_is_bounded_and_nothing_is_lost,
 )
@@ -25,11 +26,14 @@ from tests.storage.test_history import (  # noqa: F401
     test_erased_days_are_physically_gone,
 )
 from tests.support.helpers import TODAY, ago, finish, race, start_script
-from tests.support.models import Meter, Shop, Site
+from tests.support.models import Article, Meter, Shop, Site
 
 SHARD_KEYS = {
     "site": "_id",
     "site_aggregates": "site_id",
+    "article": "_id",
+    "article_aggregates": "article_id",
+    "article_history": "tracked_id",
     "blog": "_id",
     "blog_aggregates": "blog_id",
     "blog_history": "tracked_id",
@@ -71,6 +75,18 @@ def test_documents_and_rows_spread_over_both_shards_and_sum_exactly(db):
     across = Shop.visits.across(Shop.objects)
     assert (across.today, across.browsers.today) == (435, {"0": 210, "1": 225})
     assert [(shop.url, n) for shop, n in across.top(2)] == [("/29", 29), ("/28", 28)]
+
+
+def test_an_erase_over_many_documents_and_a_recount_reach_every_shard(db):
+    with buffered():
+        for n in range(10):
+            Shop.visits.upsert(url=f"/{n}")(browsers="a").inc(ago(n))
+            Article.views.upsert(pk=f"{n:024}").inc()
+    across = Shop.visits.across(Shop.objects)
+    assert (across.erase(before=ago(3).date()), across.sum, across.browsers.sum) == (6, 4, {"a": 4})
+    assert (across.browsers("a").clear(), across.clear(), across.sum) == (4, 10, 0)
+    Article.objects.update(set__view_count=5)
+    assert (Article.views.recount(), Article.objects.sum("view_count")) == (10, 10)
 
 
 def test_every_writer_finds_its_shard(db):

@@ -1,7 +1,7 @@
 """What the shared tests need to know of each kind. A new kind joins them with one entry."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property, partial
 from math import ceil
@@ -9,7 +9,7 @@ from statistics import fmean
 
 import pytest
 from hypothesis import strategies as st
-from mongoengine import Document, StringField
+from mongoengine import Decimal128Field, Document, FloatField, IntField, StringField
 
 from mongoengine_tracking import Tracking, aggregate, gauge, histogram, track, unique
 from tests.support import oracle
@@ -32,6 +32,7 @@ class Case:
     all_time: tuple = ()  # Those of `overall` that the tracker itself has.
     samples: tuple = (3, 8, 5)
     options: dict = field(default_factory=lambda: {"keep_days": 10})
+    total_field: type | None = None  # The class of the field `total`, which a counter then keeps.
 
     @cached_property
     def model(self):
@@ -42,6 +43,9 @@ class Case:
             "countries": aggregate(cross=["browsers"]),
             "meta": {"collection": "contract"},
         }
+        if self.total_field:
+            members["total"] = self.total_field(default=self.total_field().to_python(0))
+            members["it"] = self.declare(**self.options, total_field="total")
         name = "Contract" + self.name.title()
         globals()[name] = type(name, (Tracking, Document), {**members, "__module__": __name__})
         return globals()[name]  # Where pickle looks for it.
@@ -115,6 +119,12 @@ CASES = [
     ),
 ]
 every_kind = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+_COUNTER, _DECIMAL = CASES[0], CASES[2]
+WITH_TOTALS = [
+    replace(_COUNTER, name="int_total", total_field=IntField, values=st.integers(-5, 9)),
+    replace(_COUNTER, name="float_total", total_field=FloatField),
+    replace(_DECIMAL, name="decimal_total", total_field=Decimal128Field),
+]
 
 
 def assert_reads(case, reader, events, first, last, zone):

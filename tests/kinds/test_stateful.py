@@ -1,17 +1,24 @@
 """Every writer, with flushes, archiving, reloads and stale saves, in any order, against events."""
 
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from itertools import count, permutations
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from mongoengine_tracking import UsageError, buffered, configure, flush
 from mongoengine_tracking._storage.metering import once
-from tests.kinds.cases import assert_ranks, assert_reads, every_kind
+from tests.kinds.cases import CASES, WITH_TOTALS, assert_ranks, assert_reads
 from tests.support.helpers import NOW, ago, collection, everything, fresh
 from tests.support.oracle import Events, local_date
 
@@ -27,6 +34,9 @@ hours_or_days = moments | moments.map(lambda at: local_date(at, ZONE))
 documents = st.sampled_from([0, 0, 0, 1, 2])  # Most calls go to the first of three.
 once_keys = st.lists(st.sampled_from("jklmn"), min_size=1, max_size=5)
 serials = count()
+# A write has no key, one key, or a key of each of two crossed aggregates.
+KEYS = [{}, {"browsers": "a"}, {"browsers": "a", "countries": "x"}]
+key_counts = st.integers(0, 2)
 
 
 class Event(tuple):
@@ -49,13 +59,13 @@ class Expected:
     """What one document should hold, since it was created or last cleared."""
 
     def __init__(self):
-        self.total, self.keyed = NumberedEvents(), NumberedEvents()
-        self.keys = {}  # For each `once` key: its event in the total, and whether it has a row.
-        self.taken = {}  # For each source: the slots of its total and of its row, as merged.
+        self.all = self.total, self.keyed, self.paired = [NumberedEvents() for _ in KEYS]
+        self.keys = {}  # For each `once` key: its event in the total, and how many keys it has.
+        self.taken = {}  # For each source: the slots of its total and of its rows, as merged.
         self.family = {self}  # This, and all that has been merged into it.
 
-    def add(self, value, at, with_key):
-        for events in (self.total, self.keyed)[: 1 + with_key]:
+    def add(self, value, at, key_count):
+        for events in self.all[: 1 + key_count]:
             events.add(value, at)
 
     def release_keys(self):
@@ -72,26 +82,32 @@ class Machine(RuleBasedStateMachine):
         self.stale = fresh(self.documents[0])
         self.block = ExitStack()
 
+    @contextmanager
+    def eraser(self, index, across):
+        """Give a document's own tracker, or the tracker of a queryset that has only it."""
+        document = self.documents[index]
+        yield self.model.it.across(self.model.objects(pk=document.pk)) if across else document.it
+        if across:
+            document.reload()
+
     def pick(self, index):
         return self.documents[index].it, self.expected[index]
 
     @rule(
         data=st.data(),
-        writes=st.lists(st.tuples(documents, moments, st.booleans()), min_size=1, max_size=5),
+        writes=st.lists(st.tuples(documents, moments, key_counts), min_size=1, max_size=5),
     )
     def write(self, data, writes):
-        for index, at, with_key in writes:
+        for index, at, key_count in writes:
             (it, expected), value = self.pick(index), data.draw(self.case.values)
-            self.case.write(it(browsers="a" if with_key else None), value, at)
-            expected.add(value, at, with_key)
+            self.case.write(it(**KEYS[key_count]), value, at)
+            expected.add(value, at, key_count)
 
     @precondition(lambda self: self.case.replace)
     @rule(data=st.data(), index=documents, keys=once_keys, again=st.booleans())
     def write_once(self, data, index, keys, again):
         """With `again`, erase the first write's hour and repeat them all, as an import would."""
-        writes = [
-            (k, *data.draw(st.tuples(self.case.values, moments, st.booleans()))) for k in keys
-        ]
+        writes = [(k, *data.draw(st.tuples(self.case.values, moments, key_counts))) for k in keys]
         for write in writes:
             self.add_once(index, *write)
         if again:
@@ -99,61 +115,79 @@ class Machine(RuleBasedStateMachine):
             for write in writes:
                 self.add_once(index, *write)
 
-    def add_once(self, index, key, value, at, with_key):
+    def add_once(self, index, key, value, at, key_count):
         it, expected = self.pick(index)
         is_new = key not in expected.keys
-        assert it(browsers="a" if with_key else None).add(value, at, once=key) is is_new
+        assert it(**KEYS[key_count]).add(value, at, once=key) is is_new
         if is_new:
-            expected.add(value, at, with_key)
-            expected.keys[key] = expected.total.events[-1], with_key
+            expected.add(value, at, key_count)
+            expected.keys[key] = expected.total.events[-1], key_count
 
     @precondition(lambda self: self.case.replace)
     @rule(index=documents, keys=once_keys, retry=st.booleans())
     def refund(self, index, keys, retry):
         it, expected = self.pick(index)
         for key in keys:
-            (at, value), with_key = expected.keys.pop(key, ((None, 0), False))
+            (at, value), key_count = expected.keys.pop(key, ((None, 0), 0))
             assert it.refund(key) == value
             if at is not None:
-                expected.add(-value, at, with_key)
+                expected.add(-value, at, key_count)
                 if retry:
-                    self.add_once(index, key, value, at, with_key)
+                    self.add_once(index, key, value, at, key_count)
+
+    @precondition(lambda self: self.case.replace)
+    @rule(data=st.data(), index=documents, at=moments, key_count=key_counts, refresh=st.booleans())
+    def write_and_read(self, data, index, at, key_count, refresh):
+        """`consume`, allowed and refused, or `refresh=True`."""
+        (it, expected), value = self.pick(index), abs(data.draw(self.case.values)) + 1
+        it = it(**KEYS[key_count])
+        if refresh:
+            it.add(value, at, refresh=True)
+        else:
+            assert not it.consume(10**6, at=at, day=10**5)
+            assert it.consume(value, at=at, day=10**5)
+        expected.add(value, at, key_count)
 
     @precondition(lambda self: self.case.replace)
     @rule(data=st.data(), index=documents, at=hours_or_days)
     def replace(self, data, index, at):
         (it, expected), value = self.pick(index), data.draw(self.case.values)
-        self.case.replace(it(browsers="a"), value, at)
-        expected.total.set(value, at, ZONE)
-        expected.keyed.set(value, at, ZONE)
+        self.case.replace(it(**KEYS[2]), value, at)
+        for events in expected.all:
+            events.set(value, at, ZONE)
         expected.release_keys()
 
     @rule(index=documents, at=hours_or_days)
     def erase(self, index, at):
         it, expected = self.pick(index)
         it.erase(at)
-        expected.total.erase(at, ZONE)
-        expected.keyed.erase(at, ZONE)
+        for events in expected.all:
+            events.erase(at, ZONE)
         expected.release_keys()
 
-    @rule(index=documents, at=moments)
-    def erase_before(self, index, at):
-        (it, expected), day = self.pick(index), local_date(at, ZONE)
-        it.erase(before=day)
-        for events in (expected.total, expected.keyed):
+    @rule(index=documents, at=moments, across=st.booleans())
+    def erase_before(self, index, at, across):
+        expected, day = self.expected[index], local_date(at, ZONE)
+        with self.eraser(index, across) as it:
+            it.erase(before=day)
+        for events in expected.all:
             events.events = [e for e in events.events if local_date(e[0], ZONE) >= day]
         expected.release_keys()
 
-    @rule(index=st.integers(0, 2), only_the_key=st.booleans())
-    def clear(self, index, only_the_key):
-        it, expected = self.pick(index)
-        if only_the_key:
-            it.browsers("a").clear()
-            expected.keyed.events = []
-            expected.keys = {key: (event, False) for key, (event, _) in expected.keys.items()}
-        else:
-            it.clear()
+    @rule(
+        index=st.integers(0, 2), keys_left=st.sampled_from([None, None, 0, 1]), across=st.booleans()
+    )
+    def clear(self, index, keys_left, across):
+        """Clear everything, or the browser and so its pair, or the country and so its pair."""
+        expected = self.expected[index]
+        with self.eraser(index, across) as it:
+            {None: it, 0: it.browsers("a"), 1: it.countries("x")}[keys_left].clear()
+        if keys_left is None:
             self.expected[index] = Expected()
+            return
+        for events in expected.all[1 + keys_left :]:
+            events.events = []
+        expected.keys = {key: (e, min(n, keys_left)) for key, (e, n) in expected.keys.items()}
 
     @rule(pairs=st.lists(st.sampled_from(list(permutations(range(3), 2))), min_size=1, max_size=3))
     def merge(self, pairs):
@@ -172,9 +206,9 @@ class Machine(RuleBasedStateMachine):
 
     def expect_merged(self, ours, theirs):
         """Add each slot that is new to this pair. No other may have changed or come another way."""
-        slots = theirs.total.by_slot(), theirs.keyed.by_slot()
-        earlier = ours.taken.get(theirs, ({}, {}))
-        for events, now, before in zip((ours.total, ours.keyed), slots, earlier, strict=True):
+        slots = [events.by_slot() for events in theirs.all]
+        earlier = ours.taken.get(theirs, ({}, {}, {}))
+        for events, now, before in zip(ours.all, slots, earlier, strict=True):
             held = {event.serial for event in events.events}
             for start in now.keys() | before.keys():
                 if start in before:
@@ -217,6 +251,18 @@ class Machine(RuleBasedStateMachine):
         self.stale.title = f"{self.stale.title}."
         (self.model(id=self.stale.pk) if replace else self.stale).save()
 
+    @precondition(lambda self: self.case.total_field)
+    @rule()
+    def recount(self):
+        assert self.model.it.recount() == 0
+
+    @precondition(lambda self: self.case.total_field)
+    @invariant()
+    def the_attribute_is_the_sum(self):
+        for document, expected in zip(self.documents, self.expected, strict=True):
+            assert document.total == expected.total.sum
+            assert "total" not in document._get_changed_fields()
+
     @rule()
     def read_own_writes(self):
         assert_reads(self.case, self.documents[0].it, self.expected[0].total, *SPAN, ZONE)
@@ -224,13 +270,17 @@ class Machine(RuleBasedStateMachine):
     def check(self, index, it):
         assert_reads(self.case, it, self.expected[index].total, *SPAN, ZONE)
         assert_reads(self.case, it.browsers("a"), self.expected[index].keyed, *SPAN, ZONE)
+        for pair in (it.browsers("a").countries("x"), it.countries("x").browsers("a")):
+            assert_reads(self.case, pair, self.expected[index].paired, *SPAN, ZONE)
+        if self.case.total_field:
+            assert fresh(self.documents[index]).total == it.sum == self.expected[index].total.sum
 
     def teardown(self):
         self.read_own_writes()
         self.block.close()
         if self.case.replace:  # Just the keys that should hold are refunded.
             self.refund(0, "jklmn", retry=True)
-        for index in (1, 2):
+        for index in range(3):
             self.check(index, fresh(self.documents[index]).it)
         document, expected = self.documents[0], self.expected[0]
         across = self.model.it.across(self.model.objects(pk=document.pk))
@@ -246,12 +296,14 @@ class Machine(RuleBasedStateMachine):
                 assert getattr(reader, name) == self.case.overall[name](events.between(*SPAN, ZONE))
         keys = [("a", expected.keyed)]
         assert_ranks(self.case, across.browsers.top, keys, ago(30).date(), NOW.date(), ZONE)
+        paired = across.countries("x").browsers.top
+        assert_ranks(self.case, paired, [("a", expected.paired)], *SPAN, ZONE)
         for each in self.documents:
             each.delete()
         assert collection(self.model, "_history").count_documents({}) == 0
 
 
-@every_kind
+@pytest.mark.parametrize("case", CASES + WITH_TOTALS, ids=lambda case: case.name)
 def test_any_order(db, case, monkeypatch):
     monkeypatch.setattr(once, "LEDGER_ENTRIES", 3)  # So that keys move out within a short run.
     configure(timezone=ZONE)

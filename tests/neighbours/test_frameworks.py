@@ -15,7 +15,7 @@ from flask_admin.contrib.mongoengine import ModelView
 from marshmallow_mongoengine import ModelSchema
 
 from tests.support.helpers import fresh
-from tests.support.models import Book, Meter, Page, Room
+from tests.support.models import Article, Book, Meter, Page, Room
 
 # Those packages' own use of what their dependencies are retiring.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -66,6 +66,32 @@ def test_flask_admin_lists_numbers_and_edits_without_losing_them(page, room):
             assert client.get(link.replace("&amp;", "&")).status_code == 200, link
     client.post(f"/admin/page/edit/?id={page.pk}", data={"title": "new", "url": "/"})
     assert (fresh(page).title, fresh(page).visits.sum) == ("new", 1234)
+
+
+def test_flask_admin_sorts_by_a_total_field_and_its_form_loses_no_count(db):
+    app = Flask(__name__)
+    app.secret_key = "test"
+    Admin(app).add_view(ModelView(Article))
+    articles = [Article(title=str(n)).save() for n in range(3)]
+    for article, views in zip(articles, (20, 100, 3), strict=True):
+        article.views.add(views)
+
+    def follow_heading(html):
+        link = re.search(r'col-view_count">\s*<a href="([^"]*)"', html)[1]
+        return client.get(link.replace("&amp;", "&")).text
+
+    def column(html):
+        return re.findall(r'<td class="col-view_count">\s*(\d+)', html)
+
+    client = app.test_client()
+    ascending = follow_heading(client.get("/admin/article/").text)
+    assert column(ascending) == ["3", "20", "100"]
+    assert column(follow_heading(ascending)) == ["100", "20", "3"]
+
+    articles[0].views.inc()  # While the form is open.
+    form = {"title": "new", "view_count": "20"}
+    client.post(f"/admin/article/edit/?id={articles[0].pk}", data=form)
+    assert (fresh(articles[0]).title, fresh(articles[0]).view_count) == ("new", 21)
 
 
 def test_fastapi_counts_on_the_loop_and_reads_in_a_thread(db, monkeypatch):

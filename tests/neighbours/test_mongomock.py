@@ -7,7 +7,7 @@ import pytest
 from mongoengine_tracking import UsageError, buffered
 from tests.conftest import forget_collections
 from tests.support.helpers import TODAY, ago, everything, fresh
-from tests.support.models import Book, Meter, Page, Room, Section
+from tests.support.models import Article, Book, Meter, Page, Room, Section
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +41,15 @@ def test_counting_and_reading_work(mock):
     assert mock.page_aggregates.count_documents({}) == 0
 
 
+def test_a_total_field_and_a_pair_work():
+    article = Article().save()
+    article.views(referrers="google", countries="IN").add(2)
+    Article.views.upsert(pk="a" * 24).inc()
+    assert [each.view_count for each in Article.objects.order_by("view_count")] == [1, 2]
+    assert article.views.countries("IN").referrers.today == {"google": 2}
+    assert article.views.referrers("google").countries.top(containing="i") == [("IN", 2)]
+
+
 def test_reports_work():
     one, two, never = (Page(url=url, title="site").save() for url in "abc")
     one.visits(browsers="a").add(2, ago(minutes=20))
@@ -68,6 +77,9 @@ def test_reports_work():
         lambda page: page.visits.refund("k"),
         lambda page: page.visits.merge(page.shares),
         lambda page: Page.visits.archive(),
+        lambda page: Page.visits.across(Page.objects).erase(before=TODAY),
+        lambda page: Page.visits.across(Page.objects).clear(),
+        lambda page: Page.visits.across(Page.objects).browsers("a").clear(),
         lambda page: Room.objects.get().temperature.set(20),
         lambda page: Meter.objects.get().visitors.add("ann"),
     ],

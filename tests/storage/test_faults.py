@@ -5,10 +5,10 @@ from contextlib import suppress
 import pytest
 from pymongo.errors import ConnectionFailure
 
-from mongoengine_tracking import FlushError, RefusedError, buffered, flush
+from mongoengine_tracking import FlushError, PartialWriteError, RefusedError, buffered, flush
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.support.helpers import ago, collection, fresh, store, stored
-from tests.support.models import Meter, Room, Site
+from tests.support.models import Article, Meter, Room, Site
 from tests.support.servers import wait_until
 
 
@@ -153,3 +153,36 @@ def test_lost_messages_lose_no_id_and_double_no_reading(site, proxy, name, fault
     proxy.release()
     assert (proxy.faults, meter.users.today, meter.users.endpoints.today) == ([], 200, {"a": 200})
     assert meter.latency.today.readings == meter.latency.endpoints("a").today.readings == 200
+
+
+@pytest.mark.parametrize("name", ["article", "article_aggregates"])
+@pytest.mark.parametrize("faults", [["reply"] * 3, ["delay", "request", "reply"]], ids="-".join)
+def test_lost_messages_keep_a_total_field_and_a_pair_exact(site, proxy, name, faults):
+    article = Article().save()
+    for turn in range(2):
+        with suppress(FlushError), buffered():
+            article.views(referrers="a", countries="x").add(2)
+            Article.views.upsert(pk="a" * 24)(referrers="a", countries="x").add(2)
+            if not turn:
+                proxy.fail(name, *faults)
+    flush_until_sent()
+    proxy.release()
+    assert (proxy.faults, article.view_count) == ([], 4)
+    for each in Article.objects:
+        assert (each.view_count, each.views.sum) == (4, 4)
+        assert each.views.referrers("a").countries.sum == {"x": 4}
+        assert each.views.countries("x").referrers.sum == {"a": 4}
+
+
+@pytest.mark.parametrize("name", ["article", "article_aggregates"])
+def test_a_direct_write_that_is_repeated_after_a_lost_reply_keeps_both_exact(site, proxy, name):
+    article = Article().save()
+    views = article.views(referrers="a", countries="x")
+    proxy.fail(name, "reply")
+    with suppress(ConnectionFailure, PartialWriteError):  # A cluster's driver retries by itself.
+        views.add(3, once="k")
+    assert proxy.faults == []
+    assert views.add(3, once="k") is False
+    article.reload()
+    assert article.view_count == article.views.sum == 3
+    assert article.views.countries("x").referrers.sum == {"a": 3}

@@ -6,7 +6,7 @@ import pytest
 
 from mongoengine_tracking import UsageError
 from tests.support.helpers import everything, fixture_text, insert_fixture
-from tests.support.models import Account, Meter
+from tests.support.models import Account, Article, Meter
 
 
 @pytest.fixture(autouse=True)
@@ -41,3 +41,15 @@ def test_merges_count_as_done_and_are_not_taken_by_a_second_route(db, name):
         third.merge(first)
     assert everything(db) == before
     assert third.last_days(2) == third.endpoints("a").last_days(2) == first.last_days(2)
+
+
+def test_pairs_of_keys_and_a_total_field(db):
+    insert_fixture(db, fixture_text("format-3-pairs.json"))
+    article = Article.objects.get()
+    views, readers = article.views, article.readers
+    assert (article.view_count, views.sum) == (107, 7)
+    assert views.countries("IN").referrers.sum == {"a:b": 5, "google.com": 2}
+    assert views.referrers("a:b").countries("IN").on("2099-11-01") == 5
+    assert readers.referrers("google.com").countries.today == {"IN": 1}
+    assert views.refund("job") == 2
+    assert (article.view_count, views.referrers("google.com").countries.sum) == (105, {"IN": 0})

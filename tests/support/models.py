@@ -101,6 +101,17 @@ class Account(Tracking, Document):
     endpoints = aggregate()
 
 
+class Article(Tracking, Document):
+    """Has a total field and crossed aggregates, and can be sharded by `_id`."""
+
+    title = StringField()
+    view_count = IntField(default=0, db_field="n")
+    views = track(total_field="view_count", keep_days=10)
+    readers = unique()
+    referrers = aggregate()
+    countries = aggregate(cross=["referrers"])
+
+
 class Meter(Tracking, Document):
     """Has no unique index, so it can be sharded by `_id`."""
 

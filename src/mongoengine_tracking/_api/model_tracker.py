@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from .._mongoengine.locating import collections_of, ref_by_pk
+from .._mongoengine.locating import collections_of, of_class, ref_by_pk
 from .._mongoengine.schema import Model, is_embedded
 from .._mongoengine.upserting import Upsert
 from .._results.timeline import Number
 from .._storage.buffer.blocks import current_block
 from .._storage.history.archiving import archive, worth_reading
 from .._storage.refs import DocumentRef, matching_holders
+from .._storage.scope import Scope, Selection
+from .._storage.total_field import recount
 from .._storage.trackoid.migration import migrate_all
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
 from .kind import DayT, Options, SeriesT, writer
 from .many_documents import ManyDocuments
 from .one_document import Unloaded
+from .progress import Progress, count_changes
 from .ranking import Ranking
 from .read import Read
 from .tracker import Tracker
 from .views import Across
 
 TrackerT = TypeVar("TrackerT", bound=Tracker[Any, Any])
-Progress = Callable[[int], object]
 TrackerT_co = TypeVar("TrackerT_co", bound=Tracker[Any, Any], covariant=True)
 
 
@@ -112,6 +114,34 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         return count_changes((archive(ref, [fmt]) for ref in holders), progress)
 
     @writer
+    def recount(self, progress: Progress | None = None) -> int:
+        """Set the counter's `total_field` to the counter's sum, in every document.
+
+        It is exact while other processes write, and is safe to interrupt or to run twice.
+
+        Args:
+            progress: Called now and then with the number of documents changed so far.
+
+        Returns:
+            How many documents changed.
+
+        Raises:
+            UsageError: The tracker has no `total_field`.
+            InputError: The field's type cannot hold a document's sum.
+
+        Example:
+            >>> Article.views.recount()
+            2
+        """
+        model, fmt = self._root("recount"), self._field.fmt
+        if fmt.total_field is None:
+            raise UsageError(
+                f'{self!r} has no field to recount. A counter takes total_field="view_count".'
+            )
+        every_document = Selection(of_class(model) or {}, {}, {}, None)
+        return count_changes(recount(Scope(collections_of(model), fmt, every_document)), progress)
+
+    @writer
     def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:
         """Convert what Trackoid before 0.3 stored, whose days were those of `zone`.
 
@@ -133,12 +163,3 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
                 "Load the root document, and use the child's tracker."
             )
         return self._model
-
-
-def count_changes(changes: Iterable[bool], progress: Progress | None) -> int:
-    count = 0
-    for changed in changes:
-        count += changed
-        if progress is not None:
-            progress(count)
-    return count

@@ -17,6 +17,7 @@ from .._storage.type_registry import as_application_reads
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, UsageError
 from .kind import Options, month_day
+from .progress import Progress
 from .read import Read
 
 
@@ -122,7 +123,7 @@ class OneDocument:
             return primary_key(self.owner.model, own)
         return getattr(self.owner, "pk", getattr(self.owner, "id", None))
 
-    def clear(self, filters: Sequence[RowFilter]) -> None:
+    def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> None:
         self._store().clear_rows(filters)
 
     def _store(self) -> Store:

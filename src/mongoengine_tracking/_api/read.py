@@ -16,6 +16,7 @@ from .._time.zones import Zone
 from ..errors import UsageError
 from .crossing import check_crossed
 from .kind import Options
+from .progress import Progress
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -46,8 +47,8 @@ class Source(Protocol):
     def primary_key(self, stored_id: Any) -> Any:
         """Return the primary key of a document that has answered in the group of its id."""
 
-    def clear(self, filters: Sequence[RowFilter]) -> None:
-        """Forget what the tracker has in some rows."""
+    def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> int | None:
+        """Forget what the tracker has in some rows. Of many documents, return how many changed."""
 
 
 class Read(NamedTuple):

@@ -12,12 +12,12 @@ from .._results.timeline import Amount
 from .._storage.metering import merging
 from .._storage.refs import Row
 from .._storage.store import Store
-from .._time.moments import When, instant_of, span_of
-from .._time.periods import check_length
+from .._time.moments import When, instant_of
+from .._time.periods import span_to_erase
 from .._time.slots import slot_at, slot_in
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, ZoneLike, zone_of
-from ..errors import InputError, UsageError
+from ..errors import UsageError
 from .crossing import rows_to_merge, with_pairs
 from .keys import rows_for
 from .kind import DayT, Options, SeriesT, writer
@@ -91,22 +91,7 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
 
         It is removed under every aggregate key too.
         """
-        zone = self._zone()
-        if first is not None and before is None:
-            span = span_of(first, zone)
-            if last is not None:
-                span = Span(span.start, span_of(last, zone).end)
-                if span.end <= span.start:
-                    raise InputError(f"{last} is before {first}. Give the earlier one first.")
-                check_length(span, zone)
-        elif before is not None and first is None and last is None:
-            span = Span(FOREVER.start, span_of(before, zone).start)
-        else:
-            raise UsageError(
-                "Say what to erase: erase(at), erase(first, last) or erase(before=day). "
-                "To remove everything, use clear()."
-            )
-        self._replace_everywhere(span, {})
+        self._replace_everywhere(span_to_erase(first, last, before, self._zone()), {})
 
     @writer
     def clear(self) -> None:

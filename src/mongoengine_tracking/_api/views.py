@@ -16,11 +16,16 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn
 
 from .._mongoengine.schema import schema_of
 from .._mongoengine.selecting import grouped_by
+from .._time.moments import When
+from .._time.periods import span_to_erase
+from .._time.spans import FOREVER, Span
 from ..errors import UsageError
 from . import reader
 from .crossing import rows_to_clear
 from .keys import keys_to_read
 from .kind import DayT, SeriesT, writer
+from .many_documents import ManyDocuments
+from .progress import Progress
 from .read import ByKey, Read
 from .reader import Reader
 
@@ -71,6 +76,56 @@ class Across(_AllTime, WithBreakdowns[DayT, SeriesT]):
         """
         return Groups(_grouped(self._read, field))
 
+    @writer
+    def erase(
+        self,
+        first: When | None = None,
+        last: When | None = None,
+        *,
+        before: When | None = None,
+        progress: Progress | None = None,
+    ) -> int:
+        """Remove some time from each document, as its own tracker's `erase` would.
+
+        A document that has nothing in that time costs no command of its own. If the call is
+        interrupted, calling it again finishes the job.
+
+        Args:
+            first: An instant whose clock hour is removed, or a date whose day is.
+            last: With this, all from `first` to `last` is removed, with both ends included.
+            before: Or all before this day, or before this instant's clock hour, is removed.
+            progress: Called after each changed document, with how many have changed so far.
+
+        Returns:
+            How many documents changed.
+
+        Example:
+            >>> Article.views.across(Article.objects).erase(before=date(2025, 1, 1))
+            12
+        """
+        return self._erase(span_to_erase(first, last, before, self._read.zone()), progress)
+
+    @writer
+    def clear(self, *, progress: Progress | None = None) -> int:
+        """Remove all that this tracker stored for each document, and leave no field of it behind.
+
+        Args:
+            progress: As in `erase`.
+
+        Returns:
+            How many documents changed.
+
+        Example:
+            >>> Article.views.across(Article.objects(site=site)).clear()
+            340
+        """
+        return self._erase(FOREVER, progress)
+
+    def _erase(self, span: Span, progress: Progress | None) -> int:
+        source = self._read.source
+        assert isinstance(source, ManyDocuments)
+        return source.erase(span, progress)
+
 
 class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, reader.ValueT]):
     def __repr__(self) -> str:
@@ -95,11 +150,22 @@ class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, rea
         )
 
     @writer
-    def clear(self) -> None:
-        """Forget what this tracker holds under these keys. Its total stays."""
+    def clear(self, *, progress: Progress | None = None) -> int | None:
+        """Forget what this tracker holds under these keys, and under their pairs. Its total stays.
+
+        Args:
+            progress: Over many documents, as in `Across.erase`.
+
+        Returns:
+            Over many documents, how many of them changed. For one document, `None`.
+
+        Example:
+            >>> Article.views.across(Article.objects).authors("ann").clear()
+            3
+        """
         read = self._read
         assert read.rows is not None
-        read.source.clear(rows_to_clear(read.source.model, read.rows))
+        return read.source.clear(rows_to_clear(read.source.model, read.rows), progress)
 
 
 class Breakdown(

@@ -16,6 +16,7 @@ from .._api.kind import Kind, writer
 from .._api.one_document import OneDocument
 from .._api.read import Read
 from .._api.tracker import Tracker
+from .._mongoengine.fields import WantedTotal
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, Number
@@ -125,9 +126,9 @@ class Counter(Tracker[Day, Series[Day]]):
         With `refresh`, return that day as this very write left it. Neither is buffered.
         """
         if once is None and not refresh and within is WEEK:
-            self._write(self._field.kind.number(n), at)
+            self._write(self._amount(n), at)
             return None
-        return self._add_guarded(self._field.kind.number(n), at, refresh, once, within)
+        return self._add_guarded(self._amount(n), at, refresh, once, within)
 
     @writer
     def consume(
@@ -160,7 +161,7 @@ class Counter(Tracker[Day, Series[Day]]):
             (True, 895)
         """
         quotas.check_names(limits, since, until)
-        amount, key = self._positive(n), _key(once, within)
+        amount, key = self._amount(self._positive(n)), _key(once, within)
         source = OneDocument(self._field, self._owner, self._store_of, self._keys, with_counts=True)
         zone = Read(self._field, source, self._chosen_zone).zone()
         start = self._slot(at, zone)
@@ -215,14 +216,12 @@ class Counter(Tracker[Day, Series[Day]]):
 
         Other aggregate keys keep their counts. To replace those too, use `reset`.
         """
-        self._store().replace(
-            *self._replacing(self._field.kind.number(value), at), self._keys or ()
-        )
+        self._store().replace(*self._replacing(self._amount(value), at), self._keys or ())
 
     @writer
     def reset(self, value: float | Decimal | None, at: When | None = None) -> None:
         """`set`, here and under every aggregate key that has this tracker. `None` erases."""
-        checked = None if value is None else self._field.kind.number(value)
+        checked = None if value is None else self._amount(value)
         self._replace_everywhere(*self._replacing(checked, at))
 
     def _add_guarded(
@@ -257,6 +256,14 @@ class Counter(Tracker[Day, Series[Day]]):
         write = store.plan({start: amount}, self._keys or ())
         return store, write, Once(write, *key) if key else None
 
+    def _amount(self, value: object) -> Number:
+        """Return a number that this counter, and any total field, can hold."""
+        field = self._field
+        amount: Number = field.kind.number(value)
+        if field.fmt.total_field is not None:
+            field.fmt.total_field.check(amount)
+        return amount
+
     def _positive(self, value: object) -> Number:
         checked: Number = self._field.kind.number(value)
         if checked < 0:
@@ -286,6 +293,7 @@ def track(
     keep_days: KeepDays = "auto",
     month_start: MonthStart = 1,
     decimal: bool = False,
+    total_field: str | None = None,
 ) -> Declared[Counter, Day, Series[Day]]:
     """Declare a counter, stored as `<name>_data`. The name defaults to the attribute's.
 
@@ -293,6 +301,12 @@ def track(
     document. With `buffer_seconds`, counts are merged and sent in the background. Days older than
     `keep_days` move to a side collection: by default once the counter is large, and with `None`
     never. With `decimal`, it counts in `Decimal`s, for money.
+
+    `total_field` names a number field of the model. Whatever changes the counter's sum changes that
+    field by the same amount in the same update, so that a query can sort and filter by it.
     """
     kind = in_decimals(COUNTER) if decimal else COUNTER
-    return Declared(Counter, kind, name, timezone, buffer_seconds, keep_days, month_start)
+    declared = Declared(Counter, kind, name, timezone, buffer_seconds, keep_days, month_start)
+    if total_field is not None:
+        declared.total = WantedTotal(total_field, decimal)
+    return declared

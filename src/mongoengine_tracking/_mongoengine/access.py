@@ -105,7 +105,7 @@ def _child_store(child: Any, state: ChildState, field: TrackerField) -> Store:
                 "with EmbeddedDocumentField, and save() the root with this child."
             )
 
-        nothing = LoadedFields({}, frozenset(), is_new=not state.loaded)
+        nothing = LoadedFields({}, frozenset(), is_new=not state.loaded, attributes={})
         return field.storage.store(field.fmt, unattached, nothing)
     if state.position.key is None:
         raise DeclarationError(

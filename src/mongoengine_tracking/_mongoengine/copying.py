@@ -14,6 +14,7 @@ from .._storage.refs import DocumentRef, document_ref, existing, forget_orphans
 from .locating import collections_of, stored_id
 from .schema import schema_of
 from .state import Source, state_of
+from .total_fields import take_totals
 
 
 @contextmanager
@@ -27,13 +28,18 @@ def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]
         state, id_ = state_of(document), stored_id(document)
         if state.source is None or not state.stored:
             continue
-        ours = schema_of(type(document)).stored_fields
+        schema = schema_of(type(document))
+        ours, totals = schema.stored_fields, [total.path for total in schema.totals]
         source, raw = collections_of(type(document), state.source.collection), {}
         # Into its own collection, an insert succeeds only if the original has been deleted.
         if source.documents.collection != into.documents.collection:
-            raw = document_ref(source, id_).find(dict.fromkeys(ours - {WRITERS}, 1)) or {}
+            raw = (
+                document_ref(source, id_).find(dict.fromkeys([*(ours - {WRITERS}), *totals], 1))
+                or {}
+            )
             copied.append((source, id_))
         state.raw, state.requested, state.stores = raw, ours, {}
+        take_totals(document, schema.totals, raw)
     try:
         # First, so that no copy is ever without them, even if the insert stops halfway.
         taken = existing(into, [id_ for _, id_ in copied])

@@ -25,6 +25,13 @@ class Loaded(NamedTuple):
     stored: Any
 
 
+class WantedTotal(NamedTuple):
+    """The `total_field` of a counter as it was declared, and whether the counter is decimal."""
+
+    name: str
+    is_decimal: bool
+
+
 class Declaration(BaseField):
     """A field, because MongoEngine tells each field its class, whatever that class's bases."""
 
@@ -83,6 +90,7 @@ class TrackerField(Declaration):
     """Its value lives outside the document's own data, so no `save()` can see it as changed."""
 
     fmt: TrackerFormat
+    total: WantedTotal | None = None
 
     def __init__(self, format_for: Callable[[str], TrackerFormat], storage: Storage) -> None:
         super().__init__()
@@ -102,8 +110,12 @@ class TrackerField(Declaration):
         raise self.not_a_value()
 
     def not_a_value(self) -> UsageError:
+        field = 'a field that track(total_field="...") keeps'
+        if self.total is not None:
+            field = f"its total_field, {self.total.name}"
         return UsageError(
             f"{self.name} is a tracker, which a query cannot filter, sort, sum or update. "
+            f"To sort or filter by a counter's sum, use {field}. "
             f"Write with Model.{self.name}.of(pk), and sum or rank with "
             f"Model.{self.name}.across(queryset)."
         )

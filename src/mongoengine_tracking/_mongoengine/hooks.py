@@ -1,5 +1,6 @@
 """The overrides that keep MongoEngine's loading, saving and copying from touching counts."""
 
+import logging
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from .lazy import own_fields_decoded
 from .locating import KNOWN, check_meta, collections_of, primary_key
 from .schema import Model, is_embedded, schema_of
 from .state import ChildState, Query, Source, State, loading_now, parsed, parsing_json, state_of
+from .total_fields import take_totals
 
 if TYPE_CHECKING:
     _Base = Document
@@ -31,6 +33,8 @@ else:
 _children_exist = False
 # The instance that is being saved, whose counts need not be decoded.
 _saving: ContextVar[object] = ContextVar("saving", default=None)
+
+_log = logging.getLogger("mongoengine_tracking")
 
 
 def install(model: Model) -> None:
@@ -82,9 +86,10 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         return parsed(super().from_json, *args, **kwargs)
 
     def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
+        state = state_of(self)  # First, since a new `pk` resets the totals.
         stored = super().to_mongo(use_db_field, fields)
         if not fields:
-            counts = state_of(self).export(self)
+            counts = state.export(self)
             stored.update(counts if _saving.get() is self else decoded(counts))
         return stored
 
@@ -150,6 +155,8 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
             doc |= {field: value for field, value in state_of(self).export(self).items() if value}
             for tracker in schema.trackers.values():
                 doc.pop(tracker.fmt.window, None)
+            if schema.totals:  # A copy's have just been read again, together with its counts.
+                doc |= self.to_mongo(fields=[total.name for total in schema.totals])
             new_id = super()._save_create(doc=doc, force_insert=True, write_concern=write_concern)
         _restart(self, new_id, _only_tracked(self, doc)).requested = schema.stored_fields
         return new_id
@@ -159,13 +166,16 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
         if created:  # It had been deleted, and its counts with it.
             collections_of(type(self), self._get_collection()).forget([object_id])
             _restart(self, object_id, {})
+            take_totals(self, schema_of(type(self)).totals, {})
         if _children_exist:
             children.bind(self, self._get_changed_fields())
         return object_id, created
 
     def _get_update_doc(self) -> Doc:
         # An instance that was given its `pk` by hand sends all of its fields.
-        ours = schema_of(type(self)).stored_fields
+        schema = schema_of(type(self))
+        ours = schema.stored_fields.union(total.path for total in schema.totals)
+        _warn_of_assigned_totals(self)
         update = {
             operator: {path: value for path, value in fields.items() if path not in ours}
             for operator, fields in super()._get_update_doc().items()
@@ -255,14 +265,31 @@ def _restart(document: Any, stored_id: Any, raw: Doc) -> State:
     return state
 
 
+def _warn_of_assigned_totals(document: Any) -> None:
+    """A form sends back the total that it was shown. That is no error, and must not be stored."""
+    for total in schema_of(type(document)).totals:
+        if total.path in getattr(document, "_changed_fields", ()):
+            _log.warning(
+                "save() leaves %s.%s as it is, since a counter keeps it. Set it with update().",
+                type(document).__name__,
+                total.name,
+            )
+
+
 def _replace(document: Any, doc: Doc, write_concern: Doc) -> bool:
     """Replace a stored document's fields, and keep all that trackers have put in it."""
     schema = schema_of(type(document))
     # A tracker's own name may hold the value of an old field.
     kept = (schema.stored_fields | schema.trackers.keys()) - set(document._db_field_map.values())
+    totals = {total.path: 1 for total in schema.totals}
+    kept |= totals.keys()
     fields = {key: value for key, value in doc.items() if key not in kept}
     merged = {"$mergeObjects": [{"$literal": fields}, {key: f"${key}" for key in sorted(kept)}]}
     query = document._integrate_shard_key(doc, {"_id": doc["_id"]})
     with set_write_concern(document._get_collection(), write_concern) as collection:
-        found = collection.find_one_and_update(query, [{"$replaceWith": merged}], {"_id": 1})
+        found = collection.find_one_and_update(
+            query, [{"$replaceWith": merged}], {"_id": 1, **totals}
+        )
+    if found is not None:
+        take_totals(document, schema.totals, found)
     return found is not None

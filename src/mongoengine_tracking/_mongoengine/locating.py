@@ -13,7 +13,7 @@ from pymongo import IndexModel
 
 from .._storage.buffer.process import flush_before
 from .._storage.collections import ModelCollections
-from .._storage.documents import Doc, check_storable
+from .._storage.documents import Doc, check_storable, dig
 from .._storage.format import CHILDREN, TrackerFormat
 from .._storage.gateway import Gateway
 from .._storage.refs import DocumentRef
@@ -178,6 +178,20 @@ def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
     stored_key = _stored_key(model, key)
     check_storable(stored_key, "this key", collections.documents.codec_options)
     return owner_ref(model, collections, stored_key, of_class(model))
+
+
+def shard_key_paths(model: Model) -> list[str]:
+    """Return the stored paths that, with `_id`, lead a write to the document's shard."""
+    paths = []
+    for name in model._meta.get("shard_key", ()):
+        paths.append(".".join(field.db_field for field in model._lookup_field(name.split("."))))
+    return [path for path in paths if not path.startswith("_id.")]
+
+
+def ref_of_stored(model: Model, collections: ModelCollections, document: Doc) -> DocumentRef:
+    """Return the ref of a stored document, which was fetched with its `shard_key_paths`."""
+    key = {path: dig(document, path) for path in shard_key_paths(model)}
+    return owner_ref(model, collections, key | {"_id": document["_id"]})
 
 
 def load_without_trackers(

@@ -6,9 +6,10 @@ from typing import Any
 
 from mongoengine import Document, EmbeddedDocument
 
-from .._storage.format import CHILDREN, WRITERS
+from .._storage.format import CHILDREN, WRITERS, TotalField
 from ..errors import DeclarationError
 from .fields import SCHEMA, AggregateField, Declaration, TrackerField, check_name
+from .total_fields import bind_totals
 
 Model = Any
 
@@ -21,6 +22,7 @@ class Schema:
     stored_fields: frozenset[str] = frozenset()
     # The stored names of each two aggregates that are crossed, in sorted order.
     crosses: tuple[tuple[str, str], ...] = ()
+    totals: tuple[TotalField, ...] = ()  # The fields that its counters keep in step.
 
     def crossed_with(self, name: str) -> list[str]:
         """Return the names of the aggregates that an aggregate is crossed with."""
@@ -74,7 +76,8 @@ def declare(model: Model) -> Schema:
 
     ours = {name for tracker in trackers.values() for name in tracker.fmt.fields}
     stored_fields = frozenset({*ours, CHILDREN, WRITERS})
-    schema = Schema(trackers, aggregates, stored_fields, _crosses(aggregates))
+    totals = tuple(t.fmt.total_field for t in trackers.values() if t.fmt.total_field)
+    schema = Schema(trackers, aggregates, stored_fields, _crosses(aggregates), totals)
     setattr(model, SCHEMA, schema)
     return schema
 
@@ -131,6 +134,7 @@ def _check(
                 "it on the root, with the child's id as an aggregate's key."
             )
     _check_aggregates(model, fields, aggregates)
+    bind_totals(model, fields, trackers)
 
     owners = {f.db_field: name for name, f in fields.items() if not isinstance(f, TrackerField)}
     for name, tracker in trackers.items():

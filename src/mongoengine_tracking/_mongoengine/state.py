@@ -19,6 +19,7 @@ from .._time.spans import ALL_DAYS
 from .fields import TrackerField
 from .locating import Locator
 from .schema import schema_of
+from .total_fields import take_totals
 
 
 class Loading(NamedTuple):
@@ -66,6 +67,7 @@ class LoadedFields(NamedTuple):
     raw: Doc
     requested: frozenset[str]
     is_new: bool
+    attributes: Doc
 
     def cache(self, fmt: TrackerFormat) -> Cache | None:
         holder = fmt.holder(self.raw)
@@ -125,7 +127,8 @@ class State:
 
     def loaded(self) -> LoadedFields:
         is_new = not (self.stored or self.narrowed)
-        return LoadedFields(self.raw, self.requested, is_new)
+        document: Any = self.document()
+        return LoadedFields(self.raw, self.requested, is_new, document._data)
 
     def locator(self, document: Any) -> Callable[[], DocumentRef]:
         if self._locate is None:
@@ -198,6 +201,15 @@ def state_of(document: Any) -> State:
     pk = document._data.get(state.id_field)
     stored = pk is not None and (not document._created or (state.stored and state.pk == pk))
     if state.pk != pk or state.stored != stored:
+        if state.stored and state.pk != pk:
+            _forget_totals(document)
         state = document._tracking = State(document, {}, pk, stored=stored)
     state.pk = pk
     return state
+
+
+def _forget_totals(document: Any) -> None:
+    """An instance that is given another `pk` leaves its counts behind, and so its totals too."""
+    assigned = getattr(document, "_changed_fields", ())
+    totals = [total for total in schema_of(type(document)).totals if total.path not in assigned]
+    take_totals(document, totals, {})

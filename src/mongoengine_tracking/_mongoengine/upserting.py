@@ -32,6 +32,12 @@ class Upsert:
                 raise InputError(f"upsert() takes fields of {model.__name__}, and not {given}.")
             self._match[field.db_field] = field.to_mongo(valid)
 
+        for total in schema_of(model).totals:
+            if total.name in self._values and (total.name in key or self._values[total.name]):
+                raise InputError(
+                    f"{total.name} is a counter's total_field and starts at 0, so upsert() cannot "
+                    "take it as a key or a default. To start it elsewhere, save() the document."
+                )
         if self._needs_document():
             self._match = {field: self._stored.get(field) for field in self._match}
         for value in self._match.values():

@@ -136,13 +136,8 @@ class DocumentStore(Store):
         every_row = every_row and fmt.child is None and collections.declared.has_rows()
         if keys:
             collections.prepare(collections.rows)
-        also = once.releasing(fmt, span)
-        if span == FOREVER:
-            # Keep the merge field until `_drop_fields`. Without its id, the rows that are not yet
-            # cleared would look like a new source, and a racing merge would add them again.
-            also[fmt.merged_path] = f"${fmt.merged_path}"
         with self.lock:
-            document = change.apply(ref, self.conditions, also)
+            document = change.apply(ref, self.conditions, self._also_replaced(change))
             if document is None:
                 if ref.can_create:
                     return
@@ -185,6 +180,16 @@ class DocumentStore(Store):
     def _others(self, holder: Doc) -> list[Decoder]:
         """Return what counts besides the holder."""
         return []
+
+    def _also_replaced(self, change: Replacement) -> Doc:
+        """Return the fields that a replacement sets in the document, and not in its rows."""
+        fmt = self.fmt
+        also = once.releasing(fmt, change.span)
+        if change.span == FOREVER:
+            # Keep the merge field until `_drop_fields`. Without its id, the rows that are not yet
+            # cleared would look like a new source, and a racing merge would add them again.
+            also[fmt.merged_path] = f"${fmt.merged_path}"
+        return also
 
     def _drop_fields(self) -> None:
         """After a clear, leave no field behind, unless a racing writer has used it again."""

@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from .._results.timeline import Amount
+from .._results.timeline import Amount, Number
 from .._time.spans import ALL_DAYS, DAY, MINUTE, MINUTES_A_DAY
+from ..errors import InputError
 from .codec import NOTHING, Codec, Holder
-from .documents import Doc
+from .documents import INT64, Doc, storable
 from .request import Request
 
 CHILDREN = "_tracked_children"
@@ -26,6 +29,35 @@ _MOST_NAMED_DAYS = 400
 def loaded_days(days: range) -> range:
     """Return the days that a projection of some days brings."""
     return days if len(days) <= _MOST_NAMED_DAYS else ALL_DAYS
+
+
+class TotalField(NamedTuple):
+    """The user's own field that a counter keeps in step with its sum."""
+
+    name: str  # The attribute's name.
+    path: str  # The stored name.
+    type: type[int] | type[float] | type[Decimal]
+
+    def stored(self, amount: Number) -> object:
+        """Return an amount as the field stores it."""
+        return storable(self.type(amount))
+
+    def can_hold(self, amount: Number) -> bool:
+        if self.type is int and not -INT64 <= amount < INT64:
+            return False
+        return self.type(amount) == amount
+
+    @property
+    def remedy(self) -> str:
+        """What to do about an amount that the field cannot hold."""
+        return "Make it a FloatField" if self.type is int else "Make it an IntField"
+
+    def check(self, amount: Number) -> None:
+        if not self.can_hold(amount):
+            raise InputError(
+                f"The total field {self.name} cannot hold {amount}, so nothing was written. "
+                f"{self.remedy}, or round the amount."
+            )
 
 
 class TrackerFormat:
@@ -47,6 +79,7 @@ class TrackerFormat:
         self.keep_days = keep_days
         self.by_size = by_size  # Whether older days move only once the holder is large.
         self.child = child
+        self.total_field: TotalField | None = None  # Set once the model's fields are known.
 
         self.hashes = {hash_: codec for codec in codecs for hash_ in codec.hashes}
         self.main = next(iter(self.hashes), f"{name}_sketches")

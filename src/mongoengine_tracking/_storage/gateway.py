@@ -296,5 +296,7 @@ class Gateway:
 def _with_defaults(ref: Target, update: Update, upsert: bool) -> Update:
     """Give an upsert the fields of a new document. An empty update only checks for a match."""
     if upsert and isinstance(update, dict) and ref.on_insert:
-        return {**update, "$setOnInsert": ref.on_insert}
+        added = update.get("$inc", ())  # A total field starts at 0, and may be named only once.
+        defaults = {field: value for field, value in ref.on_insert.items() if field not in added}
+        return {**update, "$setOnInsert": defaults}
     return update or {"$setOnInsert": {}}

@@ -18,6 +18,7 @@ from .request import Found, Request
 from .scanning import scan_holders
 from .scope import Scope
 from .store import Loaded, Locate
+from .total_field import StoreWithTotal
 from .write import Part
 
 _LEAST_INT = -INT64
@@ -36,7 +37,8 @@ class InDocument:
         return TrackerFormat(name, self._codecs(name), keep_days, by_size)
 
     def store(self, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None) -> DocumentStore:
-        return DocumentStore(self, fmt, locate, loaded)
+        store = DocumentStore if fmt.total_field is None else StoreWithTotal
+        return store(self, fmt, locate, loaded)
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Found]:
         return scan_holders(scope, request)
@@ -55,6 +57,11 @@ class InDocument:
         return cell
 
     def add_to_owner(self, update: Doc, part: Part) -> None:
+        self.add_to_side(update, part)  # An owner has the same fields as its rows.
+        if (total := part.fmt.total_field) is not None:
+            update["$inc"][total.path] = total.stored(sum(part.amounts.values()))
+
+    def add_to_side(self, update: Doc, part: Part) -> None:
         fmt, amounts = part.fmt, part.amounts
         if len(amounts) == 1 and not update:
             ((start, amount),) = amounts.items()
@@ -64,8 +71,6 @@ class InDocument:
                 update["$inc"] = dict.fromkeys(counts, amount)
                 return
         fmt.extend_update(update, fmt.encode(amounts))
-
-    add_to_side = add_to_owner  # A row has the same fields as its owner.
 
     def side_collection(self, collections: ModelCollections, key: Row | None) -> Gateway | None:
         return None if key is None else collections.rows

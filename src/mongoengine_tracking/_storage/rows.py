@@ -71,6 +71,11 @@ def drop_emptied(collections: ModelCollections, query: Doc, fmt: TrackerFormat) 
     """Take a tracker off the rows where it is empty, and delete those that none uses."""
     emptied = query | fmt.empty_filter()
     collections.rows.update_many(emptied, {"$unset": dict.fromkeys(fmt.fields, 1)})
+    collections.rows.delete_many(query | unused(collections))
+
+
+def unused(collections: ModelCollections) -> Doc:
+    """Match the rows that have the fields of no tracker."""
     own = ["_id", collections.owner_field, "ns", "key", WRITERS]
     others = select(entries("$$ROOT"), {"$not": [{"$in": ["$$this.k", own]}]})
-    collections.rows.delete_many({**query, "$expr": is_empty(others)})
+    return {"$expr": is_empty(others)}

@@ -84,6 +84,11 @@ class Scope(NamedTuple):
     def max_time_ms(self) -> int | None:
         return None if self.selection is None else self.selection.max_time_ms
 
+    def on_primary(self) -> "Scope":
+        """Return the same documents as a writer has to see them, whatever the queryset prefers."""
+        assert self.selection is not None
+        return self._replace(selection=self.selection._replace(reading={}))
+
     def gateway(self, collection: Gateway) -> Gateway:
         """Return one of the model's collections, to be read as the queryset would be."""
         if self.selection is None:

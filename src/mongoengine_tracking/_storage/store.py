@@ -50,6 +50,10 @@ class Loaded(Protocol):
     def size(self, fields: list[str]) -> int:
         """Return the bytes that some fields took."""
 
+    @property
+    def attributes(self) -> Doc:
+        """The instance's own fields. One that is set here is not marked as changed."""
+
 
 class Store(ABC):
     """The base of `DocumentStore` and `SketchStore`."""
@@ -88,20 +92,24 @@ class Store(ABC):
     def every_slot(self) -> Iterator[Timeline]:
         """Yield all that the server now has in the total, in order, a stretch at a time."""
 
-    def add(self, start: int, amount: Amount, keys: Sequence[Row], seconds: float | None) -> None:
-        """Add an amount to a slot: through the buffer in a block or given `seconds`, else now."""
+    def add(self, start: int, amount: Amount, keys: Sequence[Row], seconds: float | None) -> bool:
+        """Add an amount to a slot: through the buffer in a block or given `seconds`, else now.
+
+        Return whether it was buffered.
+        """
         block = current_block.get()
         if block is not None or seconds is not None:
             repeat = self._repeat
             if repeat and not keys and repeat.add(self.locate(), start, amount, block):
-                return
+                return True
             if block is not None and not block.is_open():
                 block = None
             if self.can_buffer and (block is not None or seconds is not None):
                 self._buffer((self.layout, self.fmt, start, amount, keys), block, seconds)
-                return
+                return True
         if self.commit(self.plan({start: amount}, keys)) is None:
             raise self.missing()
+        return False
 
     def plan(self, amounts: Amounts, keys: Sequence[Row]) -> Write:
         """Return the write of some amounts to the total, and to the rows of some keys."""
@@ -118,6 +126,9 @@ class Store(ABC):
             self._repeat = buffer_of(ref.collections).add(ref, addition, block, seconds, own)
             if cache is not None and len(cache.buffered) > 1:
                 cache.take_ended()
+
+    def after_merge(self) -> None:  # noqa: B027  # Most stores have nothing to do.
+        """Bring the instance up to date with a merge, which has written around this store."""
 
     def owner_id(self) -> Any:
         """Return the document's id, or `None` if it is yet to be created."""

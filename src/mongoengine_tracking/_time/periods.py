@@ -171,3 +171,21 @@ def whole_number(value: int, what: str, least: int = 0, most: int = 2**31 - 1) -
     if not least <= value <= most:
         raise InputError(f"{what} must be from {least} to {most:,}, not {value}.")
     return int(value)
+
+
+def span_to_erase(first: When | None, last: When | None, before: When | None, zone: Zone) -> Span:
+    """Return the span that the arguments of `erase` name."""
+    if before is not None and first is None and last is None:
+        return Span(FOREVER.start, span_of(before, zone).start)
+    if first is None or before is not None:
+        raise UsageError(
+            "Say what to erase: erase(at), erase(first, last) or erase(before=day). "
+            "To remove everything, use clear()."
+        )
+    span = span_of(first, zone)
+    if last is not None:
+        span = Span(span.start, span_of(last, zone).end)
+        if span.end <= span.start:
+            raise InputError(f"{last} is before {first}. Give the earlier one first.")
+        check_length(span, zone)
+    return span

@@ -7,7 +7,7 @@ from .._api.crossing import check_pair_count
 from .._api.declarations import KeepDays, aggregate
 from .._api.keys import key_texts, nonempty_key
 from .._api.kind import writer
-from .._api.model_tracker import Progress, count_changes
+from .._api.progress import Progress, count_changes
 from .._kinds import unique as unique_ids
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name

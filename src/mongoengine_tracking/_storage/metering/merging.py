@@ -148,6 +148,9 @@ def _merge_copy(ours: _Party, theirs: _Party, slots: _Copy, force: bool) -> bool
     taken, is_unchanged = _taken_in_format_2(ours, theirs, slots)
     if not force and not (is_unchanged and digest_before == record.get("digest", digest_before)):
         raise _changed(ours, theirs, record)
+    if (total_field := target.fmt.total_field) is not None:
+        for slot in slots:
+            total_field.check(slot.amount)
     until = max(before, slots.last_start)
     if until == done and digest == record.get("digest", digest):
         if not ours.exists:
@@ -169,6 +172,7 @@ def _merge_copy(ours: _Party, theirs: _Party, slots: _Copy, force: bool) -> bool
     with _unfinished_on_failure(ours):
         _add_all(target, document["_id"], path, new, until)
         _forget_earlier_ids(ours, theirs)
+        target.after_merge()
     return True
 
 

@@ -21,7 +21,7 @@ class Replacement:
     def __init__(self, fmt: TrackerFormat, span: Span, amounts: dict[int, Amount]) -> None:
         self.fmt = fmt
         self.span = span
-        self._creates = bool(amounts)
+        self.amounts = amounts
         self._source = f"${fmt.prefix}"
 
         self.conditions: Doc = {fmt.chunks_path: {"$not": chunks.straddling(span)}}
@@ -33,6 +33,7 @@ class Replacement:
         else:
             self.conditions["$expr"] = {"$and": [c.replaceable(self._source) for c in fmt.codecs]}
             fields |= {hash_: self._hash(hash_) for hash_ in fmt.hashes}
+        self.remainder = fields[fmt.main]  # What is left of the main hash.
         self.pipeline = [{"$set": {fmt.prefix + field: value for field, value in fields.items()}}]
         if amounts:
             added = fmt.extend_update({}, fmt.encode(amounts))["$inc"].items()
@@ -42,18 +43,18 @@ class Replacement:
     def apply(self, ref: DocumentRef, conditions: Doc, also: Doc | None = None) -> Doc | None:
         """Change one holder, and return its days in the span. `None` if it does not exist.
 
-        `also` has more fields for the same update to set.
+        `also` has more fields for the same update to set, which are returned too.
         """
-        fmt = self.fmt
+        fmt, also, creates = self.fmt, also or {}, bool(self.amounts)
         removing, *adding = self.pipeline
-        pipeline = [{"$set": removing["$set"] | (also or {})}, *adding]
-        returned = fmt.projection(self.span.utc_days) | {fmt.once_path: 1}
+        pipeline = [{"$set": removing["$set"] | also}, *adding]
+        returned = fmt.projection(self.span.utc_days) | dict.fromkeys(also, 1)
         for _ in range(chunks.ATTEMPTS):
             every = conditions | self.conditions
-            if document := ref.update(pipeline, every, returned, create=self._creates):
+            if document := ref.update(pipeline, every, returned, create=creates):
                 return document
             if (document := ref.find(returned, conditions)) is None:
-                if self._creates and ref.can_create and not ref.find({"_id": 1}):
+                if creates and ref.can_create and not ref.find({"_id": 1}):
                     continue  # An erase has dropped the new row while it was still empty.
                 return None
             Decoder(fmt, fmt.holder(document)).check()

@@ -1,0 +1,16 @@
+"""Reporting on a job that changes many documents."""
+
+from collections.abc import Callable, Iterable
+
+# It is called with the number of documents that have changed so far.
+Progress = Callable[[int], object]
+
+
+def count_changes(changes: Iterable[int], progress: Progress | None) -> int:
+    """Run a job, each of whose steps yields how many documents it changed. Return their sum."""
+    count = 0
+    for changed in changes:
+        count += changed
+        if progress is not None:
+            progress(count)
+    return count
