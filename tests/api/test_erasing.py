@@ -10,7 +10,7 @@ from mongoengine_tracking._storage import erasing
 from tests.kinds.cases import every_kind
 from tests.support.helpers import TODAY, ago, collection, everything, fresh, insert, stored, utc
 from tests.support.models import Article, Page
-from tests.support.steps import killed_at
+from tests.support.steps import at_step, killed_at
 
 CUTOFF = ago(30).date()
 
@@ -36,7 +36,7 @@ def test_only_the_documents_with_something_change(db, case, archived):
     across, seen = case.model.it.across(case.model.objects(pk__ne=outside.pk)), []
 
     assert across.erase(before=CUTOFF, progress=seen.append) == 2
-    assert (seen, across.erase(before=CUTOFF)) == ([1, 2], 0)
+    assert (seen, across.erase(before=CUTOFF)) == ([2], 0)
     for document, left in zip(
         [*documents, outside], [[30, 0], [30, 29], [], [], [90]], strict=True
     ):
@@ -154,7 +154,8 @@ def test_a_slice_and_a_deleted_document(db):
     for page in pages:
         page.visits.inc()
     first_three = Page.visits.across(Page.objects.order_by("url")[:3])
-    assert first_three.clear(progress=lambda _: pages[1].delete()) == 2
+    with at_step(0, pages[1].delete):
+        assert first_three.clear() == 3
     assert [page.visits.sum for page in Page.objects.order_by("url")] == [0, 0, 1]
 
 
@@ -162,7 +163,7 @@ def test_a_corrupt_document_is_named_and_can_be_cleared(db):
     page = insert(Page, visits_data="text")
     across = Page.visits.across(Page.objects)
     with pytest.raises(CorruptDataError, match=str(page.pk)):
-        across.erase(ago(3).date(), TODAY)
+        across.erase(before=TODAY)
     assert (across.clear(), stored(page)) == (1, {"_id": page.pk})
 
 

@@ -10,17 +10,15 @@ from mongoengine_tracking import Tracking, aggregate, track
 from tests.benchmarks.data import PEAK, dense, today
 from tests.support.helpers import finish, start_script
 
-INDEXED = {"indexes": ["-view_count"]}
-
 
 class Plain(Document):
-    meta = INDEXED
+    meta = {"indexes": ["-view_count"]}
     url = StringField()
     view_count = IntField(default=0)
 
 
 class Listed(Tracking, Document):
-    meta = {"abstract": True, **INDEXED}
+    meta = {"abstract": True, "indexes": ["-view_count"]}
     url = StringField()
     view_count = IntField(default=0)
     views = track(total_field="view_count")

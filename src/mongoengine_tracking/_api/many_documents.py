@@ -1,16 +1,14 @@
 """The documents of a queryset, to be read or erased: `Page.visits.across(queryset)`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._mongoengine.locating import primary_key, ref_of_stored, shard_key_paths
+from .._mongoengine.locating import primary_key, shard_key_paths
 from .._mongoengine.schema import Model
 from .._mongoengine.selecting import scope_of
-from .._storage.documents import Doc
-from .._storage.erasing import documents_to_change
+from .._storage.erasing import Erasure
 from .._storage.request import Found, Request
 from .._storage.row_filter import RowFilter
-from .._storage.store import Store
 from .._storage.type_registry import as_application_reads
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone
@@ -52,30 +50,11 @@ class ManyDocuments:
         return primary_key(self.model, as_application_reads(stored_id, options))
 
     def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> int:
-        return self._change(FOREVER, filters, lambda store: store.clear_rows(filters), progress)
+        return self.erase(FOREVER, progress, filters)
 
-    def erase(self, span: Span, progress: Progress | None) -> int:
-        """Remove a span from each document and its rows. Return how many documents changed."""
-        return self._change(span, None, lambda s: s.replace(span, {}, every_row=True), progress)
-
-    def _change(
-        self,
-        span: Span,
-        filters: Sequence[RowFilter] | None,
-        change: Callable[[Store], None],
-        progress: Progress | None,
+    def erase(
+        self, span: Span, progress: Progress | None, filters: Sequence[RowFilter] = ()
     ) -> int:
-        """Apply one document's own erase or clear to each document that has something to remove."""
-        scope, storage = self._scope.on_primary(), self.tracker.kind.storage
-
-        def changed(document: Doc) -> bool:
-            ref = ref_of_stored(self.model, scope.collections, document)
-            try:
-                change(storage.store(scope.fmt, lambda: ref, None))
-            except self.model.DoesNotExist:  # It has been deleted meanwhile.
-                return False
-            return True
-
-        projection = dict.fromkeys(shard_key_paths(self.model), 1)
-        documents = documents_to_change(scope, projection, span, filters)
-        return count_changes(map(changed, documents), progress)
+        """Remove a span from each document, or from some rows. Return how many changed."""
+        erasure = Erasure(self.tracker.kind.storage, self._scope.on_primary(), span, filters)
+        return count_changes(erasure.run(shard_key_paths(self.model)), progress)

@@ -94,7 +94,7 @@ class Across(_AllTime, WithBreakdowns[DayT, SeriesT]):
             first: An instant whose clock hour is removed, or a date whose day is.
             last: With this, all from `first` to `last` is removed, with both ends included.
             before: Or all before this day, or before this instant's clock hour, is removed.
-            progress: Called after each changed document, with how many have changed so far.
+            progress: Called now and then with the number of documents changed so far.
 
         Returns:
             How many documents changed.

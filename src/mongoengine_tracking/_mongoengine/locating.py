@@ -13,7 +13,7 @@ from pymongo import IndexModel
 
 from .._storage.buffer.process import flush_before
 from .._storage.collections import ModelCollections
-from .._storage.documents import Doc, check_storable, dig
+from .._storage.documents import Doc, check_storable
 from .._storage.format import CHILDREN, TrackerFormat
 from .._storage.gateway import Gateway
 from .._storage.refs import DocumentRef
@@ -186,12 +186,6 @@ def shard_key_paths(model: Model) -> list[str]:
     for name in model._meta.get("shard_key", ()):
         paths.append(".".join(field.db_field for field in model._lookup_field(name.split("."))))
     return [path for path in paths if not path.startswith("_id.")]
-
-
-def ref_of_stored(model: Model, collections: ModelCollections, document: Doc) -> DocumentRef:
-    """Return the ref of a stored document, which was fetched with its `shard_key_paths`."""
-    key = {path: dig(document, path) for path in shard_key_paths(model)}
-    return owner_ref(model, collections, key | {"_id": document["_id"]})
 
 
 def load_without_trackers(

@@ -133,46 +133,58 @@ class DocumentStore(Store):
         write, fmt = self.plan(amounts, keys), self.fmt
         ref, change = write.ref, Replacement(fmt, span, amounts)
         collections = ref.collections
-        every_row = every_row and fmt.child is None and collections.declared.has_rows()
         if keys:
             collections.prepare(collections.rows)
-        with self.lock:
-            document = change.apply(ref, self.conditions, self._also_replaced(change))
-            if document is None:
-                if ref.can_create:
-                    return
-                raise self.missing()
-            self._absorb(document, span.utc_days)
-            if self.cache is not None:
-                write.may_be_due = self._may_be_due
+        document = self.replace_own(change)
+        if document is None:
+            if ref.can_create:
+                return
+            raise self.missing()
+        if self.cache is not None:
+            write.may_be_due = self._may_be_due
 
         owner_id = document["_id"]
-        own_rows, sides = rows.selector(collections, owner_id), write.sides(owner_id)
+        sides = write.sides(owner_id)
+        every_row = every_row and fmt.child is None and collections.declared.has_rows()
         archived = fmt.by_age or fmt.history in fmt.holder(document)
         with after_total(ref.label, "changing its aggregate rows and its history"):
             once.after_erase(self, document)
             if sides:
                 rows.replace_some([side.ref for side in sides], change)
-            if every_row:
-                rows.replace_all(collections, own_rows, change, archived)
-            if archived:
-                chunks.sweep(ref, owner_id, fmt, span)
-            if every_row and not amounts:
-                rows.drop_emptied(collections, own_rows, fmt)
+            rows.replace_beside(
+                collections, [owner_id], change, {} if every_row else None, archived
+            )
             if span == FOREVER:
-                self._drop_fields()
+                self.drop_fields()
         if amounts:
             upkeep(sides, is_direct=True)
             upkeep([write], is_direct=True)
 
+    def replace_own(self, change: Replacement) -> Doc | None:
+        """Take the first step of `replace`, which changes the document alone, and return that."""
+        with self.lock:
+            document = change.apply(self.locate(), self.conditions, self._also_replaced(change))
+            if document is not None:
+                self._absorb(document, change.span.utc_days)
+        return document
+
     def clear_rows(self, filters: Sequence[RowFilter]) -> None:
         if (owner_id := self.owner_id()) is not None:
-            ref = self.locate()
             once.forget_rows(self, filters)
-            query = rows.selector(ref.collections, owner_id) | any_of(filters)
-            rows.replace_all(ref.collections, query, Replacement(self.fmt, FOREVER, {}), False)
-            chunks.sweep(ref, owner_id, self.fmt, FOREVER)
-            rows.drop_emptied(ref.collections, query, self.fmt)
+            collections, change = self.locate().collections, Replacement(self.fmt, FOREVER, {})
+            rows.replace_beside(collections, [owner_id], change, any_of(filters), archived=True)
+
+    def drop_fields(self) -> None:
+        """After a clear, leave no field behind, unless a racing writer has used it again."""
+        ref, fmt = self.locate(), self.fmt
+        unused = fmt.empty_filter() | {f"{fmt.once_path}.id": {"$exists": False}}
+        paths = [fmt.prefix + field for field in fmt.fields if field != fmt.adopted]
+        with self.lock:
+            document = ref.update({"$unset": dict.fromkeys(paths, 1)}, unused, fmt.projection())
+            if document is None:
+                ref.update({"$unset": {fmt.merged_path: 1}}, {})
+            else:
+                self._absorb(document, ALL_DAYS)
 
     def gather(self) -> None:
         """Bring all that counts into the holder, where a guard can see it."""
@@ -186,22 +198,10 @@ class DocumentStore(Store):
         fmt = self.fmt
         also = once.releasing(fmt, change.span)
         if change.span == FOREVER:
-            # Keep the merge field until `_drop_fields`. Without its id, the rows that are not yet
+            # Keep the merge field until `drop_fields`. Without its id, the rows that are not yet
             # cleared would look like a new source, and a racing merge would add them again.
             also[fmt.merged_path] = f"${fmt.merged_path}"
         return also
-
-    def _drop_fields(self) -> None:
-        """After a clear, leave no field behind, unless a racing writer has used it again."""
-        ref, fmt = self.locate(), self.fmt
-        unused = fmt.empty_filter() | {f"{fmt.once_path}.id": {"$exists": False}}
-        paths = [fmt.prefix + field for field in fmt.fields if field != fmt.adopted]
-        with self.lock:
-            document = ref.update({"$unset": dict.fromkeys(paths, 1)}, unused, fmt.projection())
-            if document is None:
-                ref.update({"$unset": {fmt.merged_path: 1}}, {})
-            else:
-                self._absorb(document, ALL_DAYS)
 
     def _may_be_due(self) -> bool:
         """Whether days may be due for archiving. Only a cache that is as loaded can say no."""

@@ -1,7 +1,8 @@
-"""Finding the documents that an `erase` or a `clear` over many documents has to change.
+"""`erase` and `clear` over many documents.
 
-A few queries serve a whole batch. They also find what an interrupted run has left in rows and in
-the history, so that running it again finishes the job.
+A few queries find which documents of a batch have something to remove. They also find what an
+interrupted run has left in rows and in the history, so that running it again finishes the job.
+Those documents then take the steps of one document's `replace` or `clear_rows` together.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,114 +12,142 @@ from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError
 from . import rows
 from .decoding import Decoder
-from .documents import Doc, batches, frozen
-from .format import TrackerFormat
+from .document_store import DocumentStore
+from .documents import Doc, batches, dig, frozen
 from .gateway import Gateway
-from .pipelines.expressions import inside, is_empty, is_hash
-from .refs import document_ref
+from .history import chunks
+from .metering import once
+from .pipelines.replacing import Replacement
+from .refs import DocumentRef, document_ref
+from .request import Request
 from .row_filter import RowFilter, any_of
 from .scope import BATCH, Scope
 from .sketches.reading import starting_in
+from .store import Storage
+
+_CHANGED_TOGETHER = 100
+_EXISTS = {"$exists": True}
 
 
-def documents_to_change(
-    scope: Scope, projection: Doc, span: Span, filters: Sequence[RowFilter] | None
-) -> Iterator[Doc]:
-    """Stream the documents that have anything in a span. With `filters`, only those rows count."""
-    scope.collections.documents.require_server()
-    for documents in batches(scope.documents(projection, {}), BATCH):
-        search = _Search(scope, [document["_id"] for document in documents], span, filters)
-        if scope.fmt.hashes:
-            search.in_holders()
-        else:
-            search.in_sketches()
-        for document in documents:
-            if frozen(document["_id"]) not in search.untouched:
-                yield document
-
-
-class _Search:
-    """One batch of documents. Each query asks only about those in which nothing was found yet."""
+class Erasure:
+    """The removal of a span from some documents. With `filters`, only those rows are cleared."""
 
     def __init__(
-        self, scope: Scope, ids: list[Any], span: Span, filters: Sequence[RowFilter] | None
+        self, storage: Storage, scope: Scope, span: Span, filters: Sequence[RowFilter] = ()
     ) -> None:
-        self.untouched = {frozen(id_): id_ for id_ in ids}
-        self._collections, self._fmt, self._span = scope.collections, scope.fmt, span
-        self._chosen_rows = None if filters is None else any_of(filters)
+        self._storage, self._span, self._filters = storage, span, filters
+        self._scope, self._collections, self._fmt = scope, scope.collections, scope.fmt
+        self._chosen_rows = any_of(filters) if filters else {}
 
-    def in_holders(self) -> None:
-        collections, fmt, days = self._collections, self._fmt, self._span.utc_days
-        if self._chosen_rows is None:
-            # The ledger has an erase's entry only until that erase has released its keys.
+    def run(self, shard_key: Sequence[str]) -> Iterator[int]:
+        """Yield how many documents each step has changed. `shard_key` is in stored paths."""
+        self._collections.documents.require_server()
+        for refs in batches(self._to_change(shard_key), _CHANGED_TOGETHER):
+            if not self._fmt.hashes:
+                self._delete_slots(refs)
+            elif self._filters:
+                self._clear_rows(refs)
+            else:
+                self._replace(refs)
+            yield len(refs)
+
+    def _replace(self, refs: list[DocumentRef]) -> None:
+        change, stores = Replacement(self._fmt, self._span, {}), [*map(self._store, refs)]
+        chunks.restore_each(refs, self._fmt, self._span)
+        for store in stores:
+            if (document := store.replace_own(change)) is not None:
+                once.after_erase(store, document)
+        every_row: Doc | None = {} if self._collections.declared.has_rows() else None
+        rows.replace_beside(self._collections, _ids(refs), change, every_row, archived=True)
+        if self._span == FOREVER:
+            for store in stores:
+                store.drop_fields()
+
+    def _clear_rows(self, refs: list[DocumentRef]) -> None:
+        for ref in refs:
+            once.forget_rows(self._store(ref), self._filters)
+        change = Replacement(self._fmt, FOREVER, {})
+        rows.replace_beside(self._collections, _ids(refs), change, self._chosen_rows, archived=True)
+
+    def _delete_slots(self, refs: list[DocumentRef]) -> None:
+        ids = {"$in": _ids(refs)}
+        self._collections.sketches.delete_many({"tracked_id": ids, **self._slots()})
+        if self._span == FOREVER and not self._filters:
+            self._collections.documents.update_many({"_id": ids}, {"$unset": {self._fmt.merged: 1}})
+
+    def _store(self, ref: DocumentRef) -> DocumentStore:
+        store = self._storage.store(self._fmt, lambda: ref, None)
+        assert isinstance(store, DocumentStore)
+        return store
+
+    def _to_change(self, shard_key: Sequence[str]) -> Iterator[DocumentRef]:
+        """Stream the documents that have something to remove."""
+        gateway = self._collections.documents
+        for documents in batches(self._scope.documents(dict.fromkeys(shard_key, 1), {}), BATCH):
+            ids = [document["_id"] for document in documents]
+            search = self._owners_in_holders if self._fmt.hashes else self._owners_in_sketches
+            found = set(map(frozen, search(ids)))
+            for document in documents:
+                if frozen(document["_id"]) in found:
+                    match = {path: dig(document, path) for path in (*shard_key, "_id")}
+                    yield DocumentRef(self._collections, gateway, match, gateway.name)
+
+    def _owners_in_sketches(self, ids: list[Any]) -> Iterator[Any]:
+        collections = self._collections
+        yield from _owners(collections.sketches, "tracked_id", ids, self._slots())
+        if self._span == FOREVER and not self._filters:
+            yield from _owners(collections.documents, "_id", ids, {self._fmt.merged: _EXISTS})
+
+    def _slots(self) -> Doc:
+        return {"tracker": self._fmt.name, **starting_in(self._span), **self._chosen_rows}
+
+    def _owners_in_holders(self, ids: list[Any]) -> Iterator[Any]:
+        collections, fmt = self._collections, self._fmt
+        has_tracker = {"$or": [{field: _EXISTS} for field in fmt.fields]}
+        if not self._filters:
+            yield from self._owners_with_slots(collections.documents, "_id", ids, has_tracker)
+            # A ledger has an erase's entry only until that erase has released its keys.
             is_releasing = {f"{fmt.once_path}.keys": {"$elemMatch": {"key": None}}}
-            self._find(collections.documents, "_id", self._may_have_slots(), is_releasing)
+            yield from _owners(collections.documents, "_id", ids, is_releasing)
         if collections.declared.has_rows():
             collections.check_owner_field()
-            is_left_empty = {"$or": [fmt.empty_filter(), rows.unused(collections)]}
-            self._find(
-                collections.rows, collections.owner_field, self._may_have_slots(), is_left_empty
+            gateway, owner, chosen = collections.rows, collections.owner_field, self._chosen_rows
+            yield from self._owners_with_slots(gateway, owner, ids, {"$and": [chosen, has_tracker]})
+            yield from _owners(
+                gateway, owner, ids, {"$and": [chosen, rows.left_over(collections, fmt)]}
             )
-        chunks = {"tracker": fmt.path, "first": {"$lt": days.stop}, "last": {"$gte": days.start}}
-        self._find(collections.history, "tracked_id", chunks)
+        overlapping = chunks.overlapping(fmt, self._span) | self._chosen_rows
+        yield from self._owners_with_slots(collections.history, "tracked_id", ids, overlapping)
 
-    def in_sketches(self) -> None:
-        collections, fmt = self._collections, self._fmt
-        if self._chosen_rows is None and self._span == FOREVER:
-            self._mark(collections.documents, "_id", {fmt.merged: {"$exists": True}})
-        slots = {"tracker": fmt.name, **starting_in(self._span)}
-        self._mark(collections.sketches, "tracked_id", slots)
-
-    def _find(
-        self, gateway: Gateway, owner: str, candidates: Doc, unfinished: Doc | None = None
-    ) -> None:
-        """Note the owners of the candidates that have a slot in the span, and of the unfinished."""
-        if self._span == FOREVER:
-            self._mark(
-                gateway, owner, {"$or": [candidates, unfinished]} if unfinished else candidates
-            )
-            return
-        # The first and the last UTC day may be only partly in the span, so the client has to look.
-        projection = self._fmt.projection() | {owner: 1}
-        for holder in gateway.stream(self._query(owner, candidates), projection, batch_size=100):
-            if frozen(holder[owner]) in self.untouched and self._has_slots(holder, holder[owner]):
-                del self.untouched[frozen(holder[owner])]
-        if unfinished:
-            self._mark(gateway, owner, unfinished)
-
-    def _mark(self, gateway: Gateway, owner: str, condition: Doc) -> None:
-        """Note the owners of all that matches a condition."""
-        pipeline = [{"$match": self._query(owner, condition)}, {"$group": {"_id": f"${owner}"}}]
-        for found in gateway.aggregate(pipeline, batchSize=BATCH + 1):
-            self.untouched.pop(frozen(found["_id"]), None)
-
-    def _query(self, owner: str, condition: Doc) -> Doc:
-        own = {owner: {"$in": list(self.untouched.values())}}
-        return {"$and": [own, self._chosen_rows or {}, condition]}
-
-    def _may_have_slots(self) -> Doc:
-        """Match a holder that has any of the span's UTC days or, for a clear, any field at all."""
-        fmt = self._fmt
-        if self._span == FOREVER:
-            return {"$or": [{field: {"$exists": True}} for field in fmt.fields]}
-        return {"$or": [_has_days(hash_, self._span.utc_days) for hash_ in _whole_hashes(fmt)]}
-
-    def _has_slots(self, holder: Doc, owner_id: Any) -> bool:
+    def _owners_with_slots(
+        self, gateway: Gateway, owner: str, ids: list[Any], condition: Doc
+    ) -> Iterator[Any]:
+        """Yield the owner of each holder that matches a condition, and has a slot in the span."""
         span = self._span
-        try:
-            starts = Decoder(self._fmt, holder).timeline(span.utc_days).starts
-        except CorruptDataError as error:
-            label = document_ref(self._collections, owner_id).label
-            raise CorruptDataError(f"In {label}: {error}") from error
-        return any(span.start <= start < span.end for start in starts)
+        if span == FOREVER:  # A clear also removes what is empty or corrupt.
+            yield from _owners(gateway, owner, ids, condition)
+            return
+        # Looking through the days costs the server far more than sending them.
+        request = Request(totals=[span])
+        projection = self._fmt.projection_for(request) | {owner: 1}
+        for holder in gateway.stream(
+            {owner: {"$in": ids}, **condition}, projection, batch_size=BATCH
+        ):
+            try:
+                timeline = Decoder(self._fmt, holder).timeline(request.days, request.cut_days)
+            except CorruptDataError as error:
+                label = document_ref(self._collections, holder[owner]).label
+                raise CorruptDataError(f"In {label}: {error}") from error
+            if any(span.start <= start < span.end for start in timeline.starts):
+                yield holder[owner]
 
 
-def _whole_hashes(fmt: TrackerFormat) -> list[str]:
-    """Return the hashes that have every day, and not only the parts of its hours."""
-    return [hash_ for hash_, codec in fmt.hashes.items() if hash_ not in codec.sub_hour_hashes]
+def _owners(gateway: Gateway, owner: str, ids: list[Any], condition: Doc) -> Iterator[Any]:
+    """Yield those of some ids that own anything which matches a condition."""
+    pipeline = [{"$match": {owner: {"$in": ids}, **condition}}, {"$group": {"_id": f"${owner}"}}]
+    for found in gateway.aggregate(pipeline, batchSize=BATCH + 1):
+        yield found["_id"]
 
 
-def _has_days(hash_: str, days: range) -> Doc:
-    """Match a holder whose hash has any of some days, or is corrupt."""
-    has_any = {"$not": [is_empty(inside(f"${hash_}", days))]}
-    return {hash_: {"$exists": True}, "$expr": {"$cond": [is_hash(f"${hash_}"), has_any, True]}}
+def _ids(refs: list[DocumentRef]) -> list[Any]:
+    return [ref.match["_id"] for ref in refs]

@@ -1,6 +1,6 @@
 """Listing and replacing in aggregate rows. Adding to them is part of a `Write`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._time.spans import FOREVER
@@ -8,10 +8,10 @@ from .collections import ModelCollections
 from .documents import Doc
 from .format import WRITERS, TrackerFormat
 from .gateway import Change
-from .history.chunks import straddling
+from .history import chunks
 from .pipelines.expressions import entries, is_empty, select
 from .pipelines.replacing import Replacement
-from .refs import DocumentRef, Row, matching_rows
+from .refs import DocumentRef, matching_rows
 
 
 def selector(collections: ModelCollections, owner_id: Any, ns: str | None = None) -> Doc:
@@ -46,35 +46,65 @@ def replace_some(rows: Sequence[DocumentRef], change: Replacement) -> None:
                 change.apply(row, {})
 
 
-def replace_all(
+def replace_beside(
+    collections: ModelCollections,
+    owner_ids: list[Any],
+    change: Replacement,
+    chosen: Doc | None,
+    archived: bool,
+) -> None:
+    """Carry a change of some documents to their rows that match `chosen`, and to their history.
+
+    With `None` as `chosen`, the rows stay as they are.
+    """
+    query = {collections.owner_field: {"$in": owner_ids}, **(chosen or {})}
+    if chosen is not None:
+        _replace_all(collections, query, change, archived)
+    if archived:
+        chunks.sweep(collections, owner_ids, change.fmt, change.span)
+    if chosen is not None and not change.amounts:
+        _drop_emptied(collections, query, change.fmt)
+
+
+def _replace_all(
     collections: ModelCollections, query: Doc, change: Replacement, archived: bool
 ) -> None:
     """Apply a change to those rows matching `query` that have its tracker."""
     collections.check_owner_field()
     query = {**query, change.fmt.main: {"$exists": True}}
 
-    def straddled() -> dict[Row | None, DocumentRef]:
+    def straddled() -> dict[Hashable, DocumentRef]:
         if not archived or change.span == FOREVER:
             return {}
-        crossing = query | {change.fmt.chunks_path: straddling(change.span)}
-        return {ref.row: ref for ref in matching_rows(collections, crossing)}
+        crossing = query | {change.fmt.chunks_path: chunks.straddling(change.span)}
+        return {ref.identity: ref for ref in matching_rows(collections, crossing)}
 
-    # The update skips rows with a chunk across an end of the span. Those are listed on both sides
-    # of it, since others may restore or archive chunks meanwhile, and changed one by one.
+    # The update skips rows with a chunk across an end of the span, so those chunks are restored.
     before = straddled()
+    if before:
+        chunks.restore_each(list(before.values()), change.fmt, change.span)
+        before = straddled()
+    # Others may restore or archive chunks meanwhile. So the rows that still have such a chunk are
+    # listed on both sides of the update, and changed one by one.
     collections.rows.update_many(query | change.conditions, change.pipeline)
     for ref in (before | straddled()).values():
         change.apply(ref, {})
 
 
-def drop_emptied(collections: ModelCollections, query: Doc, fmt: TrackerFormat) -> None:
+def _drop_emptied(collections: ModelCollections, query: Doc, fmt: TrackerFormat) -> None:
     """Take a tracker off the rows where it is empty, and delete those that none uses."""
     emptied = query | fmt.empty_filter()
     collections.rows.update_many(emptied, {"$unset": dict.fromkeys(fmt.fields, 1)})
-    collections.rows.delete_many(query | unused(collections))
+    collections.rows.delete_many(query | _unused(collections))
 
 
-def unused(collections: ModelCollections) -> Doc:
+def left_over(collections: ModelCollections, fmt: TrackerFormat) -> Doc:
+    """Match the rows that an interrupted erase has emptied, and not yet dropped."""
+    without_tracker = {fmt.main: {"$exists": False}}
+    return {"$or": [fmt.empty_filter(), without_tracker | _unused(collections)]}
+
+
+def _unused(collections: ModelCollections) -> Doc:
     """Match the rows that have the fields of no tracker."""
     own = ["_id", collections.owner_field, "ns", "key", WRITERS]
     others = select(entries("$$ROOT"), {"$not": [{"$in": ["$$this.k", own]}]})

@@ -163,12 +163,12 @@ def _move(ref: DocumentRef, document: Doc, step: Mapping[TrackerFormat, list[_Bl
     query = chunks.scope(ref, owner_id, next(iter(step))) | {"tracker": {"$in": list(histories)}}
     existing = list(collections.history.find(query, {"tracker": 1, "rev": 1}))
     if ref.update(update, unchanged) is None:
-        chunks.delete(collections, owner_id, [chunk["_id"] for chunk in new])
+        chunks.delete(collections, [owner_id], [chunk["_id"] for chunk in new])
         return False
     dead = []
     for path, history in histories.items():
         dead += chunks.dead([chunk for chunk in existing if chunk["tracker"] == path], history)
-    chunks.delete(collections, owner_id, dead)
+    chunks.delete(collections, [owner_id], dead)
     return True
 
 

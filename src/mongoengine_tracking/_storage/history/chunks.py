@@ -5,7 +5,8 @@ only be listed at the `rev` that it was built from. So an unlisted chunk of an e
 dead for good, and can be deleted without a transaction.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from ..._time.spans import ALL_DAYS, Span
@@ -15,7 +16,7 @@ from ..decoding import MALFORMED, corrupt
 from ..documents import Doc, batches, dig
 from ..format import TrackerFormat
 from ..gateway import Change, Gateway
-from ..refs import DocumentRef, row_ref
+from ..refs import DocumentRef, document_ref, row_ref
 
 # How often to read again when another process has changed a list under us.
 ATTEMPTS = 8
@@ -49,14 +50,6 @@ def find(
     return {chunk["_id"]: chunk for chunk in found}
 
 
-def fetch(
-    collections: ModelCollections, owner_ids: list[Any], entries: Sequence[Doc]
-) -> list[Doc] | None:
-    """Return the chunks of some list entries, or `None` if any has been replaced since."""
-    chunks = find(collections.history, owner_ids, entries)
-    return list(chunks.values()) if len(chunks) == len(entries) else None
-
-
 def lost(collections: ModelCollections, fmt: TrackerFormat) -> CorruptDataError:
     return CorruptDataError(
         f"Archived days of {fmt.path} are missing from {collections.history.name}. "
@@ -86,25 +79,39 @@ def straddling(span: Span) -> Doc:
     }
 
 
-def restore(ref: DocumentRef, fmt: TrackerFormat, document: Doc, span: Span) -> None:
-    """Move the chunks that straddle a span back into their holder. No reading changes."""
-    whole = span.whole_utc_days
-    entries = [
-        entry
-        for entry in listed(fmt, fmt.holder(document), span.utc_days)
-        if not is_within(entry, whole)
-    ]
-    chunks = fetch(ref.collections, [owner_id_of(ref, document)], entries)
-    if not chunks:
+def restore(holders: Mapping[DocumentRef, Doc], fmt: TrackerFormat, span: Span) -> None:
+    """Move the chunks that straddle a span back into some holders. No reading changes.
+
+    The holders are of one collection, and are given as they were read. A holder whose list has
+    changed since then is left as it is.
+    """
+    wanted: dict[DocumentRef, list[Doc]] = {}
+    for ref, document in holders.items():
+        touching = listed(fmt, fmt.holder(document), span.utc_days)
+        if entries := [e for e in touching if not is_within(e, span.whole_utc_days)]:
+            wanted[ref] = entries
+    if not wanted:
         return
-    conditions = {fmt.rev_path: dig(document, fmt.rev_path)}
-    update: Doc = {
-        "$inc": {fmt.rev_path: 1},
-        "$pull": {fmt.chunks_path: {"id": {"$in": [entry["id"] for entry in entries]}}},
-    }
-    for chunk in chunks:  # Chunks share no day, so their paths cannot clash.
-        fmt.extend_update(update, chunk)
-    ref.update(update, conditions)
+    first = next(iter(wanted))
+    owner_ids = [owner_id_of(ref, holders[ref]) for ref in wanted]
+    fetched = find(first.collections.history, owner_ids, list(chain(*wanted.values())))
+
+    changes = []
+    for ref, entries in wanted.items():
+        ids = [entry["id"] for entry in entries]
+        if all(id_ in fetched for id_ in ids):
+            update = {"$inc": {fmt.rev_path: 1}, "$pull": {fmt.chunks_path: {"id": {"$in": ids}}}}
+            for id_ in ids:  # Chunks share no day, so their paths cannot clash.
+                fmt.extend_update(update, fetched[id_])
+            changes.append(Change(ref, update, {fmt.rev_path: dig(holders[ref], fmt.rev_path)}))
+    first.gateway.apply_all(changes)
+
+
+def restore_each(refs: Sequence[DocumentRef], fmt: TrackerFormat, span: Span) -> None:
+    """Read and `restore` some holders of one collection, with a few commands for each hundred."""
+    for some in batches(refs, 100):
+        has_any = {fmt.chunks_path: straddling(span)}
+        restore(some[0].gateway.find_each(some, {fmt.prefix + fmt.history: 1}, has_any), fmt, span)
 
 
 def dead(chunks: Iterable[Doc], history: Doc | None) -> list[Any]:
@@ -115,32 +122,42 @@ def dead(chunks: Iterable[Doc], history: Doc | None) -> list[Any]:
     return [c["_id"] for c in chunks if c["rev"] < history["rev"] and c["_id"] not in live]
 
 
-def delete(collections: ModelCollections, owner_id: Any, ids: list[Any]) -> None:
+def delete(collections: ModelCollections, owner_ids: list[Any], ids: list[Any]) -> None:
     for some in batches(ids, 10_000):
-        collections.history.delete_many({"_id": {"$in": some}, "tracked_id": {"$eq": owner_id}})
+        collections.history.delete_many({"_id": {"$in": some}, "tracked_id": {"$in": owner_ids}})
 
 
-def sweep(ref: DocumentRef, owner_id: Any, fmt: TrackerFormat, span: Span) -> None:
-    """Delete the unlisted chunks, of a document and its rows, that hold any of a span."""
-    collections, days = ref.collections, span.utc_days
-    overlapping = {
-        "tracked_id": {"$eq": owner_id},
-        "tracker": fmt.path,
-        "first": {"$lt": days.stop},
-        "last": {"$gte": days.start},
-    }
-    by_row: dict[Any, list[Doc]] = {}
-    for chunk in collections.history.find(overlapping, {"ns": 1, "key": 1, "rev": 1}):
-        by_row.setdefault(chunk["ns"] and (chunk["ns"], chunk["key"]), []).append(chunk)
-    groups = [[ref]] if None in by_row else []
-    rows = [row_ref(collections, owner_id, row) for row in by_row if row]
+def overlapping(fmt: TrackerFormat, span: Span) -> Doc:
+    """Match a tracker's chunks that may hold any of a span, whether they are listed or not."""
+    days = span.utc_days
+    return {"tracker": fmt.path, "first": {"$lt": days.stop}, "last": {"$gte": days.start}}
+
+
+def sweep(
+    collections: ModelCollections, owner_ids: list[Any], fmt: TrackerFormat, span: Span
+) -> None:
+    """Delete the unlisted chunks, of some documents and their rows, that hold any of a span."""
+    query = {"tracked_id": {"$in": owner_ids}, **overlapping(fmt, span)}
+    refs: dict[Hashable, DocumentRef] = {}
+    by_holder: dict[DocumentRef, list[Doc]] = {}
+    for chunk in collections.history.find(query, {"tracked_id": 1, "ns": 1, "key": 1, "rev": 1}):
+        ref = _holder_of(collections, chunk)
+        by_holder.setdefault(refs.setdefault(ref.identity, ref), []).append(chunk)
+    documents = [ref for ref in by_holder if ref.row is None]
+    rows = [ref for ref in by_holder if ref.row is not None]
     ids = []
-    for group in (*groups, *batches(rows, 1000)):
+    for group in (*batches(documents, 1000), *batches(rows, 1000)):
         # Raising `rev` stops an archiver that is about to list a chunk, or crashed before it did.
         fences = [Change(holder, {"$inc": {fmt.rev_path: 1}}, {}) for holder in group]
         for error in group[0].gateway.apply(fences).failures.values():
             raise error
         found = group[0].gateway.find_each(group, {fmt.prefix + fmt.history: 1})
         for holder in group:
-            ids += dead(by_row[holder.row], fmt.holder(found.get(holder, {})).get(fmt.history))
-    delete(collections, owner_id, ids)
+            ids += dead(by_holder[holder], fmt.holder(found.get(holder, {})).get(fmt.history))
+    delete(collections, owner_ids, ids)
+
+
+def _holder_of(collections: ModelCollections, chunk: Doc) -> DocumentRef:
+    if chunk["ns"] is None:
+        return document_ref(collections, chunk["tracked_id"])
+    return row_ref(collections, chunk["tracked_id"], (chunk["ns"], chunk["key"]))

@@ -58,7 +58,7 @@ class Replacement:
                     continue  # An erase has dropped the new row while it was still empty.
                 return None
             Decoder(fmt, fmt.holder(document)).check()
-            chunks.restore(ref, fmt, document, self.span)
+            chunks.restore({ref: document}, fmt, self.span)
         raise RefusedError(
             f"Could not change archived days of {fmt.path} in {ref.label}: they are being "
             f"archived again and again, or are missing from {ref.collections.history.name}."
