@@ -5,6 +5,8 @@ import os
 import mongoengine
 
 from mongoengine_tracking import buffered
+from mongoengine_tracking.events import Rollup
+from mongoengine_tracking.web import collector
 from tests.support.models import Site
 
 mongoengine.connect(host=os.environ["MONGODB_URI"], uuidRepresentation="standard", connect=False)
@@ -20,3 +22,7 @@ def application(environ, start_response):
     slow_hits.inc()
     start_response("200 OK", [])
     return [str(os.getpid()).encode()]
+
+
+# The last line, so that uWSGI forks while any thread that it starts is still running.
+events = collector(Rollup("clicks"), {"click"})

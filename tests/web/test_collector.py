@@ -2,12 +2,14 @@
 
 import io
 import json
+import threading
 import time
 from datetime import timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.test import Client
 
 from mongoengine_tracking import DeclarationError, flush, web
@@ -140,11 +142,109 @@ def test_a_client_past_its_rate_is_told_when_to_come_back(db, clock):
     assert (send(5).status_code, PLAIN.total.sum) == (202, 15)
 
 
+def statuses(app, remote_addr, forwarded):
+    """Post once with each value of X-Forwarded-For, over a connection from `remote_addr`."""
+    client, environ = Client(app), {"REMOTE_ADDR": remote_addr}
+    return [
+        client.post(
+            "/", json=CLICK, headers={"X-Forwarded-For": value}, environ_base=environ
+        ).status_code
+        for value in forwarded
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "another"),
+    [
+        ([f"192.0.2.7:5000{n}" for n in range(4)], "192.0.2.8:50000"),
+        ([f"[2001:db8::1]:5000{n}" for n in range(4)], "[2001:db8:1::1]:50000"),
+        (
+            ["192.0.2.7", "::ffff:192.0.2.7", "[::ffff:c000:207]:1", "x,192.0.2.7"],
+            "::ffff:192.0.2.8",
+        ),
+        (["2001:db8::1", "[2001:DB8:0::1]", "2001:db8::2", "2001:db8::a:b:c:d"], "2001:db8:0:1::1"),
+        (["unknown", "hidden", "192.0.2.7, a", "192.0.2.7, b"], "192.0.2.7"),
+    ],
+    ids=["IPv4 ports", "IPv6 ports", "IPv4 as IPv6", "one IPv6 network", "no address"],
+)
+@pytest.mark.parametrize("wrap", [lambda app: app, ProxyFix], ids=["bare", "ProxyFix"])
+def test_one_client_has_one_allowance_however_it_is_spelled(db, wrap, spellings, another):
+    app = wrap(collector(PLAIN, {"click"}, max_rate=2))
+    assert statuses(app, "10.0.0.1", [*spellings, another]) == [202, 202, 429, 429, 202]
+
+
+@pytest.mark.parametrize(
+    "proxy_address",
+    [
+        "127.0.0.1",
+        "::1",
+        "::ffff:10.0.0.1",
+        "172.17.0.1",
+        "100.64.0.2",
+        "fd00::1",
+        "fe80::1%eth0",
+        "",
+    ],
+)
+def test_a_proxy_on_a_private_address_is_believed(db, caplog, proxy_address):
+    app = collector(PLAIN, {"click"}, max_rate=1)
+    visitors = ["192.0.2.1", "192.0.2.2", "192.0.2.1"]
+    assert (statuses(app, proxy_address, visitors), caplog.messages) == ([202, 202, 429], [])
+
+
+@pytest.mark.parametrize("remote_addr", ["203.0.113.9", "::ffff:203.0.113.9", "2001:db8::9"])
+def test_without_a_proxy_a_client_cannot_rename_itself(db, caplog, remote_addr):
+    app = collector(PLAIN, {"click"}, max_rate=2)
+    assert statuses(app, remote_addr, [f"192.0.2.{n}" for n in range(4)]) == [202, 202, 429, 429]
+    assert statuses(app, "203.0.113.10", ["192.0.2.1"]) == [202]
+    (logged,) = caplog.messages
+    assert "ProxyFix" in logged
+    assert "client=" in logged
+
+
+def test_a_header_that_the_server_has_already_applied_is_not_logged(db, caplog):
+    app = collector(PLAIN, {"click"})
+    assert (statuses(app, "203.0.113.9", ["203.0.113.9"]), caplog.messages) == ([202], [])
+
+
+@pytest.mark.parametrize("network", ["192.0.2", "10.1.1"], ids=["public", "intranet"])
+def test_behind_two_proxies_each_visitor_has_an_allowance(db, caplog, network):
+    app = ProxyFix(collector(PLAIN, {"click"}, max_rate=1), x_for=2)
+    routes = [f"{network}.{n}, 198.51.100.1" for n in range(50)]
+    assert statuses(app, "10.0.0.1", routes) == [202] * 50
+    assert statuses(app, "10.0.0.1", [f"192.0.2.99, {routes[0]}"]) == [429]
+    assert caplog.messages == []
+
+
+def test_a_proxy_fix_that_leaves_the_address_alone_changes_nothing(db):
+    app = ProxyFix(collector(PLAIN, {"click"}, max_rate=1), x_for=0)
+    assert statuses(app, "10.0.0.1", ["192.0.2.1", "192.0.2.2", "192.0.2.1"]) == [202, 202, 429]
+
+
+def test_a_function_names_the_client_or_leaves_it_to_the_address(db):
+    app = collector(PLAIN, {"click"}, max_rate=1, client=lambda request: request.remote_user)
+
+    def send(user, address):
+        environ = {"REMOTE_USER": user, "REMOTE_ADDR": address}
+        return Client(app).post("/", json=CLICK, environ_base=environ).status_code
+
+    assert [send("ann", "192.0.2.1"), send("bob", "192.0.2.1")] == [202, 202]
+    assert send("ann", "192.0.2.2") == 429
+    assert [send(None, f"192.0.2.{n}") for n in (1, 2, 1)] == [202, 202, 429]
+
+
+def test_making_a_collector_starts_no_thread_for_a_server_to_fork(monkeypatch):
+    started = []
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread))
+    collector(PLAIN, {"click"})
+    assert started == []
+
+
 @pytest.mark.parametrize(("options", "last"), [({}, 429), ({"max_rate": None}, 202)])
 def test_the_default_rate_is_6000_events_a_minute(db, options, last):
     client = Client(collector(PLAIN, {"click"}, max_events=1000, **options))
-    statuses = [client.post("/", json=[CLICK] * count).status_code for count in [1000] * 6 + [1]]
-    assert statuses == [202] * 6 + [last]
+    answers = [client.post("/", json=[CLICK] * count).status_code for count in [1000] * 6 + [1]]
+    assert answers == [202] * 6 + [last]
 
 
 def test_an_ignored_post_is_accepted_without_a_command(post, commands):
@@ -218,7 +318,12 @@ def test_other_paths_and_methods(post):
 
 @pytest.mark.parametrize(
     "options",
-    [{"types": "click"}, {"types": {"a"}, "origins": ["*"]}, {"types": {"a"}, "ignore": True}],
+    [
+        {"types": "click"},
+        {"types": {"a"}, "origins": ["*"]},
+        {"types": {"a"}, "ignore": True},
+        {"types": {"a"}, "client": "X-Real-IP"},
+    ],
 )
 def test_a_mistaken_collector_is_refused(options):
     with pytest.raises(DeclarationError):

@@ -13,6 +13,7 @@ from .._api.keys import LONGEST_KEY
 from .._time.periods import whole_number
 from ..errors import DeclarationError, InputError, TrackingError, UsageError
 from ..events import Rollup, Tail
+from ._clients import Clients
 from ._middleware import WsgiApp
 from ._origins import Origins
 from ._payload import Event, parse_events
@@ -29,6 +30,7 @@ def collector(
     *,
     origins: Collection[str] = (),
     ignore: Callable[[Request], object] | None = None,
+    client: Callable[[Request], object] | None = None,
     max_bytes: int = 65_536,
     max_events: int = 100,
     max_id_length: int = 256,
@@ -37,18 +39,42 @@ def collector(
     max_ids: int = 10_000,
     max_rate: int | None = 6000,
 ) -> WsgiApp:
-    """Return an app whose `POST /events` records all of a request's events, or none.
+    """Make an app whose `POST /events` records all of a request's events, or none.
 
-    `origins` names the other sites that may post, like "https://example.com". A request for which
-    `ignore` is true is accepted and not recorded. The two limits on ids apply to the keys of each
-    of the rollup's dimensions; past `max_ids`, a new one counts as "(other)". `max_keys` limits
-    one event's list of keys, and `max_rate` one client's events in a minute.
+    Args:
+        rollup: The rollup that counts the events.
+        types: The values that an event's `type` may have.
+        tail: A tail that also keeps the latest events.
+        origins: The other sites that may post, like "https://example.com".
+        ignore: A function of Werkzeug's request. If it is true, the request is accepted and not
+            recorded.
+        client: A function of Werkzeug's request that returns whose `max_rate` it spends, such as
+            a user's id. Without it, or when it returns `None`, the client is the visitor's address.
+        max_bytes: The largest body.
+        max_events: The most events in one request.
+        max_id_length: The most characters in an id, or in any dimension's key.
+        max_depth: The deepest nesting of an event's `data`.
+        max_keys: The most keys that one event has in one dimension.
+        max_ids: The most distinct keys in each dimension. Past it, a new key counts as "(other)".
+        max_rate: The most events from one client in a minute, in each process. `None` is no limit.
+
+    Returns:
+        A WSGI app.
+
+    Raises:
+        DeclarationError: An option cannot work, such as an origin that no browser sends.
+
+    Example:
+        clicks = Rollup("clicks", dimensions={"ids": "eventId"})
+        mounts = {"/events": collector(clicks, types={"click"})}
+        app.wsgi_app = DispatcherMiddleware(app.wsgi_app, mounts)
     """
     for name, values in (("types", types), ("origins", origins)):
         if isinstance(values, str) or not all(isinstance(value, str) for value in values):
             raise DeclarationError(f"{name} must be a set of strings, not {values!r}.")
-    if ignore is not None and not callable(ignore):
-        raise DeclarationError(f"ignore must be a function of the request, not {ignore!r}.")
+    for name, function in (("ignore", ignore), ("client", client)):
+        if function is not None and not callable(function):
+            raise DeclarationError(f"{name} must be a function of the request, not {function!r}.")
     max_events = whole_number(max_events, "max_events", 1, 1000)
     if max_rate is not None:  # No wait would let a larger request through.
         max_events = min(max_events, whole_number(max_rate, "max_rate", 1))
@@ -58,6 +84,7 @@ def collector(
         tail,
         Origins(origins),
         ignore,
+        Clients(client),
         whole_number(max_bytes, "max_bytes", 1),
         max_events,
         whole_number(max_id_length, "max_id_length", 1, LONGEST_KEY),
@@ -75,6 +102,7 @@ class _Collector:
     tail: Tail | None
     origins: Origins
     ignore: Callable[[Request], object] | None
+    clients: Clients
     max_bytes: int
     max_events: int
     max_id_length: int
@@ -119,7 +147,7 @@ class _Collector:
             return 202, {"recorded": 0}
         keys = [self._keys(event) for event in events]
         if self.rate:
-            self.rate.spend(request, len(events))
+            self.rate.spend(self.clients.name_of(request), len(events))
         return 202, {"recorded": record(self.rollup, self.tail, events, keys, self.max_ids)}
 
     def _body(self, request: Request) -> bytes:

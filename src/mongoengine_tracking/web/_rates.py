@@ -2,14 +2,12 @@
 
 import math
 import time
+from functools import cached_property
 
 from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
-from werkzeug import Request
 from werkzeug.exceptions import TooManyRequests
-
-_LONGEST_ADDRESS = 64
 
 
 class RateLimit:
@@ -17,13 +15,18 @@ class RateLimit:
 
     def __init__(self, per_minute: int) -> None:
         self._limit = RateLimitItemPerMinute(per_minute)
-        # A fixed window knows just when it ends, and unlike a moving one it forgets old clients.
-        self._windows = FixedWindowRateLimiter(MemoryStorage())
 
-    def spend(self, request: Request, events: int) -> None:
+    @cached_property
+    def _windows(self) -> FixedWindowRateLimiter:
+        """Made at the first post, because the storage starts a thread.
+
+        A worker that uWSGI forks while that thread runs would wait for it at exit, in vain.
+        """
+        # A fixed window knows just when it ends, and unlike a moving one it forgets old clients.
+        return FixedWindowRateLimiter(MemoryStorage())
+
+    def spend(self, client: str, events: int) -> None:
         """Take some events from a client's allowance, or refuse with 429 and take none."""
-        # The last address is the one that our own proxy saw. A client can write the earlier ones.
-        client = "".join(request.access_route[-1:])[:_LONGEST_ADDRESS]
         windows, limit = self._windows, self._limit
         # `hit` alone would also charge for what it refuses.
         if windows.test(limit, client, cost=events) and windows.hit(limit, client, cost=events):
