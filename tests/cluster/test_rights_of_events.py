@@ -1,15 +1,20 @@
 """Tails, live counters and rollups, for users with few rights on a server with authentication."""
 
+from contextlib import contextmanager
+
 import mongoengine
 import pytest
 from pymongo import MongoClient
+from pymongo.errors import OperationFailure
 
 from mongoengine_tracking import flush
-from mongoengine_tracking.events import LiveCounter, Rollup, Tail
+from mongoengine_tracking.events import LiveCounter, Rollup, Tail, _capping
 from tests.conftest import forget_collections
 from tests.support.servers import mongod
 
 ACTIONS = ["find", "insert", "update", "remove", "listIndexes", "listCollections"]
+# Unauthorized, CommandNotSupported and AtlasError.
+REFUSALS = [13, 115, 8000]
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +41,7 @@ def log_in(secured):
         mongoengine.connect(host=host, uuidRepresentation="standard")
         return mongoengine.get_db()
 
+    _capping._warn_once.cache_clear()
     yield reconnect
     db = reconnect("root")
     db.client.drop_database(db)
@@ -69,6 +75,44 @@ def test_read_write_goes_on_appending_to_a_tail_that_it_cannot_enlarge(log_in, c
     appended(4, [5])
     log_in("writer")
     assert appended(4, [6, 7]) == [4, 5, 6, 7]
+
+
+@contextmanager
+def failing(db, commands, code):
+    data = {"failCommands": commands, "errorCode": code}
+    db.client.admin.command("configureFailPoint", "failCommand", mode="alwaysOn", data=data)
+    try:
+        yield
+    finally:
+        db.client.admin.command("configureFailPoint", "failCommand", mode="off")
+
+
+@pytest.mark.parametrize("code", REFUSALS)
+def test_a_tail_changes_size_on_a_host_that_refuses_coll_mod(log_in, caplog, code):
+    db = log_in("root")
+    appended(3, range(3))
+    with failing(db, ["collMod"], code):
+        assert appended(5, [3, 4]) == [2, 3, 4]
+        assert appended(2, [5]) == [4, 5]
+    (logged,) = caplog.messages
+    assert "keeps 3 entries, not 5" in logged
+
+
+@pytest.mark.parametrize("code", REFUSALS)
+def test_a_tail_stays_small_on_a_host_without_capped_collections(log_in, code):
+    db = log_in("root")
+    with failing(db, ["create", "convertToCapped"], code):
+        assert appended(3, range(101)) == [98, 99, 100]
+    assert db["tails.commands"].count_documents({}) == 4
+
+
+@pytest.mark.parametrize("code", [50, 89], ids=["MaxTimeMSExpired", "NetworkTimeout"])
+def test_a_passing_failure_is_not_taken_for_a_refusal(log_in, code):
+    db = log_in("root")
+    appended(2, range(2))
+    with failing(db, ["collMod"], code), pytest.raises(OperationFailure):
+        appended(4, [2])
+    assert appended(4, [2, 3]) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("user", ["writer", "narrow"])

@@ -8,11 +8,11 @@ from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
 from .._storage.documents import Doc
+from .._storage.failures import is_retryable
 
 LARGEST_ENTRY_BYTES = 2**20
 NEWEST_FIRST = [("$natural", -1)]  # As a hint, since the embedded server ignores such a sort.
 
-_UNAUTHORIZED, _NAMESPACE_EXISTS, _API_STRICT = 13, 48, 323
 _TRIMMED_AT_ONCE = 50_000
 
 _log = logging.getLogger("mongoengine_tracking")
@@ -44,10 +44,15 @@ def cap(collection: Collection[Doc], size: int) -> None:
 
 
 def _try(collection: Collection[Doc], command: str, **options: Any) -> bool:
+    """Return whether the server ran a command.
+
+    Each kind of server refuses with a code of its own, such as MongoDB's 13 and Atlas's 8000. A
+    tail works without the command, so only a timeout or a failover is an error.
+    """
     try:
         collection.database.command(command, collection.name, **options)
     except OperationFailure as error:
-        if error.code not in (_UNAUTHORIZED, _NAMESPACE_EXISTS, _API_STRICT):
+        if error.timeout or is_retryable(error):
             raise
         return False
     return True
