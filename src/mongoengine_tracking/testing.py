@@ -12,6 +12,7 @@ import mongoengine
 import pytest
 from pymongo import MongoClient
 
+from ._mongoengine.client_options import portable_options
 from ._mongoengine.connections import aliases_in_use, disconnect_models
 from ._storage.buffer.process import flush
 
@@ -33,23 +34,26 @@ def mongodb_uri(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
 
 
 @pytest.fixture(scope="session")
-def _aliases() -> set[str]:
-    """All that were ever connected, since each test leaves them disconnected."""
-    return {mongoengine.DEFAULT_CONNECTION_NAME}
+def _aliases() -> dict[str, dict[str, Any]]:
+    """The options of every alias that was ever connected, since each test disconnects them."""
+    return {mongoengine.DEFAULT_CONNECTION_NAME: {}}
 
 
 @pytest.fixture(autouse=True)
-def database(mongodb_uri: str, _aliases: set[str]) -> Iterator[Any]:
-    """Point every alias at a new database, and drop those afterwards. It gives the default one."""
-    _aliases |= aliases_in_use()
+def database(mongodb_uri: str, _aliases: dict[str, dict[str, Any]]) -> Iterator[Any]:
+    """Point every alias at a new database, and drop those afterwards. It gives the default one.
+
+    Each alias keeps the options that decide what the application reads, such as `tz_aware`.
+    """
+    for alias in aliases_in_use():
+        _aliases[alias] = portable_options(alias) or _aliases.get(alias, {})
     names = {alias: f"test_{uuid.uuid4().hex}" for alias in _aliases}
     for alias, name in names.items():
         mongoengine.disconnect(alias)
+        options: dict[str, Any] = {"uuidrepresentation": "standard"} | _aliases[alias]
         # Handing over a client keeps a database's name in the URI from overriding this one.
-        own = MongoClient[Any](mongodb_uri, uuidRepresentation="standard")
-        mongoengine.connect(
-            name, alias, mongo_client_class=lambda own=own, **_: own, uuidRepresentation="standard"
-        )
+        own = MongoClient[Any](mongodb_uri, **options)
+        mongoengine.connect(name, alias, mongo_client_class=lambda own=own, **_: own, **options)
     disconnect_models()
     try:
         yield mongoengine.get_db()
