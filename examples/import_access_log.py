@@ -1,18 +1,21 @@
-"""Count a web server's log, in combined format and plain or gzipped, by day, visitor and page."""
+"""Count an access log of Apache or nginx, plain or gzipped, by day, visitor and page."""
 
 import argparse
 import gzip
 import re
+import string
 import sys
 import zlib
 from functools import lru_cache
+from urllib.parse import quote, unquote
 
+import apachelogs
+from crawlerdetect import CrawlerDetect
 from demo_server import connected
 from mongoengine import Document, StringField
 from tqdm import tqdm
 
 from mongoengine_tracking import (
-    InputError,
     Tracking,
     aggregate,
     buffered,
@@ -22,15 +25,19 @@ from mongoengine_tracking import (
     unique,
 )
 
-QUOTED = r'"((?:[^"\\]|\\.)*)'
-# The last quote is optional: a line that was cut short in the user agent still counts.
-LINE = re.compile(rf'(\S+) [^\[]*\[([^\]]+)\] {QUOTED}" (\d{{3}}) (\S+)(?: {QUOTED}" {QUOTED})?')
+FORMATS = {
+    "combined": apachelogs.COMBINED,
+    "common": apachelogs.COMMON,
+    "vhost_combined": "%v " + apachelogs.COMBINED,
+    "nginx_main": apachelogs.COMBINED + ' "%{X-Forwarded-For}i"',
+}
+# The client, the time, the request and its status.
+NEEDED = "%h", "%t", "%r", "%>s"
 # In this order, because most user agents also name the browsers after them.
 BROWSERS = {
-    "Bot": r"(?i)bot|spider|crawl|slurp|feed|rss",
-    "Edge": r"Edge?/",
+    "Edge": r"Edg(e|A|iOS)?/",
     "Opera": r"Opera|OPR/",
-    "Firefox": r"Firefox/|Iceweasel/",
+    "Firefox": r"Firefox/|Iceweasel/|FxiOS/",
     "Chrome": r"Chrome/|CriOS/",
     "Safari": r"Safari/",
     "Internet Explorer": r"MSIE |Trident/",
@@ -38,9 +45,13 @@ BROWSERS = {
 # Longer paths and referrers are cut, so that one odd line cannot stop an import.
 LONGEST = 2000
 
+crawlers = CrawlerDetect()
+
 
 @lru_cache(maxsize=1000)
 def browser_of(agent):
+    if crawlers.is_crawler(agent):
+        return "Bot"
     return next((name for name, mark in BROWSERS.items() if re.search(mark, agent)), "Other")
 
 
@@ -68,31 +79,78 @@ def visits_to(path):
     return Page.visits.upsert(path=path)
 
 
-def count(site, line):
-    """Count one line. Return whether it could be read."""
-    match = LINE.match(line)
-    if not match or len(request := match[3].split()) < 2:
-        return False
-    client, at, _, status, size, referrer, agent = match.groups("")
-    referrer = referrer[:LONGEST] if referrer not in ("", "-") else None
-    try:
-        site.requests(agent, referrers=referrer).inc(at)
-    except InputError:
-        return False
-    site.visitors.add(client, at)
-    if size.isdecimal() and len(size) < 19:
-        site.sizes.observe(int(size), at)
-    if int(status) < 400:
-        visits_to(request[1].partition("?")[0][:LONGEST]).inc(at)
-    return True
+def parser_for(name):
+    log_format = FORMATS.get(name, name)
+    if not all(directive in log_format for directive in NEEDED):
+        raise ValueError(
+            f"--format must be one of {', '.join(FORMATS)}, "
+            f"or an Apache LogFormat that has {' '.join(NEEDED)}."
+        )
+    return apachelogs.LogParser(log_format)
 
 
-def import_log(site, path):
+def parse(parser, line):
+    """Return a line's entry, or raise `ValueError`."""
+    # A letter may be raw, \xC3\xA9 or %C3%A9. The parser refuses the first, and the second can
+    # keep it busy for hours on a line that does not match, so both become the third.
+    line = quote(line, safe=string.punctuation + " \t", errors="surrogateescape")
+    line = line.replace("\\x", "%")
+    if parser.format.endswith('"') and not line.endswith('"'):
+        line += '"'  # A line that was cut short in its last field still counts.
+    entry = parser.parse(line)
+    # A user's name may have spaces, so it absorbs the dash of a line with more fields in front.
+    if "-" in (entry.directives.get("%u") or "").split():
+        raise ValueError("The line has more fields before its time than the format.")
+    return entry
+
+
+def decoded(url):
+    return unquote(url, errors="backslashreplace")[:LONGEST]
+
+
+def count(site, entry):
+    at, fields, headers = entry.request_time, entry.directives, getattr(entry, "headers_in", {})
+    agent = decoded(headers.get("User-Agent") or "")
+    referrer = decoded(headers.get("Referer") or "")
+    site.requests(agent, referrers=referrer or None).inc(at)
+    site.visitors.add(entry.remote_host, at)
+    size = fields.get("%b", fields.get("%O"))
+    if size is not None and 0 <= size < 2**63:
+        site.sizes.observe(size, at)
+
+    # A timeout or a probe leaves a request with no path, which belongs to no page.
+    request = (entry.request_line or "").split()
+    if len(request) >= 2 and entry.final_status and entry.final_status < 400:
+        host = fields.get("%v", "").partition(":")[0]
+        path = request[1].partition("?")[0]
+        visits_to(decoded(host + path)).inc(at)
+
+
+def import_log(site, path, parser, skip_bad_lines):
     """Return the numbers of the lines that could not be read."""
+    advice = (
+        f"Give --format as one of {', '.join(FORMATS)}, or as the server's Apache LogFormat. "
+        "JSON logs, such as Caddy's, and W3C logs, such as CloudFront's, cannot be read."
+    )
+    unread = []
     opener = gzip.open if path.endswith(".gz") else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as log, buffered():
-        lines = enumerate(tqdm(log, unit=" lines"), 1)
-        return [number for number, line in lines if line.strip() and not count(site, line)]
+    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as log, buffered():
+        for number, line in enumerate(tqdm(log, unit=" lines", disable=None), 1):
+            if not (line := line.strip()):
+                continue
+            try:
+                count(site, parse(parser, line))
+            except ValueError as error:
+                if not skip_bad_lines:
+                    raise ValueError(
+                        f"line {number} is not a valid entry of the format {parser.format}\n"
+                        f"  {line[:300]!r}\n{advice}\n"
+                        "To leave out damaged lines, give --skip-bad-lines."
+                    ) from error
+                unread.append(number)
+    if not site.requests.sum:
+        raise ValueError(f"no line has the format {parser.format}\n{advice}")
+    return unread
 
 
 def report(site, unread):
@@ -122,11 +180,26 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", help="the log; gzipped if its name ends in .gz")
     parser.add_argument("--zone", default="UTC", help="the zone of the days (default: UTC)")
+    parser.add_argument(
+        "--format",
+        default="combined",
+        help=f"{', '.join(FORMATS)}, or an Apache LogFormat (default: combined)",
+    )
+    parser.add_argument(
+        "--skip-bad-lines", action="store_true", help="go on past lines that cannot be read"
+    )
     arguments = parser.parse_args()
     try:
         configure(timezone=arguments.zone)
+        log_parser = parser_for(arguments.format)
         with connected(Site, Page):
             site = Site().save()
-            report(site, import_log(site, arguments.file))
-    except (InputError, OSError, EOFError, zlib.error) as error:
+            try:
+                unread = import_log(site, arguments.file, log_parser, arguments.skip_bad_lines)
+            except BaseException:
+                Site.drop_collection()  # Part of a log must not pass for all of it.
+                Page.drop_collection()
+                raise
+            report(site, unread)
+    except (ValueError, OSError, EOFError, zlib.error) as error:
         sys.exit(f"Cannot import {arguments.file}: {error}")
