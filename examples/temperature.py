@@ -2,12 +2,14 @@
 
 import argparse
 import csv
+import math
 import sys
+from datetime import datetime
 
 from demo_server import connected
 from mongoengine import Document
 
-from mongoengine_tracking import Tracking, buffered, configure, gauge
+from mongoengine_tracking import InputError, Tracking, buffered, configure, gauge
 
 COLUMNS = "timestamp", "value"
 
@@ -17,25 +19,65 @@ class Room(Tracking, Document):
     temperature = gauge()
 
 
-def import_csv(room, path, delimiter, encoding):
-    with open(path, newline="", encoding=encoding) as file, buffered():
+def find_header(file, delimiters):
+    """Read past any title. Return the header's line number, its names and its delimiter."""
+    for number, line in enumerate(file, 1):
+        for delimiter in delimiters:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            header = [cell.strip().lower() for cell in cells]
+            if all(header.count(name) == 1 for name in COLUMNS):
+                return number, header, delimiter
+    raise ValueError(
+        "no row names the columns timestamp and value, once each. "
+        "Add that row, or give the file's --delimiter and --encoding."
+    )
+
+
+def read_value(text, decimal):
+    other = "," if decimal == "." else "."
+    if other in text:
+        raise ValueError(
+            f"{text!r} has a {other!r}. If that is its decimal mark, give --decimal {other}"
+        )
+    try:
+        value = float(text.replace(decimal, "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"{text!r} is not a number. Correct it, or leave the cell empty.")
+    return value
+
+
+def import_row(room, at, value, options):
+    if not value:  # A blank is a gap in the readings.
+        return
+    if options.time_format:
+        # As text, so that a time which the zone's clocks repeated is refused and not guessed.
+        at = datetime.strptime(at, options.time_format).isoformat()
+    reading = read_value(value, options.decimal)
+    try:
+        room.temperature.set(reading, at=at)
+    except InputError as error:
+        raise ValueError(f"{error} For times in another form, give --time-format.") from error
+
+
+def import_csv(room, options):
+    with open(options.file, newline="", encoding=options.encoding) as file, buffered():
+        header_line, header, delimiter = find_header(file, options.delimiter)
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        rows = (row for row in reader if "".join(row).strip())
-        header = [name.strip().lower() for name in next(rows, [])]
-        if not set(COLUMNS) <= set(header):
-            raise ValueError(
-                f"the first row must name the columns timestamp and value, but it has {header}. "
-                "Remove any rows above it, or give the file's --delimiter and --encoding."
-            )
-        for row in rows:
+        for row in reader:
+            if not "".join(row).strip():
+                continue
             try:
                 if len(row) != len(header):
-                    raise ValueError(f"it has {len(row)} fields, and the header {len(header)}")
-                at, value = (row[header.index(name)] for name in COLUMNS)
-                if value.strip():  # A blank is a gap in the readings.
-                    room.temperature.set(float(value), at=at)
+                    raise ValueError(
+                        f"it has {len(row)} fields, and the header {len(header)}: {row}. "
+                        f"Give it one for each column, and quote any that contains {delimiter!r}."
+                    )
+                at, value = (row[header.index(name)].strip() for name in COLUMNS)
+                import_row(room, at, value, options)
             except ValueError as error:
-                raise ValueError(f"line {reader.line_num}: {error}") from error
+                raise ValueError(f"line {header_line + reader.line_num}: {error}") from error
 
 
 def report(days):
@@ -52,15 +94,31 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", help="a CSV with the columns timestamp and value")
     parser.add_argument("--zone", default="UTC", help="the zone of its times (default: UTC)")
-    parser.add_argument("--delimiter", default=",")
+    parser.add_argument(
+        "--delimiter", default=",;\t", help="(default: a comma, a semicolon or a tab)"
+    )
+    parser.add_argument(
+        "--decimal",
+        default=".",
+        choices=[".", ","],
+        metavar="MARK",
+        help="the decimal mark (default: .)",
+    )
+    parser.add_argument(
+        "--time-format", help="for times like 01.02.2024 15:30: '%%d.%%m.%%Y %%H:%%M'"
+    )
     parser.add_argument("--encoding", default="utf-8-sig")
     arguments = parser.parse_args()
     try:
         configure(timezone=arguments.zone)
         with connected(Room):
             room = Room().save()
-            import_csv(room, arguments.file, arguments.delimiter, arguments.encoding)
-            report(room.reload().temperature.all_values)
+            try:
+                import_csv(room, arguments)
+                report(room.reload().temperature.all_values)
+            except BaseException:
+                Room.drop_collection()  # Part of a file must not pass for all of it.
+                raise
     except UnicodeError as error:
         sys.exit(f"Cannot read {arguments.file}: {error}. Save it as UTF-8, or give --encoding.")
     except (ValueError, LookupError, OSError, csv.Error) as error:

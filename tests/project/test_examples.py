@@ -4,11 +4,12 @@ import gzip
 import importlib
 import re
 import signal
+from functools import partial
 from urllib.request import urlopen
 
 import pytest
 
-from tests.support.helpers import ROOT, finish, start_python
+from tests.support.helpers import ROOT, everything, finish, start_python
 
 LOG = """\
 c1 - - [17/May/2015:23:30:00 +0000] "GET /a HTTP/1.1" 200 5 "-" "Mozilla/5.0 Firefox/27.0"
@@ -83,7 +84,7 @@ def test_change_history(run):
 @pytest.mark.parametrize("name", ["access.log", "access.log.gz"])
 def test_access_log(run, tmp_path, name):
     (tmp_path / name).write_bytes(gzip.compress(LOG.encode()) if "gz" in name else LOG.encode())
-    output = run("import_access_log.py", tmp_path / name)
+    output = run("import_access_log.py", tmp_path / name, "--skip-bad-lines")
     assert output.startswith("3 requests counted; 2 lines could not be read, the first at line 4.")
     assert section(output, "Daily totals") == [(1, "2015-05-17"), (2, "2015-05-18")]
     assert section(output, "Top pages") == [(2, "/a"), (1, "/b.$c")]
@@ -105,13 +106,118 @@ def test_a_real_access_log(run, real_data, monkeypatch):
     assert site.requests.in_zone("UTC").all_values == [1632, 2893, 2896, 2579]
 
 
-def test_a_page_is_a_path_that_did_not_fail(run, tmp_path):
-    line = 'c - - [17/May/2015:10:00:00 +0000] "GET {} HTTP/1.1" {} 5 "-" "-"\n'
-    requests = [("/post", 200), ("/post?utm_source=x", 200), ("/gone", 404), ("/gone", 404)]
-    (tmp_path / "log").write_text("".join(line.format(*request) for request in requests))
-    output = run("import_access_log.py", tmp_path / "log")
+def entry(path="/", client="c", status=200, referrer="-", agent="-", user="-"):
+    start = f"{client} - {user} [17/May/2015:10:00:00 +0000]"
+    return f'{start} "GET {path} HTTP/1.1" {status} 5 "{referrer}" "{agent}"'
+
+
+@pytest.fixture
+def run_on(run, tmp_path):
+    """Run an example on a file of some lines."""
+
+    def on_lines(name, lines, *options, status=0):
+        (tmp_path / "input").write_text("\n".join(lines) + "\n", "utf-8", "surrogateescape")
+        return run(name, tmp_path / "input", *options, status=status)
+
+    return on_lines
+
+
+@pytest.fixture
+def import_log(run_on):
+    return partial(run_on, "import_access_log.py")
+
+
+@pytest.fixture
+def import_csv(run_on):
+    return partial(run_on, "temperature.py")
+
+
+def test_a_page_is_a_path_that_did_not_fail(import_log):
+    lines = [entry("/post"), entry("/post?utm_source=x"), *[entry("/gone", status=404)] * 2]
+    lines += [entry(status=400).replace("GET / HTTP/1.1", probe) for probe in ("-", r"\x16" * 99)]
+    output = import_log(lines)
     assert section(output, "Top pages") == [(2, "/post")]
-    assert section(output, "Daily totals") == [(4, "2015-05-17")]
+    assert section(output, "Daily totals") == [(6, "2015-05-17")]
+
+
+def test_a_page_or_a_referrer_is_one_however_it_is_escaped(import_log):
+    paths = ["/caf%C3%A9", "/caf%c3%a9", r"/caf\xC3\xA9", r"/caf\xc3\xa9", "/café"]
+    paths += ["/caf%E9", r"/caf\xe9", "/caf\udce9", "/caf%E8", "/a%3Fb", "/a%3Fb?c"]
+    output = import_log([entry(path, referrer=f"http://r{path}") for path in paths])
+    pages = [(5, "/café"), (3, r"/caf\\xe9"), (2, "/a?b"), (1, r"/caf\\xe8")]
+    assert section(output, "Top pages") == pages
+    assert section(output, "Top referrers")[0] == (5, "http://r/café")
+
+
+def test_a_phone_is_a_person_and_a_tool_is_a_bot(import_log):
+    phone = (
+        "Mozilla/5.0 (Linux; Android 10; CUBOT_X30) AppleWebKit/537.36 (KHTML, like Gecko) "
+        "Chrome/120.0.0.0 Mobile Safari/537.36"
+    )
+    agents = [phone] * 3 + ["Googlebot/2.1", "curl/8.5.0", f"{phone} EdgA/120.0"]
+    output = import_log([entry(agent=agent) for agent in agents])
+    assert section(output, "Top browsers") == [(3, "Chrome"), (2, "Bot"), (1, "Edge")]
+
+
+@pytest.mark.parametrize("port", [":443", ""])
+def test_a_log_with_virtual_hosts_needs_its_format(import_log, port):
+    hosts = ["a.example"] * 50 + ["b.example"] * 30
+    lines = [f"{host}{port} {entry(client=f'192.0.2.{n}')}" for n, host in enumerate(hosts)]
+    assert re.search("(?s)line 1 .*--format .*vhost_combined", import_log(lines, status=1))
+    output = import_log(lines, "--format", "vhost_combined")
+    assert section(output, "Visitors")[-1] == (80, "in all")
+    assert section(output, "Top pages") == [(50, "a.example/"), (30, "b.example/")]
+
+
+@pytest.mark.parametrize(
+    ("log_format", "line"),
+    [
+        ("combined", entry(user="Ann Lee")),
+        ("common", entry().removesuffix(' "-" "-"')),
+        ("nginx_main", entry() + ' "192.0.2.1, 192.0.2.2"'),
+        ('%h %l %u %t "%r" %>s %O "%{referer}i" "%{User-agent}i" %D', entry() + " 1042"),
+    ],
+)
+def test_other_formats_of_log(import_log, log_format, line):
+    output = import_log([line], "--format", log_format)
+    assert section(output, "Top pages") == [(1, "/")]
+    assert section(output, "Response sizes")[0] == (5, "percentile 0")
+
+
+@pytest.mark.parametrize("log_format", ["caddy", "%h %t"])
+def test_a_format_that_lacks_a_field_is_refused(import_log, log_format):
+    assert "that has %h %t %r %>s" in import_log([entry()], "--format", log_format, status=1)
+
+
+@pytest.mark.parametrize("options", [[], ["--skip-bad-lines"]], ids=["strict", "skipping"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['{"ts":1431856800.5,"request":{"remote_ip":"192.0.2.1","uri":"/"},"status":200}'],
+        ["#Version: 1.0", "2015-05-17\t10:00:00\tLAX1\t392\t192.0.2.1\tGET\ta.example\t/\t200"],
+    ],
+    ids=["Caddy", "CloudFront"],
+)
+def test_another_kind_of_log_is_refused(import_log, lines, options):
+    message = import_log(lines, *options, status=1)
+    assert 'the format %h %l %u %t "%r" %>s %b' in message
+    assert "one of combined, " in message
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "not a log line",
+        entry().replace("17/May", "31/Feb"),
+        entry().replace("2015", "0015"),
+        entry(r"/\x16" * 99).removesuffix(' 5 "-" "-"'),
+    ],
+    ids=["text", "no such day", "too early", "cut after many escapes"],
+)
+def test_a_bad_line_is_named_and_leaves_nothing_stored(import_log, db, bad):
+    message = import_log([entry(agent="curl/8"), "", bad], status=1)
+    assert re.search(rf"(?s)line 3 .*{re.escape(bad[:14])}.*--skip-bad-lines", message)
+    assert everything(db) == {}
 
 
 @pytest.mark.mongod("takes minutes over this much data")
@@ -137,17 +243,45 @@ def test_temperatures(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("lines", "options"),
     [
-        ("timestamp;value\n", "--delimiter"),
-        ("timestamp,value\n01/02/2024 10:00,1\n", "line 2: .*either way round"),
-        ("timestamp,value\n2024-01-01,20,5\n", "line 2: it has 3 fields"),
-        ("timestamp,value\n2024-01-01,nan\n", "line 2: Cannot store nan"),
+        (["timestamp;value", "2024-02-01 10:00;13,6"], ["--decimal", ","]),
+        (["timestamp,value", '2024-02-01 10:00,"13,6"'], ["--decimal", ","]),
+        (["sep=;", "Office, east wing", "", "timestamp;value", "2024-02-01 10:00;13.6"], []),
+        (["timestamp\tvalue", "2024-02-01 10:00\t13.6"], []),
+        (["timestamp|value", "2024-02-01 10:00|13.6"], ["--delimiter", "|"]),
+        (["timestamp,value", "01.02.2024 10:00,13.6"], ["--time-format", "%d.%m.%Y %H:%M"]),
     ],
 )
-def test_an_unclear_temperature_file_names_the_cause(run, tmp_path, text, cause):
-    (tmp_path / "t.csv").write_text(text)
-    assert re.search(cause, run("temperature.py", tmp_path / "t.csv", status=1))
+def test_temperatures_as_spreadsheets_save_them(import_csv, lines, options):
+    assert "2024-02    13.60    13.60    13.60" in import_csv(lines, *options)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ("timestamp|value", [], "--delimiter"),
+        ("timestamp,value,value\n2024-01-01,1,2", [], "once each"),
+        ("timestamp,value\n01/02/2024 10:00,1", [], "line 2: .*either way round.*--time-format"),
+        ("timestamp,value\n2024-01-01,20,5", [], "line 2: it has 3 fields"),
+        ("timestamp,value\n2024-01-01,nan", [], "line 2: 'nan' is not a number"),
+        ("Office\ntimestamp,value\n2024-01-01,1\n2024-01-02,n/a", [], "line 4: 'n/a' is not a"),
+        ("timestamp;value\n2024-01-01;13\n2024-01-02;13,6", [], "line 3: '13,6' .*--decimal ,"),
+        (
+            "timestamp;value\n2024-01-01;1.234",
+            ["--decimal", ","],
+            r"line 2: '1.234' .*--decimal \.",
+        ),
+        (
+            "timestamp,value\n27.10.2024 02:30,1",
+            ["--time-format", "%d.%m.%Y %H:%M", "--zone", "Europe/Berlin"],
+            "line 2: Clocks in Europe/Berlin repeated",
+        ),
+    ],
+)
+def test_an_unclear_temperature_file_names_the_cause(import_csv, db, text, options, cause):
+    assert re.search(cause, import_csv([text], *options, status=1))
+    assert everything(db) == {}
 
 
 @pytest.mark.mongod("takes minutes over this much data")
