@@ -144,7 +144,7 @@ def import_log(site, path, parser, skip_bad_lines):
                 if not skip_bad_lines:
                     raise ValueError(
                         f"line {number} is not a valid entry of the format {parser.format}\n"
-                        f"  {line[:300]!r}\n{advice}\n"
+                        f"  {line[:LONGEST]!r}\n{advice}\n"
                         "To leave out damaged lines, give --skip-bad-lines."
                     ) from error
                 unread.append(number)
