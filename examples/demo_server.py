@@ -28,3 +28,14 @@ def connected(*scratch_models):
         for model in scratch_models:
             model.drop_collection()
         yield
+
+
+@contextmanager
+def all_or_nothing(*models):
+    """Drop some models' collections if the block fails, so that no part passes for the whole."""
+    try:
+        yield
+    except BaseException:
+        for model in models:
+            model.drop_collection()
+        raise

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 import apachelogs
 from crawlerdetect import CrawlerDetect
-from demo_server import connected
+from demo_server import all_or_nothing, connected
 from mongoengine import Document, StringField
 from tqdm import tqdm
 
@@ -192,14 +192,9 @@ if __name__ == "__main__":
     try:
         configure(timezone=arguments.zone)
         log_parser = parser_for(arguments.format)
-        with connected(Site, Page):
+        with connected(Site, Page), all_or_nothing(Site, Page):
             site = Site().save()
-            try:
-                unread = import_log(site, arguments.file, log_parser, arguments.skip_bad_lines)
-            except BaseException:
-                Site.drop_collection()  # Part of a log must not pass for all of it.
-                Page.drop_collection()
-                raise
+            unread = import_log(site, arguments.file, log_parser, arguments.skip_bad_lines)
             report(site, unread)
     except (ValueError, OSError, EOFError, zlib.error) as error:
         sys.exit(f"Cannot import {arguments.file}: {error}")

@@ -6,7 +6,7 @@ import math
 import sys
 from datetime import datetime
 
-from demo_server import connected
+from demo_server import all_or_nothing, connected
 from mongoengine import Document
 
 from mongoengine_tracking import InputError, Tracking, buffered, configure, gauge
@@ -111,14 +111,10 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     try:
         configure(timezone=arguments.zone)
-        with connected(Room):
+        with connected(Room), all_or_nothing(Room):
             room = Room().save()
-            try:
-                import_csv(room, arguments)
-                report(room.reload().temperature.all_values)
-            except BaseException:
-                Room.drop_collection()  # Part of a file must not pass for all of it.
-                raise
+            import_csv(room, arguments)
+            report(room.reload().temperature.all_values)
     except UnicodeError as error:
         sys.exit(f"Cannot read {arguments.file}: {error}. Save it as UTF-8, or give --encoding.")
     except (ValueError, LookupError, OSError, csv.Error) as error:

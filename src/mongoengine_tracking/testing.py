@@ -12,8 +12,7 @@ import mongoengine
 import pytest
 from pymongo import MongoClient
 
-from ._mongoengine.client_options import portable_options
-from ._mongoengine.connections import aliases_in_use, disconnect_models
+from ._mongoengine.connections import aliases_in_use, disconnect_models, portable_options
 from ._storage.buffer.process import flush
 
 

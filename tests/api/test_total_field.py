@@ -173,12 +173,13 @@ def test_a_copy_has_the_total_of_the_counts_that_it_takes(article, bulk):
 
 
 def test_a_clone_and_a_recreated_document_start_at_nothing(article):
-    clone = fresh(article)
-    clone.pk = None
-    clone.save()
+    clones = [fresh(article), Article.from_json(article.to_json(**JSON), created=True, **JSON)]
+    for clone in clones:
+        clone.pk = None
+        clone.save()
     article.delete()
     article.save(force_insert=True)
-    for each in (clone, article):
+    for each in (*clones, article):
         assert (each.view_count, fresh(each).view_count, fresh(each).views.sum) == (0, 0, 0)
 
 

@@ -6,14 +6,21 @@ import pytest
 
 from mongoengine_tracking import FlushError, flush
 from tests.support.helpers import finish, start_script
-from tests.support.models import Site
+from tests.support.models import Article, Site
 from tests.support.servers import wait_until
 
 WRITER = """
     import time
-    sites, written = list(Site.objects), 0
+    class Queued(Tracking, mongoengine.Document):
+        meta = {"collection": "article", "aggregates": {"owner_field": "article_id"}}
+        n = mongoengine.IntField(default=0)
+        views = track(total_field="n", buffer_seconds=0.05)
+        referrers = aggregate()
+        countries = aggregate(cross=["referrers"])
+    sites, articles, written = list(Site.objects), list(Queued.objects), 0
     while not os.path.exists(sys.argv[1]) and written < 10**6:
         sites[written % len(sites)].quick(browsers=written % 5).inc()
+        articles[written % len(articles)].views(referrers=written % 2, countries="x").inc()
         written += 1
         time.sleep(0.002)
     for _ in range(20):
@@ -35,6 +42,7 @@ def kill_mid_run(uri, tmp_path, victim):
     """Kill a server under two busy writers, and return what they wrote and what is stored."""
     for _ in range(8):
         Site().save()
+        Article().save()
     writers = [start_script(uri, WRITER, tmp_path / "stop") for _ in range(2)]
     try:
         before = wait_until(lambda: (total := totals()[0]) > 300 and total)
@@ -45,6 +53,9 @@ def kill_mid_run(uri, tmp_path, victim):
     finally:
         (tmp_path / "stop").touch()
         written = sum(int(finish(writer)) for writer in writers)
+    views = Article.views.across(Article.objects)
+    pairs = sum(views.countries("x").referrers.sum.values())
+    assert Article.objects.sum("view_count") == views.sum == pairs == written
     return written, totals()
 
 

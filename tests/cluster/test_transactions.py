@@ -20,7 +20,7 @@ from mongoengine_tracking import (
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.support.helpers import fresh, race
-from tests.support.models import Meter, Site
+from tests.support.models import Article, Meter, Site
 
 needs_bind = pytest.mark.skipif(not hasattr(ClientSession, "bind"), reason="Needs session.bind()")
 
@@ -261,3 +261,15 @@ def test_corrections_commit_or_roll_back_together(site, transaction, commit):
     assert site.visits.browsers.sum == ({"a": 52, "b": 100} if commit else {"a": 64})
     assert site.visits.sum == fresh(site).visits.sum == (152 if commit else 64)
     assert [site.visits.inc(once=key) for key in (0, 20, 21)] == [commit, commit, False]
+
+
+@needs_bind
+@pytest.mark.parametrize("commit", [True, False])
+def test_a_total_field_is_in_the_transaction_and_its_attribute_waits(db, transaction, commit):
+    article = Article().save()
+    article.views.add(2)
+    with transaction(commit=commit):
+        article.views.inc()
+        article.views.inc(refresh=True)
+    assert article.view_count == 2
+    assert article.reload().view_count == article.views.sum == (4 if commit else 2)

@@ -1,11 +1,26 @@
 """MongoEngine's registry of connections."""
 
 from typing import Any
+from urllib.parse import parse_qsl
 
 from bson.codec_options import DEFAULT_CODEC_OPTIONS
 from mongoengine import Document, connection
 
 from .schema import Model, family
+
+# These decide what the application reads, writes and hears. The others, such as credentials, TLS,
+# concerns and timeouts, describe its own deployment. PyMongo ignores the case of their names.
+_PORTABLE = {
+    "datetime_conversion",
+    "document_class",
+    "event_listeners",
+    "server_api",
+    "type_registry",
+    "tz_aware",
+    "tzinfo",
+    "unicode_decode_error_handler",
+    "uuidrepresentation",
+}
 
 
 def codec_options_of(model: Model) -> Any:
@@ -17,6 +32,18 @@ def codec_options_of(model: Model) -> Any:
 def aliases_in_use() -> set[str]:
     declared = {model._meta.get("db_alias") for model in family(Document)}
     return {alias for alias in (*connection._connection_settings, *declared) if alias}
+
+
+def portable_options(alias: str) -> dict[str, object]:
+    """Return those of an alias's options that still make sense on another server."""
+    settings = connection._connection_settings.get(alias)
+    if settings is None:
+        return {}
+    given: list[tuple[str, object]] = []
+    for host in settings["host"]:
+        given.extend(parse_qsl(host.partition("?")[2]))
+    given.extend(settings.items())  # Last, because an argument overrides the URI.
+    return {name.lower(): value for name, value in given if name.lower() in _PORTABLE}
 
 
 def disconnect_models() -> None:

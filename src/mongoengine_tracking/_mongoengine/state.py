@@ -201,7 +201,7 @@ def state_of(document: Any) -> State:
     pk = document._data.get(state.id_field)
     stored = pk is not None and (not document._created or (state.stored and state.pk == pk))
     if state.pk != pk or state.stored != stored:
-        if state.stored and state.pk != pk:
+        if state.pk not in (None, pk) and (state.stored or state.raw):
             _forget_totals(document)
         state = document._tracking = State(document, {}, pk, stored=stored)
     state.pk = pk

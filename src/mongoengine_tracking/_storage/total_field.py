@@ -98,7 +98,7 @@ class StoreWithTotal(DocumentStore):
     def _follow(self, amount: Amount) -> None:
         if self._loaded is not None:
             total, attributes = self._total, self._loaded.attributes
-            before = self.fmt.codec.amount({"total": attributes.get(total.name) or 0})
+            before = self.fmt.codec.amount({"total": total.type(attributes.get(total.name) or 0)})
             attributes[total.name] = total.type(before + amount)
 
 
