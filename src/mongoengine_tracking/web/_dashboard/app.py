@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from werkzeug import Request, Response
+from werkzeug.exceptions import Forbidden, HTTPException
 
 from ...errors import DeclarationError
-from .pages import PageRequest, respond, text
-from .sources import Panel, panels_of
+from .pages import PageRequest, refusal, respond
+from .scoping import ScopeFunction, everything, panels_in_scope
+from .sources import Source, sources_of
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -22,30 +24,58 @@ _HEADERS = {
 
 
 def dashboard(
-    *sources: Any, authorize: Callable[[Any], object], title: str = "Analytics"
+    *sources: Any,
+    authorize: Callable[[Any], object],
+    scope: ScopeFunction = everything,
+    title: str = "Analytics",
 ) -> "Dashboard":
     """Return an app that shows tracked models, rollups, tails and live counters.
 
-    `authorize` gets each request. Only `True` lets it in; a response, such as a redirect to a
-    login page, is sent instead, and anything else gives a 403.
+    Args:
+        sources: What to show, in the order of the page.
+        authorize: Gets each request. Only `True` lets it in. A response, such as a redirect to a
+            login page, is sent instead, and anything else gives a 403.
+        scope: Gets each request that was let in, once with each source, and returns what to show
+            of that source. That is the source itself for all of it, `None` to hide it, a queryset
+            of a model, `tail.scoped(...)`, or the visitor's own rollup, tail or live counter. If
+            it raises, or returns anything else, nothing is shown. By default, all is shown.
+        title: The heading of the page.
+
+    Returns:
+        A WSGI app, which also has `flask_blueprint()` and `django_urls()`.
+
+    Example:
+        >>> stats = dashboard(
+        ...     Article,
+        ...     authorize=lambda request: request.user.is_authenticated,
+        ...     scope=lambda request, source: Article.objects(site=request.user.site),
+        ... )
+        >>> urlpatterns = [path("stats/", include(stats.django_urls()))]
     """
     if not callable(authorize):
         raise DeclarationError("authorize must be a function from a request to True or False.")
-    return Dashboard(list(panels_of(sources)), authorize, title)
+    if not callable(scope):
+        raise DeclarationError(
+            "scope must be a function from a request and a source to what is shown of that source. "
+            "To show everything, leave it out."
+        )
+    return Dashboard(sources_of(sources), authorize, scope, title)
 
 
 @dataclass(frozen=True)
 class Dashboard:
-    """A WSGI app. As a Flask or a Django view, `authorize` gets that framework's request."""
+    """A WSGI app. As a Flask or a Django view, its functions get that framework's request."""
 
-    panels: list[Panel]
+    sources: list[Source]
     authorize: Callable[[Any], object]
+    scope: ScopeFunction
     title: str
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)
         page_request = PageRequest(request.method, request.root_path, request.path, request.args)
-        return self._answer(self.authorize(request), page_request)(environ, start_response)
+        answer = self._answer(request, self.authorize(request), page_request)
+        return answer(environ, start_response)
 
     def flask_blueprint(self, name: str = "dashboard") -> Any:
         """Return a blueprint to register under a `url_prefix`."""
@@ -54,7 +84,7 @@ class Dashboard:
         def view(path: str = "") -> Response:
             root = (request.root_path + request.path).removesuffix(f"/{path}")
             page_request = PageRequest(request.method, root, f"/{path}", request.args)
-            answer = self._answer(self.authorize(request), page_request)
+            answer = self._answer(request, self.authorize(request), page_request)
             if answer.is_streamed:  # A document's `__str__` may need the request.
                 answer.response = stream_with_context(answer.iter_encoded())
             return answer
@@ -74,20 +104,22 @@ class Dashboard:
             if isinstance(verdict, HttpResponseBase):
                 return verdict
             root = request.path.removesuffix(f"/{path}")
-            answer = self._answer(
-                verdict, PageRequest(request.method, root, f"/{path}", request.GET)
-            )
+            page_request = PageRequest(request.method, root, f"/{path}", request.GET)
+            answer = self._answer(request, verdict, page_request)
             reply = StreamingHttpResponse if answer.is_streamed else HttpResponse
             return reply(answer.response, status=answer.status_code, headers=dict(answer.headers))
 
         return [re_path("^(?P<path>.*)$", view)]
 
-    def _answer(self, verdict: object, page_request: PageRequest) -> Response:
+    def _answer(self, request: object, verdict: object, page_request: PageRequest) -> Response:
         if isinstance(verdict, Response):
             return verdict
-        if verdict is True:
-            response = respond(page_request, self.panels, self.title)
-        else:
-            response = text("Forbidden: the dashboard's authorize() did not return True.", 403)
+        try:
+            if verdict is not True:
+                raise Forbidden("Forbidden: the dashboard's authorize() did not return True.")
+            panels = panels_in_scope(self.sources, self.scope, request)
+            response = respond(page_request, panels, self.title)
+        except HTTPException as error:
+            response = refusal(error)
         response.headers.update(_HEADERS)
         return response

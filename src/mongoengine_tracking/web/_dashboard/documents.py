@@ -36,11 +36,14 @@ def id_text(document: Any) -> str:
 
 
 def with_id(model: Any, text: str) -> Q:
+    """Match the document that an address names, if the text can be a primary key at all."""
+    ids = []
     with suppress(ValidationError, ValueError, TypeError, ArithmeticError):
         stored = model.id.prepare_query_value(None, model.id.to_python(text))
         if not isinstance(stored, int) or stored.bit_length() < 64:
-            return Q(__raw__={"_id": stored})
-    return Q(__raw__={"_id": {"$in": []}})
+            ids.append(stored)
+    # Outside `$and`, MongoEngine would merge this with a scope's own condition on the id.
+    return Q(__raw__={"$and": [{"_id": {"$in": ids}}]})
 
 
 def matching(model: Any, text: str) -> Q:

@@ -18,9 +18,9 @@ from ...errors import InputError
 from . import documents, wording
 from .address import DOCUMENTS, Address
 from .export import export
-from .panels import AWAY, explained, read
+from .panels import explained, read
 from .period import PRESETS, UNITS, Period, period_of
-from .probe import unanswered
+from .probe import AWAY, unanswered
 from .sources import Panel
 from .zones import zone_name, zone_shown
 
@@ -90,11 +90,15 @@ def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
     except InputError as error:
         return text(str(error), 400)
     except HTTPException as error:
-        return text(error.description or "", error.code or 500)
+        return refusal(error)
 
 
 def text(message: str, status: int) -> Response:
     return Response(message, status, mimetype="text/plain")
+
+
+def refusal(error: HTTPException) -> Response:
+    return text(error.description or "", error.code or 500)
 
 
 def _understand(address: Address, panels: list[Panel]) -> tuple[Period, list[Panel]]:

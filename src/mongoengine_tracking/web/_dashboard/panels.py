@@ -15,13 +15,12 @@ from .chart import Chart
 from .entries import entry_texts
 from .overview import Overview
 from .points import instants, points_of
-from .probe import is_outage, log
+from .probe import AWAY, is_outage, log
 from .rankings import LONG, Listing
 from .report import Report
 from .sources import Panel
 from .zones import zone_shown
 
-AWAY = "The database is unavailable."
 _TAIL_ENTRIES = 50
 
 

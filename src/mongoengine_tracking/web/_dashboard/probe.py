@@ -11,6 +11,7 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 
 from ...errors import FlushError
 
+AWAY = "The database is unavailable."
 PATIENCE_SECONDS = 3
 log = logging.getLogger("mongoengine_tracking")
 

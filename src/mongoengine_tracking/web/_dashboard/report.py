@@ -33,7 +33,8 @@ class Report:
             self.aggregates = list(source.dimensions)
         else:
             self.aggregates = list(source.aggregate_fields)
-            self.queryset = source.objects.with_tracking(days=1)
+            in_scope = source.objects if panel.queryset is None else panel.queryset
+            self.queryset = in_scope.with_tracking(days=1)
             if address.id:
                 self.queryset = self.queryset(documents.with_id(source, address.id))
                 self.document = self.queryset.first()
