@@ -45,6 +45,27 @@ def test_the_database_stops_with_the_middleware_mounted(patient, site, tabs):
     expect(tabs[1].locator(".report dd").first).to_have_text("2,745")
 
 
+def test_a_csv_while_the_database_is_away(proxy, site, tabs):
+    downloads = []
+    for tab in tabs:
+        tab.goto(f"{site.url}?source=Story")
+        tab.on("download", lambda download: downloads.append(download))
+    proxy.go_away()
+    for tab in tabs:
+        tab.get_by_role("link", name="CSV").last.click()
+        message = tab.get_by_role("status")
+        expect(message).to_have_text("The CSV was not downloaded. The database is unavailable.")
+        expect(message).to_be_in_viewport()
+        expect(tab.locator("dd").first).to_have_text("2,745")
+    assert downloads == []
+
+    proxy.come_back()
+    recovers(tabs)
+    with tabs[0].expect_download():
+        tabs[0].get_by_role("link", name="CSV").last.click()
+    expect(tabs[0].get_by_role("status")).to_have_count(0)
+
+
 def test_the_web_server_freezes(site, tabs):
     for tab in tabs:
         tab.goto(site.url)
@@ -77,6 +98,8 @@ def test_today_moves_at_midnight(site, tabs, clock):
     for tab in tabs:
         expect(tab.locator("#heading")).to_have_text("16 Jun 2025 · UTC")
         expect(tab.locator("dd").first).to_have_text("7")
+        for name in ("first", "last"):
+            expect(tab.locator(f"[name={name}]")).to_have_value("2025-06-16")
 
 
 def test_a_refresh_keeps_the_readers_place(site, open_tab):
@@ -91,3 +114,17 @@ def test_a_refresh_keeps_the_readers_place(site, open_tab):
     expect(tab.locator(".bar").nth(58)).to_be_focused()
     expect(tab.locator("figcaption")).to_have_text("15 Jun 2025, 11:59: 0")
     assert tab.locator(".scrolls").evaluate("element => element.scrollTop") == 200
+
+
+def test_text_stays_selected_in_a_busy_tail(site, open_tab):
+    site.tail.append({"text": "first"})
+    tab = open_tab()
+    tab.goto(f"{site.url}?source=latest")
+    tab.get_by_text("first").dblclick()
+    site.tail.append({"text": "second"})
+    expect(tab.locator(".tail")).to_have_class("tail paused")
+    assert tab.evaluate("getSelection().toString()") == "first"
+
+    tab.locator("h1").click()
+    expect(tab.locator(".tail bdi")).to_have_text(["second", "first"])
+    expect(tab.locator(".paused")).to_have_count(0)

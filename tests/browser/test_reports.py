@@ -23,6 +23,8 @@ def test_page_search_open_and_download(site, owner):
     expect(tab.locator(".rows li")).to_have_count(11)
     with tab.expect_download() as download:
         owner.press(tab.get_by_role("link", name="CSV"))
+    name = "Story_views_id_search_NAME_5_2025-06-09_2025-06-15_UTC.csv"
+    assert download.value.suggested_filename == name
     assert len(download.value.path().read_text("utf-8-sig").splitlines()) == 12
 
     owner.follow(f"{LONG}59")
@@ -73,7 +75,7 @@ def test_the_form_survives_mistakes_and_back(site, owner):
     owner.follow("Show", "button")
     expect(tab.locator("#heading")).to_have_text("1 to 31 Dec 2024 · Asia/Kolkata")
     expect(tab.locator(".bar")).to_have_count(31)
-    assert tab.url == f"{site.url}?source=Story&first=2024-12-01&last=2024-12-31&zone=Kolkata"
+    assert tab.url == f"{site.url}?first=2024-12-01&last=2024-12-31&zone=Kolkata&source=Story"
 
     by.select_option("month")
     first.fill("2024-12-20")
@@ -91,6 +93,108 @@ def test_the_form_survives_mistakes_and_back(site, owner):
     expect(tab.locator(".bar")).to_have_count(24)
     owner.follow("Last month")
     expect(tab.locator("#heading")).to_have_text("1 to 31 May 2025 · Asia/Kolkata")
+
+
+def test_a_typed_zone_goes_along_with_a_preset_a_row_or_a_search(site, owner):
+    tab = owner.tab
+    heading, zone = tab.locator("#heading"), tab.locator("#range [name=zone]")
+    tab.goto(f"{site.url}?source=Story")
+    zone.fill("Tokyo")
+    owner.follow("Last month")
+    expect(heading).to_have_text("1 to 31 May 2025 · Asia/Tokyo")
+
+    tab.goto(f"{site.url}?source=Story&list=countries")
+    zone.fill("Lima")
+    owner.follow("Search", "button")
+    expect(heading).to_contain_text("America/Lima")
+    zone.fill("")
+    owner.follow("GB")
+    expect(heading).to_have_text("17 May to 15 Jun 2025 · UTC")
+
+
+@pytest.mark.parametrize("typed", ["Mumbai", "UTC+2"])
+def test_an_unknown_zone_offers_the_list(site, owner, typed):
+    tab = owner.tab
+    tab.goto(f"{site.url}?source=Story&days=7")
+    tab.locator("#range [name=zone]").fill(typed)
+    owner.follow("Show", "button")
+    expect(tab.get_by_role("alert")).to_contain_text("Choose one from the list of zones")
+    tab.get_by_label("Zones, by their offset today").select_option("Asia/Kolkata")
+    owner.follow("Use this zone", "button")
+    expect(tab.locator("#heading")).to_have_text("9 to 15 Jun 2025 · Asia/Kolkata")
+
+
+def test_the_dates_show_the_preset_and_leave_it_in_force(site, owner):
+    tab = owner.tab
+    first, last = tab.get_by_label("From"), tab.get_by_label("To", exact=True)
+    tab.goto(f"{site.url}?source=Story")
+    for preset, dates in [
+        ("Yesterday", ("2025-06-14", "2025-06-14")),
+        ("This year", ("2025-01-01", "2025-06-15")),
+        ("All time", ("2025-06-07", "2025-06-15")),
+    ]:
+        owner.follow(preset)
+        assert (first.input_value(), last.input_value()) == dates
+    tab.locator("[name=by]").select_option("week")
+    owner.follow("Show", "button")
+    assert tab.url == f"{site.url}?days=all&by=week&source=Story"
+    last.fill("2025-06-10")
+    owner.follow("Show", "button")
+    expect(tab.locator("#heading")).to_have_text("7 to 10 Jun 2025 · UTC")
+
+
+@pytest.mark.parametrize("script", [True, False])
+def test_a_key_with_line_breaks_survives_the_forms(site, open_tab, script):
+    Story.objects.first().views(countries="a\nb\rc\0d").add(5000)
+    tab = open_tab(java_script_enabled=script)
+    tab.goto(f"{site.url}?source=Story")
+    tab.locator(".rows li", has_text="5,000").get_by_role("link").click()
+    with tab.expect_navigation():
+        tab.get_by_role("button", name="Show").click()
+    expect(tab.locator("dd").first).to_have_text("5,000")
+    tab.get_by_role("link", name="See all").click()
+    with tab.expect_navigation():
+        tab.get_by_role("button", name="Search").click()
+    expect(tab.locator(".rows b")).to_have_text(["5,000"])
+
+
+def test_a_search_that_is_too_long_is_refused_before_it_is_sent(site, open_tab):
+    tab = open_tab()
+    tab.goto(url := f"{site.url}?source=Story&list=id")
+    box = tab.get_by_role("searchbox")
+    box.fill("a" * 20_000)
+    tab.get_by_role("button", name="Search").click()
+    expect(box).to_be_focused()  # The browser shows the title beside the field that it refuses.
+    expect(box).to_have_attribute("title", "A search has at most 1,000 characters.")
+    assert (tab.url, box.evaluate("box => box.validity.patternMismatch")) == (url, True)
+
+
+def test_a_label_of_600_characters_is_shortened_on_a_phone(site, open_tab):
+    label = f"/start{'W' * 591}end"
+    story = Story(url=label).save()
+    story.views(countries=label).add(5000)
+    tab = open_tab("phone")
+    for query in ("", "list=id", "list=countries", f"id={story.pk}&per=countries&key={label}"):
+        tab.goto(f"{site.url}?source=Story&{query}")
+        names = tab.locator(".rows li, .filter").filter(has_text="/start").all()
+        assert names
+        for name in names:
+            assert name.bounding_box()["height"] < tab.viewport_size["height"] / 6
+    tab.goto(f"{site.url}?source=Story&list=id")
+    expect(tab.locator(".rows a").first).to_have_attribute("title", label)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_tallest_bar_is_clearly_marked_when_tapped(site, open_tab, scheme):
+    Story.objects.first().views.add(1000 - 288, "2025-06-11")  # It now reaches the top.
+    tab = open_tab("phone", color_scheme=scheme)
+    tab.goto(f"{site.url}?days=7&source=Story")
+    tallest, other = (tab.locator(".bar rect + rect").nth(index) for index in (2, 3))
+    expect(tallest).to_have_attribute("height", "100.0")
+    tallest.tap()
+    text_colour = tab.evaluate("getComputedStyle(document.body).color")
+    expect(tallest).to_have_css("fill", text_colour)
+    expect(other).not_to_have_css("fill", text_colour)
 
 
 def test_long_names_leave_the_numbers_in_view(site, owner):

@@ -95,7 +95,7 @@ def test_users_text_is_text_and_nothing_is_written(db, commands):
     Tail("latest").append({MARKUP: MARKUP})
     flush()
     everything = client(ROLLUP, TAIL, Tail("absent"), LIVE, Blog)
-    Blog.objects.first()
+    Blog.visits.across(Blog.objects).browsers.top()  # Checks the indexes, once.
     with commands() as sent:
         queries = [{}, {"zone": MARKUP}, {"first": MARKUP}, {"source": MARKUP}]
         queries += [
@@ -169,7 +169,7 @@ def test_it_mounts_under_a_prefix(mount):
     assert [site.get(each, buffered=True).status_code for each in links] == [200] * 5
     export = site.get(links[-1])
     assert "Content-Length" not in export.headers  # It is streamed.
-    assert table(export)[-1] == ["2025-06-15T12:00:00+00:00", "0"]
+    assert table(export)[-1] == ["2025-06-15 12:00:00", "0", "UTC+00:00"]
 
 
 @pytest.mark.usefixtures("db", "django_settings")
@@ -200,9 +200,36 @@ def test_a_bad_query_names_its_cause(db, query, cause):
 
 def test_a_mistake_keeps_all_that_was_typed(db):
     response = client(ROLLUP).get("/?first=2024-12-01&last=2024-12-31&by=week&zone=Kolkatta")
-    typed = found(r'<input [^>]*value="(.*?)"', response) + found("selected>(.*?)<", response)
+    typed = found(r'<input (?!type="hidden")[^>]*value="(.*?)"', response)
+    typed += found("selected>(.*?)<", response)
     assert typed == ["2024-12-01", "2024-12-31", "Kolkatta", "week"]
     assert "tzdata" not in response.text
+
+
+@pytest.mark.parametrize("zone", ["Mumbai", "UTC+2", "GMT+2"])
+def test_an_unknown_zone_is_answered_with_the_list_of_zones(db, zone):
+    response = client(ROLLUP).get("/", query_string={"zone": zone})
+    assert found('role="alert">(.+?)</p>', response) == [
+        f"Unknown time zone {zone!r}. Choose one from the list of zones, which has names such as "
+        "Europe/Madrid."
+    ]
+    offsets = found('<optgroup label="(.*?)"', response)
+    assert (offsets[0], offsets[-1]) == ("UTC-11:00", "UTC+14:00")
+    assert "Asia/Kolkata" in found(r'"UTC\+05:30">(.*?)</optgroup>', response)[0]
+
+
+@pytest.mark.parametrize(
+    ("form", "query"),
+    [
+        ({"view": "?days=7&key=a%0Ab", "zone": "Tokyo"}, "days=7&zone=Tokyo&key=a%0Ab"),
+        ({"view": "?days=7&by=hour", "first": "2025-06-01", "by": ""}, "first=2025-06-01"),
+        ({"view": "?list=id&page=3", "q": "a&b"}, "list=id&q=a%26b"),
+        ({"view": "https://elsewhere.example/", "days": "7"}, "days=7"),
+    ],
+)
+def test_a_form_leads_to_its_views_plain_address(db, form, query):
+    response = client(ROLLUP).get("/", query_string=form)
+    assert (response.status_code, response.location) == (303, f"/?{query}")
 
 
 def test_a_grouping_that_cannot_be_drawn_gives_way_and_says_so(db):
@@ -264,7 +291,8 @@ dates = st.dates().map(str) | st.sampled_from(
 queries = st.fixed_dictionaries(
     {},
     optional={
-        "days": st.sampled_from(["1", "365", "this-month", "last-month"]) | st.text(max_size=4),
+        "days": st.sampled_from(["1", "365", "this-month", "last-month", "this-year", "all"])
+        | st.text(max_size=4),
         "first": dates | st.text("0123456789-/:.+ TZamJ\0", max_size=24),
         "last": dates | st.text(max_size=8),
         "by": st.sampled_from(["hour", "day", "week", "month", "quarter", "year", "", "x"]),
@@ -276,6 +304,7 @@ queries = st.fixed_dictionaries(
         "list": st.sampled_from(["", "id", "ids", "browsers", "clear"]),
         "q": st.text("a(\\*$\0", max_size=3),
         "order": st.sampled_from(["", "trending", "max"]),
+        "sort": st.sampled_from(["", "lowest", "x"]),
         "page": st.sampled_from(["", "2", "0", "999999", "9" * 30, "²"]),
         "zone": st.sampled_from(["Pacific/Apia", "asia/manila", "../x"]) | st.text(max_size=5),
     },

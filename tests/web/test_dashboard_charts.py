@@ -2,9 +2,10 @@
 
 from datetime import date, timedelta
 from decimal import Decimal
+from html import unescape
 
 import pytest
-from mongoengine import Document, StringField
+from mongoengine import Document, IntField, StringField
 
 from mongoengine_tracking import Tracking, buffered, configure, track
 from mongoengine_tracking.events import Rollup
@@ -33,6 +34,13 @@ class Branch(Tracking, Document):
     calls = track(timezone=lambda branch: branch.zone)
 
 
+class Tenant(Tracking, Document):
+    name = StringField()
+    billing_day = IntField()
+    jobs = track(month_start=17)
+    calls = track(month_start=lambda tenant: tenant.billing_day)
+
+
 @pytest.fixture
 def story(db):
     return Story(url="/a").save()
@@ -45,6 +53,7 @@ def story(db):
         (-1234567.5, "-1,234,567.5"),
         (2**62 + 1, "4,611,686,018,427,387,905"),
         (0.1 + 0.2, "0.3"),
+        (1.2e-7, "0.00000012"),
         (0.00012345, "0.0001234"),
         (1000.0, "1,000"),
     ],
@@ -60,6 +69,10 @@ def test_a_figure_keeps_its_digits(story, amount, text):
     [
         (8, 10, "+25%"),
         (1000, 985, "-1.5%"),
+        (1000, 4, "-99.6%"),
+        (1_000_000, 4, "-99.9996%"),
+        (1000, -4, "-100.4%"),
+        (100_000, 100_002, "+0.002%"),
         (0, 3, "new"),
         (3, 0, "-100%"),
         (0, 0, "no change"),
@@ -73,7 +86,7 @@ def test_the_change_from_the_range_before(story, before, now, text):
     story.views.add(99, ago(14))
     response = client(Story).get("/?days=7")
     assert changes(response) == [text]
-    assert readouts(response)[-2] == f"14 Jun 2025: {now} · {text}, 7 Jun 2025 had {before:,}"
+    assert readouts(response)[-2] == f"14 Jun 2025: {now:,} · {text}, 7 Jun 2025 had {before:,}"
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
@@ -90,6 +103,13 @@ def test_a_steady_count_is_not_falling_while_its_range_runs(story, days, zone):
         ("2025-03-15", "days=last-month", "1 to 28 Feb 2025", "1 to 31 Jan 2025"),
         ("2025-01-01", "days=last-month", "1 to 31 Dec 2024", "1 to 30 Nov 2024"),
         ("2025-03-30", "days=this-month", "1 to 30 Mar 2025", "1 to 28 Feb 2025"),
+        ("2025-03-01", "days=yesterday", "28 Feb 2025", "27 Feb 2025"),
+        (
+            "2026-03-15",
+            "days=this-year",
+            "1 Jan to 15 Mar 2026",
+            "1 Jan to 15 Mar 2025, until 09:30",
+        ),
         ("2025-06-30", "days=30", "1 to 30 Jun 2025", "2 to 31 May 2025, until 09:30"),
         (
             "2025-06-15",
@@ -201,7 +221,7 @@ def test_hours_are_compared_by_the_clock_when_it_changes(story, clock, day):
     assert all("no change" in text for text in compared)
     assert "so far" in compared[-1]
     _, *lines = table(site.get(link(page, "CSV")))
-    assert f"Before: {sum(int(line[-1] or 0) for line in lines)} (" in page.text
+    assert f"Before: {sum(int(line[4] or 0) for line in lines)} (" in page.text
 
 
 @pytest.mark.parametrize("by", ["hour", "day", "week", "month", "quarter", "year"])
@@ -209,7 +229,7 @@ def test_the_earlier_column_adds_up_to_the_figure_before(autumn, by):
     page = autumn.get(f"/?first=2026-11-01&last=2026-11-30&by={by}")
     _, *lines = table(autumn.get(link(page, "CSV")))
     assert "Before: 31 (1 to 31 Oct 2026)" in page.text
-    assert sum(int(line[-1]) for line in lines) == 31
+    assert sum(int(line[4]) for line in lines) == 31
     assert ("No bar is compared with 31 Oct 2026" in page.text) == (by in ("hour", "day", "week"))
     if by == "day":
         assert lines[-1] == ["", "", "", "2026-10-31", "1"]
@@ -277,7 +297,93 @@ def test_a_trackers_own_zone_is_its_default(db, clock):
         (f"source=Branch&tracker=calls&id={branch.pk}", "1", True),
     ]:
         response = site.get(f"/?days=1&{query}")
-        assert (figures(response)["In this range"], note in response.text) == (today, own)
+        assert (figures(response)["In this range"], note in unescape(response.text)) == (today, own)
+
+
+@pytest.fixture
+def tenant(db):
+    tenant = Tenant(name="Acme", billing_day=17).save()
+    days = ["03-16", "03-17", "04-16", "04-17", "05-16", "05-17", "06-01"]
+    for power, day in enumerate(days):
+        for tracker in (tenant.jobs, tenant.calls):
+            tracker.add(2**power, utc(f"2025-{day} 18:00"))
+    return tenant
+
+
+@pytest.mark.parametrize("view", ["tracker=jobs", "tracker=calls&id={pk}"])
+@pytest.mark.parametrize(
+    ("days", "total", "dates", "before"),
+    [
+        ("this-month", 96, "17 May to 15 Jun 2025", "8 (17 Apr to 16 May 2025, until 12:00)"),
+        ("last-month", 24, "17 Apr to 16 May 2025", "6 (17 Mar to 16 Apr 2025)"),
+    ],
+)
+def test_a_month_is_the_trackers_own(tenant, view, days, total, dates, before):
+    response = client(Tenant).get(f"/?source=Tenant&days={days}&{view.format(pk=tenant.pk)}")
+    assert figures(response)["In this range"] == str(total)
+    assert total == getattr(tenant.jobs, days.replace("-", "_")).sum
+    assert found('class="note">(.*?)<', response)[:2] == [
+        f"{dates} · UTC, in months that start on day 17",
+        f"Before: {before}",
+    ]
+
+
+def test_a_chart_by_month_has_the_trackers_own_months(tenant):
+    site, query = client(Tenant), "/?source=Tenant&tracker=jobs&by=month"
+    assert bars(site.get(f"{query}&first=2025-03-01&last=2025-05-31")) == [
+        "1 to 16 Mar 2025 (part of a month): 1",
+        "17 Mar to 16 Apr 2025: 6",
+        "17 Apr to 16 May 2025: 24",
+        "17 to 31 May 2025 (part of a month): 32",
+    ]
+    assert readouts(site.get(f"{query}&days=last-month")) == [
+        "17 Apr to 16 May 2025: 24 · +300%, 17 Mar to 16 Apr 2025 had 6"
+    ]
+
+
+def test_documents_with_months_of_their_own_are_summed_by_the_calendar_and_say_so(tenant):
+    response = client(Tenant).get("/?source=Tenant&tracker=calls&days=this-month")
+    assert figures(response)["In this range"] == "64"
+    assert "By the calendar month. Open a document to see its own month." in response.text
+
+
+def dates_in_the_form(response):
+    return found(r'<input type="date"[^>]*value="(.*?)"', response)
+
+
+@pytest.mark.parametrize(
+    ("preset", "first", "last", "total"),
+    [
+        ("Yesterday", "2025-06-14", "2025-06-14", "2"),
+        ("7 days", "2025-06-09", "2025-06-15", "3"),
+        ("This year", "2025-01-01", "2025-06-15", "7"),
+        ("All time", "2011-03-04", "2025-06-15", "31"),
+    ],
+)
+def test_a_preset_and_its_dates(story, preset, first, last, total):
+    for power, day in enumerate(["2025-06-15", "2025-06-14", "2025-01-01", "2024-12-31"]):
+        story.views.add(2**power, day)
+    story.views.add(16, "2011-03-04")
+    site = client(Story)
+    response = site.get(link(site.get("/"), preset))
+    assert figures(response)["In this range"] == total
+    assert dates_in_the_form(response) == [first, last]
+    assert sum(int(line[2]) for line in table(site.get(link(response, "CSV")))[1:]) == int(total)
+
+
+def test_all_time_starts_with_each_trackers_data_and_is_not_compared(db):
+    product = Product(name="Tea").save()
+    product.buyers.add("ann", "2024-02-10")
+    product.buyers.add("bob")
+    product.stock.set(5, "2025-06-10")
+    site = client(Product)
+    response = site.get("/?days=all")
+    assert (dates_in_the_form(response), changes(response)) == (["2024-02-10", "2025-06-15"], [])
+    assert response.text.count("No range comes before it") == 4
+    buyers, stock = (
+        site.get(f"/?days=all&source=Product&tracker={t}") for t in ("buyers", "stock")
+    )
+    assert (figures(buyers)["In this range"], len(bars(buyers)), len(bars(stock))) == ("2", 17, 6)
 
 
 def test_money_is_exact(db):
@@ -349,7 +455,7 @@ def test_a_gauge_covers_all_documents_and_ranks_those_with_readings(db):
     assert rows(by_max) == [("Room 8", "25"), ("Room 9", "12")]
 
 
-@pytest.mark.parametrize("query", ["", "days=1", "days=365&by=week", "days=last-month"])
+@pytest.mark.parametrize("query", ["", "days=1", "days=365&by=week", "days=last-month", "days=all"])
 def test_every_kind_shows_without_data(db, query):
     site = client(Product)
     response = site.get(f"/?{query}")

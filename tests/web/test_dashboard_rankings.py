@@ -1,6 +1,7 @@
 """The dashboard's rankings: names, paging, search, opening a row, and CSV."""
 
 from datetime import datetime
+from decimal import Decimal
 from uuid import UUID
 
 import pytest
@@ -12,16 +13,19 @@ from mongoengine import (
     StringField,
     UUIDField,
 )
+from werkzeug.http import parse_options_header
 
 from mongoengine_tracking import Tracking, aggregate, buffered, track
-from mongoengine_tracking.events import Rollup
+from mongoengine_tracking.events import LiveCounter, Rollup
 from tests.support.helpers import ago
 from tests.web.dashboard_support import (
+    Product,
     Story,
     bars,
     changes,
     client,
     figures,
+    found,
     link,
     rows,
     table,
@@ -194,16 +198,193 @@ def test_a_csv_keeps_names_as_text_and_numbers_whole(db):
         *([name, repr(-count / 3)] for count, name in enumerate(names, 1)),
     ]
     assert '"a;=1"' in response.text
-    assert response.headers["Content-Disposition"] == (
-        "attachment; filename=names_names_2025-05-17_2025-06-15.csv"
-    )
 
 
-def test_hours_in_a_csv_have_their_offset(db):
+def file_name(response):
+    return parse_options_header(response.headers["Content-Disposition"])[1]["filename"]
+
+
+@pytest.mark.parametrize(
+    ("query", "name"),
+    [
+        ({}, "Story_views_2025-05-17_2025-06-15_UTC"),
+        ({"days": "1", "zone": "Etc/GMT+2"}, "Story_views_2025-06-15_2025-06-15_Etc_GMT+2"),
+        (
+            {"list": "id", "q": '日本"\r\n/..', "order": "trending", "zone": "Kolkata"},
+            "Story_views_id_trending_search_日本_.._2025-05-17_2025-06-15_Asia_Kolkata",
+        ),
+        (
+            {"per": "countries", "key": "é" * 900},
+            f"Story_views_{'é' * 16}_2025-05-17_2025-06-15_UTC",
+        ),
+        ({"source": "requests", "zone": "Tokyo"}, "requests_Asia_Tokyo"),
+    ],
+)
+def test_a_csvs_name_tells_its_zone_and_its_search(db, query, name):
+    site = client(Story, LiveCounter("requests"))
+    response = site.get("/export.csv", query_string={"source": "Story", **query})
+    assert file_name(response) == f"{name}.csv"
+    assert response.headers["Content-Disposition"].isascii()
+
+
+def test_hours_in_a_csv_are_times_with_their_offset_apart(db):
     Story(url="/").save().views.add(0.1234567890123)
     lines = table(client(Story).get("/export.csv?days=1&zone=Asia/Kolkata"))
-    assert lines[0] == ["first", "last", "total", "earlier_first", "earlier_total"]
-    hour = "2025-06-15T17:00:00+05:30"
-    assert lines[17][3:] == ["2025-06-14T16:00:00+05:30", "0"]
-    assert lines[18] == [hour, hour, "0.1234567890123", "2025-06-14T17:00:00+05:30", "0"]
-    assert lines[19][3:] == ["", ""]
+    assert lines[0] == ["first", "last", "total", "earlier_first", "earlier_total", "utc_offset"]
+    hour = "2025-06-15 17:00:00"
+    assert lines[17][3:5] == ["2025-06-14 16:00:00", "0"]
+    assert lines[18] == [hour, hour, "0.1234567890123", "2025-06-14 17:00:00", "0", "UTC+05:30"]
+    assert lines[19][3:5] == ["", ""]
+    lines = table(client(Story).get("/export.csv?first=2024-10-27&last=2024-10-27&zone=Madrid"))
+    assert [(line[0], line[-1]) for line in lines[3:5]] == [
+        ("2024-10-27 02:00:00", "UTC+02:00"),
+        ("2024-10-27 02:00:00", "UTC+01:00"),
+    ]
+
+
+@pytest.mark.parametrize("view", ["days=7", "list=id"])
+def test_a_csv_has_no_exponents(db, view):
+    product = Product(name="Tea").save()
+    product.sales.add(Decimal("0.00000012"))
+    product.stock.set(1.2e-7)
+    for tracker in ("sales", "stock"):
+        response = client(Product).get(f"/export.csv?source=Product&tracker={tracker}&{view}")
+        assert table(response)[-1][2] == "0.00000012"
+        assert '"0.00000012"' not in response.text  # It is a number, and not text.
+
+
+def test_a_csvs_columns_have_distinct_names(db):
+    class Gate(Tracking, Document):
+        passes = track()
+        total = aggregate()
+
+    site = client(Product, Gate)
+    assert table(site.get("/export.csv?source=Product&tracker=stock"))[0] == [
+        *("first", "last", "mean", "min", "max", "last_value", "readings"),
+        *("earlier_first", "earlier_mean"),
+    ]
+    assert table(site.get("/export.csv?source=Gate&list=total")) == [["total", "total_value"]]
+
+
+def places(response):
+    return found('<span class="rank">(.*?)<', response)
+
+
+def search(site, source, ranking, text, **more):
+    return site.get("/", query_string={"source": source, "list": ranking, "q": text, **more})
+
+
+def test_a_search_keeps_each_rows_place(db):
+    with buffered():
+        for story in Story.objects.insert([Story(url=f"/{n}/") for n in range(1, 301)]):
+            story.views(countries=story.url).add(301 - int(story.url.strip("/")))
+    site = client(Story)
+    for ranking in ("id", "countries"):
+        assert places(search(site, "Story", ranking, "/300/")) == ["300"]
+        assert places(search(site, "Story", ranking, "/300/", sort="lowest")) == ["1"]
+    assert places(search(site, "Story", "id", "/300/", order="trending")) == ["300"]
+    second = site.get(link(search(site, "Story", "id", "/2"), "Next"))
+    assert places(second) == [str(n) for n in range(239, 289)]
+    assert places(site.get("/?source=Story&list=id&page=6"))[-1] == "300"
+
+
+class Customer(Tracking, Document):
+    first = StringField()
+    last = StringField()
+    number = IntField()
+    orders = track()
+
+    @property
+    def caption(self):
+        return f"{self.first}  {self.last}" if self.first else f"Nº {self.number}"
+
+    def __str__(self):
+        return self.caption
+
+
+@pytest.mark.parametrize(
+    ("text", "orders"),
+    [
+        ("Bob Smith", ["5", "4"]),
+        ("b sm", ["5", "4"]),
+        ("Bob Smith ({pk})", ["5"]),
+        ("1042", ["3"]),
+        ("Bob…ith", ["5", "4"]),
+        ("JOSE\N{COMBINING ACUTE ACCENT} STRASSE", ["2"]),
+        ("7", []),  # The number of a customer whose label does not show it.
+    ],
+)
+def test_a_label_is_found_as_it_is_shown(db, text, orders):
+    customers = [
+        Customer(first="Bob", last="Smith", number=7),
+        Customer(first="Bob", last="Smith"),
+        Customer(number=1042),
+        Customer(first="José", last="Straße"),
+    ]
+    for index, customer in enumerate(customers):
+        customer.save().orders.add(5 - index)
+    response = search(client(Customer), "Customer", "id", text.format(pk=customers[0].pk))
+    assert [total for _, total in rows(response)] == orders
+
+
+@pytest.mark.parametrize(
+    ("tracker", "order", "nothing"),
+    [
+        ("sales", "", "0"),
+        ("sales", "trending", "0"),
+        ("buyers", "", "0"),
+        ("stock", "min", "\N{EN DASH}"),
+        ("wait", "", "\N{EN DASH}"),
+    ],
+)
+def test_a_search_lists_what_has_nothing_in_the_range(db, tracker, order, nothing):
+    Product(name="Never sold").save()
+    old = Product(name="Sold long ago").save()
+    old.sales(countries="GB").inc(ago(100))
+    old.buyers(countries="GB").add("ann", ago(100))
+    old.stock(countries="GB").set(1, ago(100))
+    old.wait(countries="GB").observe(1, ago(100))
+    site, view = client(Product), {"tracker": tracker, "order": order}
+    response = search(site, "Product", "id", "sold", **view)
+    assert rows(response) == [("Never sold", nothing), ("Sold long ago", nothing)]
+    assert places(response) == ["\N{EN DASH}"] * 2
+    assert "<title>Never sold · Product" in site.get(link(response, "Never sold")).text
+    assert rows(search(site, "Product", "countries", "gb", **view)) == [("GB", nothing)]
+    assert "No name matches this search" in search(site, "Product", "id", "slod", **view).text
+
+
+def test_a_search_that_is_too_long_is_refused(db):
+    site = client(Story)
+    for path in ("/", "/panel", "/export.csv"):
+        response = site.get(f"{path}?source=Story&list=countries&q={'a' * 20_000}")
+        assert response.status_code == 400
+        assert "A search has at most 1,000 characters, and this one has 20,000." in response.text
+
+
+def test_a_minimum_is_ranked_lowest_first_and_any_order_can_be_reversed(db):
+    for name, readings in [("Tea", (5, 6)), ("Rice", (-2, 9)), ("Salt", (0, 1))]:
+        product = Product(name=name).save()
+        for reading in readings:
+            product.stock.set(reading)
+    site = client(Product)
+    by_min = site.get(link(site.get("/?source=Product&tracker=stock&list=id"), "Min"))
+    assert rows(by_min) == [("Rice", "-2"), ("Salt", "0"), ("Tea", "5")]
+    assert [line[0] for line in table(site.get(link(by_min, "CSV")))[1:]] == ["Rice", "Salt", "Tea"]
+    assert rows(site.get(link(by_min, "Highest first"))) == rows(by_min)[::-1]
+    by_max = site.get(link(by_min, "Max"))
+    assert rows(by_max) == [("Rice", "9"), ("Tea", "6"), ("Salt", "1")]
+    assert rows(site.get(link(by_max, "Lowest first"))) == rows(by_max)[::-1]
+
+
+def test_a_tracker_that_never_had_the_open_aggregate_says_so(db):
+    product = Product(name="Tea").save()
+    product.sales(countries="GB").inc()
+    product.buyers(countries="IN").add("ann", ago(500))
+    product.stock.set(3)
+    product.wait.observe(3)
+    site, never = client(Product), "This tracker has never been counted by countries"
+    opened = site.get(link(site.get("/"), "GB"))
+    sections = found("<section.*?</section>", opened)
+    assert [never in section for section in sections] == [False, False, True, True]
+    assert changes(opened) == ["new", "no change"]
+    assert never in site.get("/?source=Product&tracker=stock&per=countries&key=GB&list=id").text

@@ -88,8 +88,16 @@ def to_rank(read: Read, containing: str | None = None) -> Read:
     return read._replace(grouping=BY_ID)
 
 
-def rank(read: Read, order: Order, answers: Iterable[Found] | None = None) -> Ranking[Any]:
-    """Rank the groups of a read that `to_rank` has given. Ties go by id or key.
+def rank(read: Read, order: Order) -> Ranking[Any]:
+    """Rank the documents, keys or groups of a read that `to_rank` has given."""
+    ranked = rank_groups(read, order)
+    if read.is_grouped:
+        return ranked
+    return Ranking(load_ranked(read.source.queryset, ranked), ranked.matches)
+
+
+def rank_groups(read: Read, order: Order, answers: Iterable[Found] | None = None) -> Ranking[Any]:
+    """Rank as `rank` does, but give each document's stored id. Ties go by id or key.
 
     A caller that reads the same documents for more than their ranking can pass their `answers`,
     with the totals of `order.spans`.
@@ -106,8 +114,6 @@ def rank(read: Read, order: Order, answers: Iterable[Found] | None = None) -> Ra
         if stop is not None and len(kept) > 2 * stop + _SPARE_ENTRIES:
             kept = _in_order(kept, order)[:stop]
     winners = [(entry.group, *entry.figures) for entry in _in_order(kept, order)[order.skip : stop]]
-    if not read.is_grouped:
-        winners = load_ranked(read.source.queryset, winners)
     return Ranking(winners, matches)
 
 
@@ -147,6 +153,8 @@ def _entries(
                 continue  # A gauge or a histogram needs readings in both ranges to have a rise.
             if figure != kind.nothing or before != kind.nothing:
                 yield _Entry(group, (figure, before), _rise(figure, before))
+            elif order.zeros:
+                yield _Entry(group, (figure, before), None)
         elif order.at_least is not None and (figure is None or figure < order.at_least):
             continue
         elif figure != kind.nothing:

@@ -5,13 +5,11 @@ from datetime import datetime
 from fractions import Fraction
 from typing import NamedTuple
 
-from dateutil.relativedelta import relativedelta
-
 from ..errors import UsageError
 from .moments import When, is_day
-from .periods import chosen_span, days_span
+from .periods import chosen_span, days_span, period_days
 from .slots import slot_span
-from .spans import Span, to_date, to_day
+from .spans import Span, to_date
 from .zones import Zone, day_start
 
 
@@ -26,7 +24,7 @@ class Comparison(NamedTuple):
     earlier: Span
     # The slot in which the earlier range stops, if the current range is running.
     cut_slot: Span | None = None
-    # How many whole calendar months each range is, or 0.
+    # How many whole months each range is, or 0.
     months: int = 0
 
     @property
@@ -61,19 +59,20 @@ def chosen_comparison(
     return compare(chosen_span(days, first, last, zone), zone, by_months=days is None)
 
 
-def compare(current: Span, zone: Zone, *, by_months: bool) -> Comparison:
+def compare(current: Span, zone: Zone, *, by_months: bool, month_start: int = 1) -> Comparison:
     """Compare a range with as many days before it, or as many hours if it is not of whole days.
 
-    With `by_months`, whole calendar months are compared with as many whole months.
+    With `by_months`, whole months are compared with as many whole months. They are calendar months,
+    unless they start on another day than the first.
     """
     now = int(time.time())
     days = range(zone.day_at(current.start), zone.day_at(current.end))
     months = 0
     if days_span(days, zone) == current:
-        months = _whole_months(days) if by_months else 0
+        months = _whole_months(days, month_start) if by_months else 0
         days_back = len(days)
         if months:
-            days_back = days.start - to_day(to_date(days.start) - relativedelta(months=months))
+            days_back = days.start - _months_before(days.start, months, month_start)
         start = day_start(zone, days.start - days_back)
         same_point = _same_time_of_day(now, days_back, zone)
     else:
@@ -87,11 +86,18 @@ def compare(current: Span, zone: Zone, *, by_months: bool) -> Comparison:
     return Comparison(current, Span(start, same_point), slot_span(same_point, zone), months)
 
 
-def _whole_months(days: range) -> int:
+def _whole_months(days: range, month_start: int) -> int:
+    for day in (days.start, days.stop):
+        if period_days(day, "month", month_start).start != day:
+            return 0
     first, after = to_date(days.start), to_date(days.stop)
-    if first.day != 1 or after.day != 1:
-        return 0
     return (after.year - first.year) * 12 + after.month - first.month
+
+
+def _months_before(day: int, months: int, month_start: int) -> int:
+    for _ in range(months):
+        day = period_days(day - 1, "month", month_start).start
+    return day
 
 
 def _same_time_of_day(instant: int, days_back: int, zone: Zone) -> int:

@@ -1,8 +1,8 @@
 """The query string, which holds all that a view shows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from ...errors import InputError
 
@@ -23,25 +23,47 @@ class Address:
     per: str = ""  # With `key`, one key of an aggregate.
     key: str = ""
     tracker: str = ""
-    list: str = ""  # A ranking to show in full, with `q`, `order` and `page`.
+    list: str = ""  # A ranking to show in full, with `q`, `order`, `sort` and `page`.
     q: str = ""
     order: str = ""
+    sort: str = ""
     page: str = ""
 
     @classmethod
     def of(cls, query: Mapping[str, str]) -> "Address":
         return cls(*(query.get(field.name, "") for field in fields(cls)))
 
-    def given(self, **changes: str) -> dict[str, str]:
-        return {name: text for name, text in asdict(replace(self, **changes)).items() if text}
+    @classmethod
+    def submitted(cls, form: Mapping[str, str]) -> "Address":
+        """Return where a form leads: its `view`, changed by what was typed.
+
+        The view is sent as one encoded query, since a browser changes the line breaks of a field.
+        """
+        view = dict(parse_qsl(form["view"].removeprefix("?")))
+        if form.get("first") or form.get("last"):
+            view.pop("days", None)
+        return cls.of(view | {name: form[name] for name in form})
+
+    @property
+    def open_keys(self) -> Sequence[tuple[str, str]]:
+        """Each aggregate that is open, with its key."""
+        return [(self.per, self.key)] if self.per else []
+
+    def with_keys(self, keys: Sequence[tuple[str, str]]) -> "Address":
+        (per, key), *_ = *keys, ("", "")
+        return replace(self, per=per, key=key)
+
+    def without_key(self, aggregate: str) -> "Address":
+        return self.with_keys([(name, key) for name, key in self.open_keys if name != aggregate])
 
     def link(self, **changes: str) -> str:
         """Return the query of this view with some changes. Any change leads to its first page."""
-        return "?" + urlencode(self.given(**{"page": "", **changes}))
+        parameters = asdict(self) | {"page": ""} | changes
+        return "?" + urlencode({name: text for name, text in parameters.items() if text})
 
     def opened(self, **changes: str) -> str:
         """Return the query that shows all of a source's trackers, and no full ranking."""
-        return self.link(tracker="", list="", q="", order="", **changes)
+        return self.link(tracker="", list="", q="", order="", sort="", **changes)
 
     @property
     def page_number(self) -> int:

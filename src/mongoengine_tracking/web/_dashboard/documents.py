@@ -1,11 +1,10 @@
-"""Naming a model's documents, and finding them by their name or id."""
+"""Naming a model's documents, and finding one by its id."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache
 from inspect import getattr_static
-from operator import or_
 from typing import Any
 
 from mongoengine import Q, StringField, ValidationError
@@ -46,17 +45,13 @@ def with_id(model: Any, text: str) -> Q:
     return Q(__raw__={"$and": [{"_id": {"$in": ids}}]})
 
 
-def matching(model: Any, text: str) -> Q:
-    """Match the documents that have some text in a searched field, or as their id."""
-    containing = (Q(**{f"{name}__icontains": text}) for name in searched_fields(model))
-    return reduce(or_, containing, with_id(model, text))
-
-
-def searched_fields(model: Any) -> list[str]:
-    """Return the text fields that labels are made of. A search of others would disclose them."""
-    mentioned = getattr(getattr(model.__str__, "__code__", None), "co_names", ())
-    names = dict.fromkeys([*mentioned, *_naming_fields(model)])
-    return [name for name in names if isinstance(getattr_static(model, name, None), StringField)]
+def other_names(document: Any) -> list[str]:
+    """Return the text of the fields that can be a label. A search of others would disclose them."""
+    model: Any = type(document)
+    texts = [
+        name for name in _naming_fields(model) if isinstance(getattr(model, name), StringField)
+    ]
+    return [str(getattr(document, name) or "") for name in texts]
 
 
 @cache

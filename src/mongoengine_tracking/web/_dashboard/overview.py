@@ -8,7 +8,7 @@ from ..._results.timeline import NO_SLOTS, Amount
 from ..._storage.request import Found, Merged, Request
 from ..._time.periods import cuts_utc_hours
 from ..._time.spans import FOREVER, Span
-from .rankings import SHORT, Listing, Row
+from .rankings import Listing, Row
 from .report import Report
 from .wording import Figure, spelled
 
@@ -28,16 +28,15 @@ class Overview:
 
         listings = [Listing(report, name) for name in report.lists] if with_rankings else []
         self.rankings: list[tuple[Listing, list[Row]]] = []
-        # A search narrows the ranking to other documents than the chart's, so it reads for itself.
-        if listings and listings[0].of_documents and not report.address.q:
+        if listings and listings[0].of_documents:
             whole = self._read_and_rank(listings.pop(0))
         else:
             request = self._request([])
-            whole = Merged(request, report.read(report.queryset).find(request))
+            whole = Merged(request, report.read().find(request))
         self.timeline = whole.timeline
         own_totals = whole.totals[: len(self._spans)]  # Any after these were for the ranking.
         self._totals = dict(zip(self._spans, own_totals, strict=True))
-        self.rankings += [(listing, listing.page(SHORT)[0]) for listing in listings]
+        self.rankings += [(listing, listing.leaders()) for listing in listings]
 
     def _request(self, more_totals: list[Span]) -> Request:
         period = self.report.period
@@ -52,13 +51,17 @@ class Overview:
 
         def answers() -> Iterator[Found]:
             """Add each answer to the sum, and pass on only the totals that are ranked."""
-            for found in documents.read(self.report.queryset).find(request):
+            for found in documents.read.find(request):
                 whole.add(found)
                 yield Found(found.group, found.key, NO_SLOTS, found.totals[len(self._spans) :])
 
-        rows, _ = documents.page(SHORT, answers=answers())
-        self.rankings.append((documents, rows))
+        self.rankings.append((documents, documents.leaders(answers())))
         return whole
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the read found nothing, or only zeros."""
+        return not self.timeline.starts and not any(self._totals.values())
 
     @property
     def before(self) -> Figure:

@@ -12,17 +12,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException, NotFound, ServiceUnavailable
+from werkzeug.utils import redirect
 
 from ..._time.settings import zone_in_force
 from ...errors import InputError
-from . import documents, wording
-from .address import DOCUMENTS, Address
+from . import wording
+from .address import Address
 from .export import export
 from .panels import explained, read
-from .period import PRESETS, UNITS, Period, period_of
+from .period import ALL_TIME, PRESETS, UNITS, Period, period_of
 from .probe import AWAY, unanswered
+from .report import Report
+from .search import LONGEST_SEARCH
 from .sources import Panel
-from .zones import zone_name, zone_shown
+from .zones import UnknownZoneError, zone_name, zone_shown, zones_by_offset
 
 _WEB = __package__.rpartition(".")[0]
 _ASSETS = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
@@ -38,8 +41,14 @@ _templates.filters |= {
     "caption": wording.caption,
     "number": wording.number,
     "shortened": wording.shortened,
+    "visible": wording.visible,
 }
-_templates.globals |= {"change": wording.change, "presets": PRESETS, "units": UNITS}
+_templates.globals |= {
+    "change": wording.change,
+    "presets": PRESETS,
+    "units": UNITS,
+    "longest_search": LONGEST_SEARCH,
+}
 
 
 class PageRequest(NamedTuple):
@@ -55,7 +64,7 @@ class Shown(NamedTuple):
     panel: Panel
     body: Markup | None = None
     failure: HTTPException | None = None
-    opened: str | None = None  # The label of the document that it is about.
+    report: Report | None = None
 
 
 def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
@@ -66,6 +75,8 @@ def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
         return Response(asset.read_bytes(), mimetype=_ASSETS[request.path])
 
     root, address = quote(request.root_path), Address.of(request.args)
+    if request.path == "/" and "view" in request.args:
+        return redirect(f"{root}/{Address.submitted(request.args).link()}", 303)
     if request.path == "/":
         return _page(panels, address, root, title)
     if request.path not in ("/status", "/panel", "/export.csv"):
@@ -76,6 +87,8 @@ def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
         if request.path == "/status":
             status = {
                 "heading": period.heading,
+                "first": None if period.preset == ALL_TIME else str(period.first),
+                "last": str(period.last),
                 "away": {p.name: AWAY for p in chosen if p.probe in away},
             }
             return Response(json.dumps(status), mimetype="application/json")
@@ -103,14 +116,12 @@ def refusal(error: HTTPException) -> Response:
 
 def _understand(address: Address, panels: list[Panel]) -> tuple[Period, list[Panel]]:
     period = period_of(address, zone_shown(address.zone))
-    if "\0" in address.q:
-        raise InputError("A search cannot hold a null character.")
     chosen = [
         panel
         for panel in panels
         if address.source in ("", panel.name) and address.tracker in ("", panel.tracker)
     ]
-    narrowed = address.id or address.per or address.list or address.tracker
+    narrowed = address.id or address.open_keys or address.list or address.tracker
     if (address.source and not chosen) or (narrowed and not address.source):
         raise NotFound("This dashboard has no such source or tracker.")
     return period, chosen
@@ -121,7 +132,7 @@ def _show(panel: Panel, address: Address, root: str) -> Shown:
     with explained(panel):
         template, data = read(panel, address)
         body = _render(f"{template}.html", panel=panel, address=address, root=root, **data)
-        return Shown(panel, Markup(body), opened=data.get("opened"))
+        return Shown(panel, Markup(body), report=data.get("report"))
 
 
 def _show_all(panels: list[Panel], address: Address, root: str) -> list[Shown]:
@@ -139,17 +150,22 @@ def _show_all(panels: list[Panel], address: Address, root: str) -> list[Shown]:
 
 
 def _page(panels: list[Panel], address: Address, root: str, title: str) -> Response:
-    period, problem, shown, searched = None, None, [], []
+    period, problem, shown, opened, zone_choices = None, None, [], None, {}
     try:
         period, chosen = _understand(address, panels)
         shown = _show_all(chosen, address, root)
         # One panel's own failure is not the page's.
         codes = [s.failure.code if s.failure and s.failure.code != 500 else 200 for s in shown]
         status = 503 if 503 in codes else min((code or 200 for code in codes), default=200)
-        if address.list == DOCUMENTS and isinstance(chosen[0].source, type):
-            searched = [*documents.searched_fields(chosen[0].source), "id"]
+        if reports := [each.report for each in shown if each.report]:
+            opened = reports[0].label
+            if period.preset == ALL_TIME:
+                began = min(report.period.first for report in reports)
+                period = period_of(address, period.zone, began=began)
     except InputError as error:
         problem, status = str(error), 400
+        if isinstance(error, UnknownZoneError):
+            zone_choices = zones_by_offset()
     except NotFound as error:
         problem, status = error.description, 404
     page = _render(
@@ -160,7 +176,8 @@ def _page(panels: list[Panel], address: Address, root: str, title: str) -> Respo
         period=period,
         problem=problem,
         shown=shown,
-        searched=searched,
+        opened=opened or address.id,
+        zone_choices=zone_choices,
         default_zone=zone_name(zone_in_force()),
         zone_names=pytz.common_timezones,
     )

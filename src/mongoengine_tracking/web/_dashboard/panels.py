@@ -9,14 +9,13 @@ from werkzeug.exceptions import BadRequest, HTTPException, InternalServerError, 
 from ..._kinds.counter import COUNTER
 from ..._time.settings import use_timezone
 from ...errors import CorruptDataError, InputError
-from . import documents
 from .address import Address
 from .chart import Chart
 from .entries import entry_texts
 from .overview import Overview
 from .points import instants, points_of
 from .probe import AWAY, is_outage, log
-from .rankings import LONG, Listing
+from .rankings import Listing
 from .report import Report
 from .sources import Panel
 from .zones import zone_shown
@@ -35,17 +34,20 @@ def read(panel: Panel, address: Address) -> tuple[str, dict[str, Any]]:
         return "tail", {"entries": [entry_texts(entry, zone) for entry in entries]}
 
     report = Report(panel, address)
-    opened = None if report.document is None else documents.label(report.document)
-    shared = {"report": report, "opened": opened}
     if address.list:
-        ranking, number = Listing(report, address.list), address.page_number
-        rows, more = ranking.page(LONG, number)
-        start = LONG * (number - 1) + 1
-        return "list", {**shared, "ranking": ranking, "rows": rows, "more": more, "start": start}
-    overview = Overview(report, with_rankings=True)
-    points, unpaired = points_of(overview)
-    chart = Chart(points, report.kind)
-    return "report", {**shared, "overview": overview, "chart": chart, "unpaired": unpaired}
+        ranking = Listing(report, address.list)
+        rows, more = ranking.page(address.page_number)
+        is_empty = not any(row.place for row in rows)
+        template, data = "list", {"ranking": ranking, "rows": rows, "more": more}
+    else:
+        overview = Overview(report, with_rankings=True)
+        points, unpaired = points_of(overview)
+        chart, is_empty = Chart(points, report.kind), overview.is_empty
+        template, data = "report", {"overview": overview, "chart": chart, "unpaired": unpaired}
+    # A zero would say that nothing happened under the key, which this tracker cannot know.
+    if is_empty and (unused := report.unused_aggregate()):
+        template, data = "unused", {"aggregate": unused}
+    return template, {"report": report, **data}
 
 
 def minutes(panel: Panel, address: Address) -> Any:

@@ -28,12 +28,8 @@ class Point(NamedTuple):
 def points_of(overview: Overview) -> tuple[list[Point], list[Point]]:
     """Return a chart's points, and those of the range before that are compared with none."""
     period = overview.report.period
-    # A point is compared with the hours, days or months in the same places of the range before.
-    step: Unit = "hour" if period.by == "hour" else "day"
-    if period.comparison.months and period.by in ("month", "quarter", "year"):
-        step = "month"
     spans = _cut(period.comparison.current, period.by, period)
-    likes, unpaired = _pair_with_earlier(spans, step, period)
+    likes, unpaired = _pair_with_earlier(spans, period)
 
     points = _points(spans, overview.timeline.total, period.by, period)
     earlier_points = _points(list(likes.values()), overview.earlier_amount, period.by, period)
@@ -43,7 +39,7 @@ def points_of(overview: Overview) -> tuple[list[Point], list[Point]]:
     for index, span in enumerate(spans):
         if span.start <= now < span.end:
             points[index] = points[index]._replace(remark="so far")
-    return points, _points(unpaired, overview.earlier_amount, step, period)
+    return points, _points(unpaired, overview.earlier_amount, period.step, period)
 
 
 def instants(amounts: Sequence[tuple[Any, Amount | None]]) -> list[Point]:
@@ -60,17 +56,15 @@ def instants(amounts: Sequence[tuple[Any, Amount | None]]) -> list[Point]:
 
 
 def _cut(span: Span, unit: Unit, period: Period) -> list[Span]:
-    return [share for _, share in periods(span, unit, period.zone, 1)]
+    return [share for _, share in periods(span, unit, period.zone, period.month_start)]
 
 
-def _pair_with_earlier(
-    spans: list[Span], step: Unit, period: Period
-) -> tuple[dict[int, Span], list[Span]]:
+def _pair_with_earlier(spans: list[Span], period: Period) -> tuple[dict[int, Span], list[Span]]:
     """Return the earlier span of each point, by its index, and the earlier steps left over."""
     comparison = period.comparison
-    steps = _by_place(comparison.current, step, period)
+    steps = _by_place(comparison.current, period.step, period)
     places, starts = list(steps), [span.start for span in steps.values()]
-    unpaired = _by_place(comparison.earlier, step, period)
+    unpaired = _by_place(comparison.earlier, period.step, period)
     is_cut_short = comparison.earlier.end < comparison.current.start
 
     likes: dict[int, Span] = {}
@@ -112,9 +106,11 @@ def _points(
 def _of_days(span: Span, amount: Amount | None, unit: Unit, period: Period) -> Point:
     first, last = period.dates_of(span)
     label = days_text(first, last)
-    if (first, last) != period.dates_of(period_at(span.start, unit, period.zone, 1)):
+    whole = period_at(span.start, unit, period.zone, period.month_start)
+    if (first, last) != period.dates_of(whole):
         tick = day_text(first) if unit == "week" else label
         return Point(amount, first, last, label, tick, f"part of a {unit}")
     quarter = f"Q{(first.month + 2) // 3} {first.year}"
-    name = {"month": f"{first:%b %Y}", "quarter": quarter, "year": str(first.year)}.get(unit)
+    month = f"{first:%b %Y}" if period.month_start == 1 else None  # Any other goes by its dates.
+    name = {"month": month, "quarter": quarter, "year": str(first.year)}.get(unit)
     return Point(amount, first, last, name or label, name or day_text(first))

@@ -1,30 +1,38 @@
-"""A report's documents or keys in order: a page of them, or all."""
+"""A report's documents or keys in order: the leaders, a page of them, or all."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from werkzeug.exceptions import NotFound
 
-from ..._api.ranking import Order, rank, to_rank
-from ..._api.read import Read
+from ..._api.ranking import Order, rank_groups, to_rank
+from ..._mongoengine.selecting import load_ranked
 from ..._storage.documents import batches
 from ..._storage.request import Found
 from ...errors import InputError
 from . import documents
 from .address import DOCUMENTS
 from .report import Report
-from .wording import Figure
+from .search import Search
+from .wording import Figure, main_column, visible
 
-SHORT, LONG = 6, 50
+_LEADERS = 6
+_PAGE = 50
 _BATCH = 1000
 
 
 class Row(NamedTuple):
     name: str
     id: str  # A document's; empty for a key.
+    place: int | None  # In the whole ranking. A row that has nothing in the range has no place.
     value: Figure
     before: Figure = None  # Only of those that are trending.
+
+    @property
+    def name_with_id(self) -> str:
+        return f"{self.name} ({self.id})"
 
 
 class Listing:
@@ -34,65 +42,99 @@ class Listing:
         if name not in report.lists:
             raise NotFound(f"{report.panel.title} has no such ranking.")
         self.report, self.name = report, name
+        address = report.address
         # The orders besides the default: the kind's other measures, and the rise of a count.
         self.orders = list(report.kind.measures)[1:]
         if report.kind.counts:
             self.orders.append("trending")
-        if report.address.order not in ("", *self.orders):
+        if address.order not in ("", *self.orders):
             raise InputError(f"{report.panel.title} cannot be ranked in that order.")
+        if address.sort not in ("", "highest", "lowest"):
+            raise InputError("sort must be highest or lowest.")
+        self.sort = address.sort or ("lowest" if address.order == "min" else "highest")
+        self.is_trending = address.order == "trending"
         self.of_documents = name == DOCUMENTS
         self.title = report.panel.source.__name__ if self.of_documents else name.replace("_", " ")
-        self.is_trending = report.address.order == "trending"
+        self.read = to_rank(report.read(None if self.of_documents else name))
 
     @property
     def order(self) -> Order:
-        comparison = self.report.period.comparison
+        comparison, lowest = self.report.period.comparison, self.sort == "lowest"
         if self.is_trending:
-            return Order(comparison)
-        return Order(comparison.current, self.report.address.order or None)
+            return Order(comparison, lowest=lowest)
+        return Order(comparison.current, self.report.address.order or None, lowest=lowest)
 
-    def read(self, queryset: Any) -> Read:
-        """Return the read that is ranked, narrowed by the search."""
-        report, search = self.report, self.report.address.q.strip()
-        if not self.of_documents:
-            return to_rank(report.read(queryset)._replace(ns=self.name), search or None)
-        if search:
-            queryset = queryset(documents.matching(report.panel.source, search))
-        return to_rank(report.read(queryset))
+    @property
+    def figure_names(self) -> list[str]:
+        """The names of a row's value and, if it has one, of its figure before."""
+        main = main_column(self.report.kind)
+        if self.is_trending:
+            return [main, f"earlier_{main}"]
+        return [self.report.address.order or main]
 
-    def page(
-        self, size: int, number: int = 1, answers: Iterable[Found] | None = None
-    ) -> tuple[list[Row], bool]:
-        """Return some rows, and whether more follow. Documents of one name show their ids."""
-        order = self.order._replace(n=size, skip=size * (number - 1))
-        ranked = rank(self.read(self.report.queryset), order, answers)
-        rows = [self._row(*entry) for entry in ranked]
-        uses = Counter(row.name for row in rows)
-        rows = [r._replace(name=f"{r.name} ({r.id})") if uses[r.name] > 1 else r for r in rows]
-        return rows, ranked.matches > size * number
+    def leaders(self, answers: Iterable[Found] | None = None) -> list[Row]:
+        """Return the first few rows. See `rank_groups` for `answers`."""
+        return _told_apart(list(self._rows(self.order._replace(n=_LEADERS), answers)))
 
-    def everything(self) -> Iterator[Row]:
-        """Rank once, so that no row repeats or goes missing, and load names a batch at a time."""
-        queryset = self.report.queryset
-        if not self.of_documents:
-            yield from (self._row(*entry) for entry in rank(self.read(queryset), self.order))
-            return
-        ranked = rank(self.read(queryset.all_fields().only("pk").no_dereference()), self.order)
-        for some in batches(ranked, _BATCH):
-            batch = queryset(pk__in=[bare.pk for bare, *_ in some]).batch_size(_BATCH + 1)
-            loaded = {documents.id_text(d) or repr(d.pk): d for d in batch}
-            for bare, *figures in some:
-                yield self._row(
-                    loaded.get(documents.id_text(bare) or repr(bare.pk), bare), *figures
-                )
+    def page(self, number: int) -> tuple[list[Row], bool]:
+        """Return one page of the rows that match the search, and whether more follow."""
+        skip = _PAGE * (number - 1)
+        if self.report.address.q.strip():
+            rows = list(islice(self.matches(), skip, skip + _PAGE + 1))
+        else:
+            rows = list(self._rows(self.order._replace(n=_PAGE + 1, skip=skip)))
+        return _told_apart(rows[:_PAGE]), len(rows) > _PAGE
+
+    def matches(self) -> Iterator[Row]:
+        """Stream the rows that match the search, or all. A search also finds those with nothing."""
+        typed = self.report.address.q.strip()
+        if not typed:
+            return self._rows(self.order)
+        return self._rows(self.order._replace(zeros=True), search=Search(typed))
 
     def link(self, row: Row) -> str | None:
-        address, source = self.report.address, self.report.panel.name
+        address = self.report.address
         if not self.of_documents:
-            return address.opened(source=source, per=self.name, key=row.name)
-        return address.opened(source=source, id=row.id) if row.id else None
+            return address.with_keys([*address.open_keys, (self.name, row.name)]).opened()
+        return address.opened(id=row.id) if row.id else None
 
-    def _row(self, ranked: Any, *figures: Figure) -> Row:
-        if self.of_documents:
-            return Row(documents.label(ranked), documents.id_text(ranked), *figures)
-        return Row(ranked, "", *figures)
+    def _rows(
+        self, order: Order, answers: Iterable[Found] | None = None, search: Search | None = None
+    ) -> Iterator[Row]:
+        """Rank once, so that no row repeats or goes missing, and load names a batch at a time."""
+        for entries in batches(self._placed(order, answers), _BATCH):
+            if self.of_documents:
+                yield from self._document_rows(entries, search)
+                continue
+            for key, *numbers in entries:
+                if search is None or search.is_in(visible(key)):
+                    yield Row(key, "", *numbers)
+
+    def _document_rows(self, entries: list[Any], search: Search | None) -> Iterator[Row]:
+        for document, *numbers in load_ranked(self.report.queryset, entries):
+            row = Row(documents.label(document), documents.id_text(document), *numbers)
+            if search is None or _is_found(search, row, document):
+                yield row
+
+    def _placed(self, order: Order, answers: Iterable[Found] | None) -> Iterator[tuple[Any, ...]]:
+        """Yield each stored id or key, its place and its figures."""
+        place = order.skip
+        for group, *figures in rank_groups(self.read, order, answers):
+            if all(figure == self.report.kind.nothing for figure in figures):
+                yield group, None, *figures
+            else:
+                place += 1
+                yield group, place, *figures
+
+
+def _is_found(search: Search, row: Row, document: Any) -> bool:
+    """An id must match whole, or a search for a number would find it in many ids."""
+    if search.equals(row.id) or search.equals(row.name_with_id):
+        return True
+    return any(search.is_in(name) for name in (row.name, *documents.other_names(document)))
+
+
+def _told_apart(rows: list[Row]) -> list[Row]:
+    """Have documents of one name also show their ids."""
+    uses = Counter(row.name for row in rows)
+    return [row._replace(name=row.name_with_id) if uses[row.name] > 1 else row for row in rows]

@@ -1,18 +1,18 @@
-"""One tracker, narrowed to the document, the key and the days that an address names."""
+"""One tracker, narrowed to the document, the keys and the days that an address names."""
 
 from typing import Any
 
 from werkzeug.exceptions import NotFound
 
-from ..._api.keys import key_text
 from ..._api.kind import Options
 from ..._api.read import Read
+from ..._mongoengine.schema import schema_of
+from ..._storage.request import Request
 from ..._time.settings import zone_in_force
-from ..._time.zones import zone_of
 from ...events import Rollup
 from . import documents
 from .address import DOCUMENTS, Address
-from .period import period_of
+from .period import ALL_TIME, MONTHS, Period, period_of
 from .sources import Panel
 from .zones import zone_name, zone_named
 
@@ -20,47 +20,78 @@ from .zones import zone_name, zone_named
 class Report:
     def __init__(self, panel: Panel, address: Address) -> None:
         self.panel, self.address = panel, address
-        source = panel.source
-        self._tracker = getattr(source, panel.tracker)
-        options: Options = self._tracker._field
-        self.kind = options.kind
+        tracker = getattr(panel.source, panel.tracker)
+        self._options: Options = tracker._field
+        self.kind = self._options.kind
         # If so, its all-time figure is cheap.
-        self.has_totals = bool(options.fmt.codecs) and options.fmt.codec.has_totals
+        self.has_totals = bool(self._options.fmt.codecs) and self._options.fmt.codec.has_totals
 
         self.queryset: Any = None  # A rollup has none.
         self.document = None
-        if isinstance(source, Rollup):
-            self.aggregates = list(source.dimensions)
-        else:
-            self.aggregates = list(source.aggregate_fields)
-            in_scope = source.objects if panel.queryset is None else panel.queryset
-            self.queryset = in_scope.with_tracking(days=1)
+        self._in_scope = self._reader = tracker
+        if not isinstance(panel.source, Rollup):
+            queryset = panel.source.objects if panel.queryset is None else panel.queryset
+            self.queryset = queryset.with_tracking(days=1)
+            self._in_scope = self._reader = tracker.across(self.queryset)
             if address.id:
-                self.queryset = self.queryset(documents.with_id(source, address.id))
+                self.queryset = self.queryset(documents.with_id(panel.source, address.id))
                 self.document = self.queryset.first()
+                self._reader = tracker.across(self.queryset)
         if address.id and self.document is None:
             raise NotFound("There is no such document. It may have been deleted.")
-        if address.per and address.per not in self.aggregates:
-            raise NotFound(f"{panel.name} has no such breakdown.")
+        self.label = None if self.document is None else documents.label(self.document)
 
-        own_zone = options.zone
-        if options.zone_from is not None and self.document is not None:
-            named = options.zone_from(self.document)
-            own_zone = zone_of(named) if named else None
-        chosen = zone_named(address.zone)
-        self.period = period_of(address, chosen or own_zone or zone_in_force())
-        self.in_own_zone = not chosen and zone_name(self.period.zone) != zone_name(zone_in_force())
+        # The aggregates by which what is open can be broken down further.
+        self._aggregates = list(schema_of(self.read().source.model).aggregates)
+        for name, key in address.open_keys:
+            if name not in self._aggregates:
+                raise NotFound(f"{panel.name} has no such breakdown.")
+            self._reader = getattr(self._reader, name)(key)
+            self._aggregates = []
 
-    def read(self, queryset: Any) -> Read:
-        """Return the read of a rollup, or of some of the documents, under the open key."""
-        read: Read = (self._tracker if queryset is None else self._tracker.across(queryset))._read
-        if not self.address.per:
-            return read
-        ns = self.address.per
-        return read._replace(ns=ns, keys=(key_text(ns, self.address.key),))
+        self.notes: list[str] = []  # How its calendar differs from that of the page.
+        self.period = self._own_period()
+
+    def read(self, aggregate: str | None = None) -> Read:
+        """Return the read of what is open, or of each key that an aggregate has within that."""
+        reader = self._reader if aggregate is None else getattr(self._reader, aggregate)
+        read: Read = reader._read
+        return read
 
     @property
     def lists(self) -> list[str]:
-        """The rankings that apply. Keys of two aggregates are not counted together."""
-        many = self.queryset is not None and self.document is None
-        return [DOCUMENTS] * many + ([] if self.address.per else self.aggregates)
+        """The rankings that apply."""
+        if self.queryset is not None and self.document is None:
+            return [DOCUMENTS, *self._aggregates]
+        return self._aggregates
+
+    def unused_aggregate(self) -> str | None:
+        """Return an open aggregate under which this tracker has no key at all, in any range."""
+        request = Request(totals=[self.period.comparison.current])
+        for name, _ in self.address.open_keys:
+            every_key: Read = getattr(self._in_scope, name)._read._replace(with_empty=True)
+            if next(iter(every_key.find(request)), None) is None:
+                return name
+        return None
+
+    def _own_period(self) -> Period:
+        """Return the range in the zone and the months of the tracker, or of the open document."""
+        if self.document is None:
+            own_zone, month_start = self._options.zone, self.read().source.month_start()
+        else:
+            source = getattr(self.document, self.panel.tracker)._read.source
+            own_zone, month_start = source.declared_zone(), source.month_start()
+        chosen = zone_named(self.address.zone)
+        zone = chosen or own_zone or zone_in_force()
+        period = period_of(self.address, zone, month_start or 1)
+        if period.preset == ALL_TIME and (began := self._reader.in_zone(zone.info).first_date):
+            period = period_of(self.address, zone, month_start or 1, began.date())
+
+        if not chosen and zone_name(zone) != zone_name(zone_in_force()):
+            self.notes.append(f"{period.heading}, this tracker's own zone")
+        if period.preset in MONTHS or period.by == "month":
+            if month_start is None:
+                self.notes.append("By the calendar month. Open a document to see its own month.")
+            elif month_start != 1:
+                self.notes.append(f"{period.heading}, in months that start on day {month_start}")
+        return period

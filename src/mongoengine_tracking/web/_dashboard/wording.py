@@ -7,6 +7,7 @@ from decimal import Decimal
 from ..._api.kind import Kind
 
 Figure = float | Decimal | None
+ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 
 
 def number(value: Figure) -> str:
@@ -18,7 +19,7 @@ def number(value: Figure) -> str:
         return f"{whole}.{fraction.rstrip('0'):0<2}" if fraction else whole
     if isinstance(value, int) or not value:
         return f"{int(value):,}"
-    if abs(value) < 1e-6:
+    if abs(value) < 1e-12:
         return f"{value:.4g}"
     decimals = max(2, 3 - math.floor(math.log10(abs(value))))
     return f"{value:,.{decimals}f}".rstrip("0").rstrip(".")
@@ -37,7 +38,11 @@ def change(now: Figure, before: Figure, relative: bool = True) -> str:
         size = round(abs(rise), 2) if abs(float(now)) >= 10 else None  # As precise as the figure.
         return f"{'+' if rise > 0 else '-'}{number(size or abs(rise))}"
     percent = 100 * rise / abs(float(before))
-    return f"{percent:+,.{0 if abs(percent) >= 10 else 1}f}%"
+    decimals = 0 if abs(percent) >= 10 else 1
+    # Rounding must not make it say that nothing changed, or that nothing is left.
+    while round(percent, decimals) in (0, -100) and percent not in (0, -100):
+        decimals += 1
+    return f"{percent:+,.{decimals}f}%"
 
 
 def day_text(day: date) -> str:
@@ -69,7 +74,11 @@ def spelled(measure: str) -> str:
     return "median" if rank == "50" else f"{rank}{endings.get(rank[-1], 'th')} percentile"
 
 
+def visible(name: str) -> str:
+    return name if name.strip() else "(empty)"
+
+
 def shortened(text: str, most: int) -> str:
     """Cut the middle, since names such as addresses tend to differ at their ends."""
     half = most // 2
-    return text if len(text) <= most else f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
+    return text if len(text) <= most else f"{text[:half]}{ELLIPSIS}{text[-half:]}"
