@@ -25,6 +25,7 @@ HOME = """<!doctype html>
 <h1>Demo site</h1>
 <p>Open <a href="/stats/" target="_blank">the dashboard</a> beside this page, then send an event.
    Its nine weeks of history are generated; what you do here is real.</p>
+<p>In its last panel, open a language and then an event type to see the two together.</p>
 <label>Event id <input id="event-id" value="signup"></label>
 <button id="send">Send a click</button>
 <p id="outcome" role="status"></p>
@@ -67,6 +68,13 @@ class Server(Tracking, Document):
 
 requests = LiveCounter("example-requests")
 events = Rollup("example-events", dimensions={"ids": "eventId", "types": "type"})
+# The two dimensions are crossed, so open a language to see its event types, or the other way round.
+repositories = Rollup(
+    "example-repositories",
+    time="created_at",
+    dimensions={"languages": "repository.language", "types": "type"},
+    cross=[("languages", "types")],
+)
 latest = Tail("example-latest", size=15)
 
 app = Flask(__name__)
@@ -87,6 +95,7 @@ stats = dashboard(
     Plan,
     Server,
     events,
+    repositories,
     title="Demo (generated history)",
     authorize=lambda request: request.remote_addr == "127.0.0.1",
 )
@@ -102,6 +111,7 @@ def generate_history():
     plans = [Plan(name=name).save() for name in prices]
     servers = [Server(name=name).save() for name in ("web-1", "web-2", "db-1")]
     events.total.clear()
+    repositories.total.clear()
 
     def pick(options):
         return chance.choices(options, [1 / rank for rank in range(1, len(options) + 1)])[0]
@@ -121,6 +131,9 @@ def generate_history():
             name = pick(["search", "download", "signup", "share", "upgrade"])
             clicks = round(busy * chance.uniform(4, 24))
             events.total(ids=name, types=pick(["view", "click"])).add(clicks, at)
+            language = pick(["JavaScript", "Python", "Ruby"])
+            action = pick(["Push", "Issue", "Fork"])
+            repositories.total(languages=language, types=action).add(round(busy * 20), at)
             if hours % 24 != 4:
                 continue
             for _ in range(round(chance.uniform(80, 120) * (2 - hours / 1500))):

@@ -6,6 +6,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.conftest import DEVICES, Owner
 from tests.support.helpers import ROOT, finish, start_python
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -59,9 +60,33 @@ def test_the_controls_work_on_a_phone(open_tab, url):
     phone.select_option("[name=by]", "hour")
     phone.click("text=Show")
     expect(phone.locator("#heading")).to_contain_text("Asia/Kolkata")
-    expect(phone.locator(".report .bar")).to_have_count(6 * 7 * 24)
+    expect(phone.locator(".report .bar")).to_have_count(7 * 7 * 24)
     expect(phone.locator(".failed")).to_have_count(0)
     assert phone.evaluate("document.documentElement.scrollWidth") == 360
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_visitor_opens_one_key_and_then_another(open_tab, url, device):
+    tab = open_tab(device)
+    visitor, total = Owner(tab, device), tab.locator("dd").first
+
+    def figure_of(key):
+        return tab.locator(".rows li", has_text=key).locator("b").inner_text()
+
+    tab.goto(f"{url}stats/?days=last-month&source=example-repositories")
+    python, pushes = figure_of("Python"), figure_of("Push")
+    visitor.follow("Python")
+    expect(total).to_have_text(python)
+    expect(tab.locator("h3")).to_have_text(["types"])
+    python_pushes = figure_of("Push")
+    assert python_pushes not in (python, pushes, "0")
+
+    visitor.follow("Push")
+    expect(tab.locator(".filter bdi")).to_have_text(["languages: Python", "types: Push"])
+    expect(total).to_have_text(python_pushes)
+    visitor.follow("Remove the filter languages: Python")
+    expect(total).to_have_text(pushes)
+    assert figure_of("Python") == python_pushes
 
 
 def test_the_button_says_why_an_event_was_refused(open_tab, url):

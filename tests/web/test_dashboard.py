@@ -301,6 +301,7 @@ queries = st.fixed_dictionaries(
         "id": st.sampled_from(["", "0" * 24]) | st.text(max_size=3),
         "per": st.sampled_from(["", "ids", "browsers", "clear"]),
         "key": st.text(max_size=3),
+        "per2": st.sampled_from(["", "", "ids", "browsers", "clear"]),
         "list": st.sampled_from(["", "id", "ids", "browsers", "clear"]),
         "q": st.text("a(\\*$\0", max_size=3),
         "order": st.sampled_from(["", "trending", "max"]),

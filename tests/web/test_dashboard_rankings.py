@@ -215,7 +215,7 @@ def file_name(response):
         ),
         (
             {"per": "countries", "key": "é" * 900},
-            f"Story_views_{'é' * 16}_2025-05-17_2025-06-15_UTC",
+            f"Story_views_{'é' * 15}_2025-05-17_2025-06-15_UTC",
         ),
         ({"source": "requests", "zone": "Tokyo"}, "requests_Asia_Tokyo"),
     ],

@@ -28,7 +28,7 @@ class Post(Tracking, Document):
     readers = unique()
     depth = gauge()
     referrers = aggregate()
-    countries = aggregate()
+    countries = aggregate(cross=["referrers"])
 
 
 def rollup(name):
@@ -159,7 +159,15 @@ def test_no_link_search_or_csv_shows_anything_of_another_customer(visit):
     everything = "".join(alone.values())
     for own in ("acme news", "acme.example", "acmeland", "acme signed up", "acme button", OURS):
         assert str(own) in everything
-    for part in ("/export.csv?", "/panel?", "/status", "q=a", "order=trending", f"id={OURS}"):
+    for part in (
+        "/export.csv?",
+        "/panel?",
+        "/status",
+        "q=a",
+        "order=trending",
+        "key2=",
+        f"id={OURS}",
+    ):
         assert any(part in url for url in alone), part
 
 

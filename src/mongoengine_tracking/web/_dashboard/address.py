@@ -22,6 +22,8 @@ class Address:
     id: str = ""  # One document of the source.
     per: str = ""  # With `key`, one key of an aggregate.
     key: str = ""
+    per2: str = ""  # With `key2`, one key of an aggregate that is crossed with `per`.
+    key2: str = ""
     tracker: str = ""
     list: str = ""  # A ranking to show in full, with `q`, `order`, `sort` and `page`.
     q: str = ""
@@ -47,11 +49,13 @@ class Address:
     @property
     def open_keys(self) -> Sequence[tuple[str, str]]:
         """Each aggregate that is open, with its key."""
-        return [(self.per, self.key)] if self.per else []
+        both = [(self.per, self.key), (self.per2, self.key2)]
+        return [(aggregate, key) for aggregate, key in both if aggregate]
 
     def with_keys(self, keys: Sequence[tuple[str, str]]) -> "Address":
-        (per, key), *_ = *keys, ("", "")
-        return replace(self, per=per, key=key)
+        per, key = keys[0] if keys else ("", "")
+        per2, key2 = keys[1] if len(keys) > 1 else ("", "")
+        return replace(self, per=per, key=key, per2=per2, key2=key2)
 
     def without_key(self, aggregate: str) -> "Address":
         return self.with_keys([(name, key) for name, key in self.open_keys if name != aggregate])

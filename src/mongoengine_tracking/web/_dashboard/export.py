@@ -28,7 +28,7 @@ from .zones import offset_text, zone_name, zone_shown
 # What a spreadsheet takes for a formula, with the full-width signs that some read as the same.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _ROWS_TO_A_CHUNK = 500
-_BYTES_OF_A_NAMES_PART = 32  # So that all the parts fit in the 255 bytes of a file's name.
+_LONGEST_PART_BYTES = 30  # So that all the parts fit in the 255 bytes of a file's name.
 
 
 class _AllDigits(Decimal):
@@ -69,7 +69,7 @@ def _name_of(report: Report) -> list[str]:
 
 def _attachment(parts: list[str]) -> str:
     """Return the header that names a file in any script, and in ASCII for older clients."""
-    short = [part.encode()[:_BYTES_OF_A_NAMES_PART].decode(errors="ignore") for part in parts]
+    short = [part.encode()[:_LONGEST_PART_BYTES].decode(errors="ignore") for part in parts]
     name = re.sub(r"[^\w.+-]+", "_", " ".join(short)) + ".csv"
     return f"attachment; filename={secure_filename(name)}; filename*=UTF-8''{quote(name)}"
 

@@ -1,5 +1,6 @@
 """One tracker, narrowed to the document, the keys and the days that an address names."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from werkzeug.exceptions import NotFound
@@ -41,13 +42,11 @@ class Report:
             raise NotFound("There is no such document. It may have been deleted.")
         self.label = None if self.document is None else documents.label(self.document)
 
-        # The aggregates by which what is open can be broken down further.
-        self._aggregates = list(schema_of(self.read().source.model).aggregates)
-        for name, key in address.open_keys:
-            if name not in self._aggregates:
+        self._schema = schema_of(self.read().source.model)
+        for opened, (name, key) in enumerate(address.open_keys):
+            if name not in self._aggregates_within(address.open_keys[:opened]):
                 raise NotFound(f"{panel.name} has no such breakdown.")
             self._reader = getattr(self._reader, name)(key)
-            self._aggregates = []
 
         self.notes: list[str] = []  # How its calendar differs from that of the page.
         self.period = self._own_period()
@@ -61,9 +60,10 @@ class Report:
     @property
     def lists(self) -> list[str]:
         """The rankings that apply."""
+        aggregates = self._aggregates_within(self.address.open_keys)
         if self.queryset is not None and self.document is None:
-            return [DOCUMENTS, *self._aggregates]
-        return self._aggregates
+            return [DOCUMENTS, *aggregates]
+        return aggregates
 
     def unused_aggregate(self) -> str | None:
         """Return an open aggregate under which this tracker has no key at all, in any range."""
@@ -73,6 +73,14 @@ class Report:
             if next(iter(every_key.find(request)), None) is None:
                 return name
         return None
+
+    def _aggregates_within(self, keys: Sequence[tuple[str, str]]) -> list[str]:
+        """Return the aggregates that break some open keys down further. Only pairs are stored."""
+        if not keys:
+            return list(self._schema.aggregates)
+        if len(keys) == 1:
+            return self._schema.crossed_with(keys[0][0])
+        return []
 
     def _own_period(self) -> Period:
         """Return the range in the zone and the months of the tracker, or of the open document."""
