@@ -71,8 +71,7 @@ events = Rollup("example-events", dimensions={"ids": "eventId", "types": "type"}
 # The two dimensions are crossed, so open a language to see its event types, or the other way round.
 repositories = Rollup(
     "example-repositories",
-    time="created_at",
-    dimensions={"languages": "repository.language", "types": "type"},
+    dimensions={"languages": "language", "types": "type"},
     cross=[("languages", "types")],
 )
 latest = Tail("example-latest", size=15)

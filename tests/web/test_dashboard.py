@@ -1,5 +1,6 @@
 """The dashboard's responses. The browser suite covers what its script does."""
 
+import re
 import threading
 import time
 from datetime import datetime
@@ -20,7 +21,7 @@ from werkzeug.utils import redirect
 from mongoengine_tracking import DeclarationError, flush
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from mongoengine_tracking.web import dashboard
-from tests.support.helpers import NOW, ago, insert, utc
+from tests.support.helpers import NOW, ROOT, ago, insert, utc
 from tests.support.models import Blog, Room, Section
 from tests.support.servers import wait_until
 from tests.web.dashboard_support import MARKUP, bars, client, figures, found, rows, table
@@ -170,6 +171,18 @@ def test_it_mounts_under_a_prefix(mount):
     export = site.get(links[-1])
     assert "Content-Length" not in export.headers  # It is streamed.
     assert table(export)[-1] == ["2025-06-15 12:00:00", "0", "UTC+00:00"]
+
+
+def test_the_manuals_dashboard_in_mounts_reads_flasks_session(db):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/dashboard.md").read_text(), re.DOTALL)
+    example = {"__name__": __name__}
+    exec("".join(blocks[:2]), example)
+    browser = example["app"].test_client()
+    assert browser.get("/quiet-stats/").status_code == 403
+    with browser.session_transaction() as session:
+        session["admin"] = True
+    response = browser.get("/quiet-stats/")
+    assert (response.status_code, figures(response)["This minute"]) == (200, "0")
 
 
 @pytest.mark.usefixtures("db", "django_settings")

@@ -14,7 +14,7 @@ from mongoengine import Document, StringField
 from pymongo.errors import AutoReconnect
 from werkzeug.test import Client
 
-from mongoengine_tracking import DeclarationError, Tracking, aggregate, gauge, track, unique
+from mongoengine_tracking import DeclarationError, Tracking, aggregate, track, unique
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from mongoengine_tracking.web import dashboard
 from tests.support.helpers import ago, collection
@@ -26,7 +26,6 @@ class Post(Tracking, Document):
     title = StringField()
     views = track()
     readers = unique()
-    depth = gauge()
     referrers = aggregate()
     countries = aggregate(cross=["referrers"])
 
@@ -64,7 +63,6 @@ def add_customer(site, pk, amount, days_ago):
             keys = {"referrers": referrer, "countries": f"{site}land"}
             post.views(**keys).add(amount, at)
             post.readers(**keys).add(site, at)
-            post.depth(**keys).set(amount, at)
     LATEST.scoped(site).append({"text": f"{site} signed up"})
     OWN_CLICKS[site].total(buttons=f"{site} button").add(amount)
     OWN_LIVE[site].add(amount)
@@ -120,7 +118,8 @@ def whole(response):
 def crawl(visit):
     """Follow every link, and search every ranking. Return each response by its address.
 
-    Each range is followed from the overview only, since it would repeat all the other pages.
+    Ranges, orders and searches would multiply the same pages. So each range is opened from the
+    overview only, and a page in another range, order or search is followed only to its CSVs.
     """
     responses, waiting = {}, ["/stats/"]
     while waiting:
@@ -129,19 +128,14 @@ def crawl(visit):
             continue
         response = responses[url] = visit(url)
         query = dict(parse_qsl(urlsplit(url).query))
-        if response.mimetype != "text/html" or "days" in query:
-            continue
-        links = re.findall(r'(?:href|src|data-source|data-status)="([/?].*?)"', response.text)
-        for link in links:
+        is_variation = bool(query.keys() & {"days", "order", "sort", "q"})
+        for link in re.findall(r'(?:href|src|data-source|data-status)="([/?].*?)"', response.text):
             target = urlsplit(urljoin("/stats/", unescape(link)))
             wanted = dict(parse_qsl(target.query))
-            is_export = target.path.endswith(".csv")
-            if query and "days" in wanted:
-                continue
-            if ("q" in query or "order" in query) and not is_export:
-                continue  # It leads to a page that is also reached without the search or the order.
-            waiting.append(f"{target.path}?{urlencode(sorted(wanted.items()))}".rstrip("?"))
-        if 'role="search"' in response.text and not {"q", "order"} & query.keys():
+            is_repeat = is_variation or (query and "days" in wanted)
+            if target.path.endswith(".csv") or not is_repeat:
+                waiting.append(f"{target.path}?{urlencode(sorted(wanted.items()))}".rstrip("?"))
+        if 'role="search"' in response.text and not is_variation:
             waiting.append(f"{url}&q=a")  # Every name and key of both customers has this letter.
     return responses
 
