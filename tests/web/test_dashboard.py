@@ -96,7 +96,9 @@ def test_users_text_is_text_and_nothing_is_written(db, commands):
     Tail("latest").append({MARKUP: MARKUP})
     flush()
     everything = client(ROLLUP, TAIL, Tail("absent"), LIVE, Blog)
-    Blog.visits.across(Blog.objects).browsers.top()  # Checks the indexes, once.
+    # Reads list a collection's indexes until a write, or a read of its documents, has checked them.
+    Blog().save().visits(browsers=MARKUP).inc()
+    ROLLUP.ids.top()
     with commands() as sent:
         queries = [{}, {"zone": MARKUP}, {"first": MARKUP}, {"source": MARKUP}]
         queries += [

@@ -1,7 +1,7 @@
 """Time zones by the names that people type."""
 
 import time
-from datetime import datetime
+from datetime import datetime, timezone
 from difflib import get_close_matches
 
 import pytz
@@ -51,12 +51,10 @@ def offset_text(moment: datetime) -> str:
 
 def zones_by_offset() -> dict[str, list[str]]:
     """Return the names of the usual zones under their present offsets, from west to east."""
-    now = int(time.time())
-    names: dict[str, list[str]] = {}
+    now = datetime.now(timezone.utc)
     # By pytz alone, since the system's zone files may lack a name that pytz has.
-    moments = {
-        name: datetime.fromtimestamp(now, pytz.timezone(name)) for name in pytz.common_timezones
-    }
+    moments = {name: now.astimezone(pytz.timezone(name)) for name in pytz.common_timezones}
+    names: dict[str, list[str]] = {}
     for name in sorted(moments, key=lambda name: moments[name].replace(tzinfo=None)):
         names.setdefault(offset_text(moments[name]), []).append(name)
     return names
