@@ -29,7 +29,7 @@ def bind(root: Any, written: Container[str] = ()) -> None:
 
     `written` names the stored fields that a save has just replaced whole, ids and all.
     """
-    for name in list(root._data):
+    for name in _containers(root):
         children = _in_field(root, name, written)
         if any(_belongs_elsewhere(state, root) for state, _ in children):
             # One object cannot count for two documents, so this one gets copies.
@@ -48,7 +48,7 @@ def bind_late(child: Any) -> None:
             root = root._instance
         if isinstance(getattr(root, "_tracking", None), State):
             root = root._tracking.document()  # The document behind the weak proxy.
-            for name in list(root._data):
+            for name in _containers(root):
                 for state, position in _in_field(root, name, ()):
                     if state is child._tracking:
                         state.root, state.position = root, position
@@ -87,10 +87,13 @@ def id_field(child: Any) -> Any:
     return fields.get("id") or fields.get(child._reverse_db_field_map.get("_id"))
 
 
+def _containers(root: Any) -> list[str]:
+    """Return the names of the fields whose values can hold children."""
+    return [name for name, value in root._data.items() if isinstance(value, _CONTAINERS)]
+
+
 def _in_field(root: Any, name: str, written: Container[str]) -> list[tuple[ChildState, Position]]:
     value, stored_name = root._data[name], root._db_field_map.get(name, name)
-    if not isinstance(value, _CONTAINERS):
-        return []
     return list(_walk(value, _under(Position(), stored_name), False, stored_name in written))
 
 
