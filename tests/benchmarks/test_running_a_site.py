@@ -68,7 +68,7 @@ def test_a_page_sorted_by_the_total(db, measure, report, costs):
     cpu = measure(contenders, rounds=21)
     report(f"client CPU time of {label}", cpu["many"], cpu["plain"])
     for name in ("plain", "many"):
-        costs(name, *contenders[name])
+        costs(name, contenders[name][0], 300)
 
     # The most-read documents are the largest ones.
     busy = {f.replace("visits", "views"): hash_ for f, hash_ in dense(35).items() if f != "url"}
