@@ -206,6 +206,17 @@ def test_a_cleared_key_is_nowhere_in_the_database(db, monkeypatch, aggregate_nam
     assert "secret" not in str(everything(db))
 
 
+def test_a_cleared_key_leaves_the_pairs_of_an_earlier_cross_too(story, db):
+    class Uncrossed(Tracking, Document):
+        meta = {"collection": "story", "aggregates": {"owner_field": "story_id"}}
+        section = StringField()
+        views = track()
+        referrers, countries = aggregate(), aggregate()
+
+    assert Uncrossed.views.across(Uncrossed.objects).referrers("google").clear() == 1
+    assert "google" not in str(everything(db))
+
+
 def test_a_merge_takes_the_pairs_along(story):
     target = Story().save()
     target.views.merge(story.views)

@@ -3,10 +3,10 @@
 from itertools import count
 
 import pytest
-from mongoengine import Document, StringField
+from mongoengine import Document, IntField, StringField
 
 from mongoengine_tracking import CorruptDataError, Tracking, UsageError, aggregate, buffered, track
-from mongoengine_tracking._storage import erasing
+from mongoengine_tracking._storage import erasing, scope
 from tests.kinds.cases import every_kind
 from tests.support.helpers import TODAY, ago, collection, everything, fresh, insert, stored, utc
 from tests.support.models import Article, Page
@@ -159,6 +159,28 @@ def test_a_slice_and_a_deleted_document(db):
     assert [page.visits.sum for page in Page.objects.order_by("url")] == [0, 0, 1]
 
 
+@pytest.mark.mongod("reads a cursor's documents all at once")
+@pytest.mark.parametrize("is_slice", [True, False])
+def test_documents_that_move_in_the_totals_index_are_each_erased(db, monkeypatch, is_slice):
+    for module, name in ((erasing, "BATCH"), (scope, "BATCH"), (erasing, "_CHANGED_TOGETHER")):
+        monkeypatch.setattr(module, name, 2)
+
+    class Ranked(Tracking, Document):
+        meta = {"indexes": ["-n"]}
+        n = IntField(default=0)
+        views = track(total_field="n")
+
+    documents = [Ranked().save() for _ in range(8)]
+    for place, document in enumerate(documents):
+        document.views.add(100 - 10 * place)
+        document.views.add(25, ago(50))
+    chosen = Ranked.objects(n__gte=1).order_by("-n")
+    views = Ranked.views.across(chosen[:7] if is_slice else chosen)
+    changed = views.erase(before=CUTOFF, progress=lambda _: documents[6].views.add(1000))
+    assert changed == (7 if is_slice else 8)
+    assert [fresh(each).views.on(ago(50).date()) for each in documents[:7]] == [0] * 7
+
+
 def test_a_corrupt_document_is_named_and_can_be_cleared(db):
     page = insert(Page, visits_data="text")
     across = Page.visits.across(Page.objects)
@@ -177,6 +199,7 @@ def test_an_unclear_call_changes_nothing(db):
     for call, message in (
         (lambda: across.erase(before=CUTOFF), "in_zone"),
         (lambda: across.in_zone("UTC").erase(), "Say what to erase"),
+        (lambda: across.clear(progress=True), "progress takes a function"),
     ):
         with pytest.raises(UsageError, match=message):
             call()

@@ -6,7 +6,7 @@ from decimal import Decimal, localcontext
 from itertools import count
 
 import pytest
-from bson.json_util import RELAXED_JSON_OPTIONS
+from bson.json_util import RELAXED_JSON_OPTIONS, dumps
 from mongoengine import (
     Decimal128Field,
     DecimalField,
@@ -177,6 +177,8 @@ def test_a_clone_and_a_recreated_document_start_at_nothing(article):
     for clone in clones:
         clone.pk = None
         clone.save()
+    without_id = {field: value for field, value in stored(article).items() if field != "_id"}
+    clones.append(Article.from_json(dumps(without_id), created=True, **JSON).save())
     article.delete()
     article.save(force_insert=True)
     for each in (*clones, article):
@@ -242,6 +244,42 @@ def test_a_corrupt_counter_can_be_cleared_and_is_not_recounted(db, corrupt):
         Article.views.recount()
     article.views.clear()
     assert stored(article) == {"_id": article.pk, "n": 0}
+
+
+def test_a_cleared_float_field_is_zero(db):
+    invoice = Invoice().save()
+    for days, amount in enumerate((0.1, 0.2, 0.3)):
+        invoice.megabytes.add(amount, ago(days))
+    invoice.megabytes.clear()
+    assert Invoice.objects(size=0).count() == 1
+
+
+def test_a_null_field_is_named_and_recount_mends_it(article):
+    store(article, n=None)
+    with pytest.raises(CorruptDataError, match=r"recount\(\)"):
+        article.views.inc()
+    assert (Article.views.recount(), fresh(article).view_count) == (1, 7)
+
+
+def test_the_classes_of_one_collection_must_agree():
+    class Post(Tracking, Document):
+        meta = {"allow_inheritance": True}
+        n = IntField()
+        views = track()
+        a, b = aggregate(), aggregate()
+
+    class Video(Post):
+        m = IntField()
+        plays = track(total_field="m")
+        c = aggregate(cross=["a"])
+
+    for members, message in (
+        ({"views": track(total_field="n")}, "views differ in total_field"),
+        ({"plays": track()}, "plays differ in total_field"),
+        ({"b": aggregate(cross=["a"])}, "only one of them crosses a with b"),
+    ):
+        with pytest.raises(DeclarationError, match=message):
+            type("Photo", (Post,), members)
 
 
 def test_recount_sets_each_field_to_its_sum(article, commands):

@@ -59,6 +59,9 @@ def test_a_page_sorted_by_the_total(db, measure, report, costs):
     pages = {"plain": Plain.objects, "many": Many.objects, "few": Few.objects}
     contenders = {name: (page_of(queryset), 10) for name, queryset in pages.items()}
     assert contenders["many"][0]() == contenders["plain"][0]()
+    for queryset in pages.values():
+        plan = queryset.order_by("-view_count")[20:40].explain()
+        assert plan["executionStats"]["totalKeysExamined"] == 40
 
     wall = measure(contenders, rounds=41, timer=time.perf_counter)
     label = "a page of 20 by the total / on an untracked model"

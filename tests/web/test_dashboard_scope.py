@@ -309,3 +309,16 @@ def test_a_scope_that_cannot_reach_the_database(db):
 def test_a_scope_that_is_no_function_is_refused(scope):
     with pytest.raises(DeclarationError, match="scope must be a function"):
         stats(scope)
+
+
+@pytest.mark.parametrize("values", [dict.keys, iter])
+def test_a_scope_whose_values_cannot_be_copied_opens_its_documents(customers, values):
+    def scope(request, source):
+        return Post.objects(site__in=values({"acme": 1})) if source is Post else None
+
+    def status(pk):
+        query = {"source": "Post", "tracker": "views", "id": pk}
+        client = Client(stats(scope))
+        return client.get("/panel", query_string=query, headers={"Site": "acme"}).status_code
+
+    assert (status(OURS), status(THEIRS)) == (200, 404)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from itertools import product
 
-from .._mongoengine.locating import root_of
-from .._mongoengine.schema import Model, Schema, family, schema_of
+from .._mongoengine.schema import Model, Schema, family, root_of, schema_of
 from .._storage.refs import Row
 from .._storage.row_filter import RowFilter, pair_row
 from ..errors import InputError, UsageError
@@ -44,16 +43,17 @@ def check_crossed(model: Model, one: str, other: str) -> None:
 
 
 def rows_to_clear(model: Model, chosen: RowFilter) -> list[RowFilter]:
-    """Return some rows and their pairs, as any class of the model's collection has declared."""
+    """Return some rows, and their pairs with any other aggregate of the model's collection.
+
+    Two aggregates that are not crossed today may have been, and a cleared key must be nowhere.
+    """
     if chosen.paired_with is not None:
         return [chosen]
-    crossed: set[str] = set()
+    others: set[str] = set()
     for member in family(root_of(model)):
-        for pair in schema_of(member).crosses:
-            if chosen.ns in pair:
-                crossed.update(pair)
-    others = sorted(crossed - {chosen.ns})
-    return [chosen, *(chosen._replace(paired_with=RowFilter(ns)) for ns in others)]
+        others.update(each.ns for each in schema_of(member).aggregates.values())
+    others.discard(chosen.ns)
+    return [chosen, *(chosen._replace(paired_with=RowFilter(ns)) for ns in sorted(others))]
 
 
 def rows_to_merge(target: Model, source: Model) -> list[RowFilter]:

@@ -33,8 +33,8 @@ class ManyDocuments:
     def declared_zone(self) -> Zone | None:
         if self.tracker.zone_from:
             raise UsageError(
-                f"Each document has its own zone for {self.tracker.name}, so a sum over many has "
-                "none. Choose one with across(...).in_zone(zone)."
+                f"Each document has its own zone for {self.tracker.name}, so together they have "
+                "none. Choose one zone for all of them with across(...).in_zone(zone)."
             )
         return self.tracker.zone
 

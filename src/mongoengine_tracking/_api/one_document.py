@@ -111,7 +111,7 @@ class OneDocument:
 
     def find(self, read: Read, request: Request) -> Iterable[Found]:
         store = self._store()
-        if read.ns is None:
+        if read.aggregate is None:
             return [store.read(request)]
         scope = store.scope()
         return [] if scope is None else read.scan(scope, request)

@@ -58,7 +58,7 @@ class Read(NamedTuple):
     source: Source
     chosen_zone: Zone | None = None
     # An aggregate, and the keys of it that are read as one. Without `keys`, each is read apart.
-    ns: str | None = None
+    aggregate: str | None = None
     keys: tuple[str, ...] | None = None
     containing: str | None = None
     # Another aggregate and some of its keys, if only what was also written under those is read.
@@ -72,7 +72,7 @@ class Read(NamedTuple):
 
     @property
     def is_by_key(self) -> bool:
-        return self.ns is not None and self.keys is None
+        return self.aggregate is not None and self.keys is None
 
     @property
     def is_grouped(self) -> bool:
@@ -82,30 +82,30 @@ class Read(NamedTuple):
     @property
     def rows(self) -> RowFilter | None:
         """The rows that are read, or `None` for the documents' own totals."""
-        if self.ns is None:
+        if self.aggregate is None:
             return None
         aggregates, paired_with = schema_of(self.source.model).aggregates, None
         if self.within is not None:
             name, keys = self.within
             paired_with = RowFilter(aggregates[name].ns, keys)
-        return RowFilter(aggregates[self.ns].ns, self.keys, self.containing, paired_with)
+        return RowFilter(aggregates[self.aggregate].ns, self.keys, self.containing, paired_with)
 
-    def by(self, aggregate: str) -> Read:
+    def by(self, name: str) -> Read:
         """Return this read by the keys of an aggregate. Any keys that it has still narrow it."""
-        if self.ns is None:
-            return self._replace(ns=aggregate)
+        if self.aggregate is None:
+            return self._replace(aggregate=name)
         if self.within is not None:
             raise UsageError(
                 f"Only two aggregates can be crossed at a time, and this read already has "
-                f"{self.within[0]} and {self.ns}. Leave out one of those to read by {aggregate}."
+                f"{self.within[0]} and {self.aggregate}. Leave one out to read by {name}."
             )
-        check_crossed(self.source.model, self.ns, aggregate)
+        check_crossed(self.source.model, self.aggregate, name)
         if self.keys is None:
             raise UsageError(
-                f"A read is by the keys of one aggregate. Name the keys of {self.ns} first, as in "
-                f"{self.ns}(key).{aggregate}."
+                f"A read is by the keys of one aggregate. Name the keys of {self.aggregate} first, "
+                f"as in {self.aggregate}(key).{name}."
             )
-        return self._replace(ns=aggregate, keys=None, within=(self.ns, self.keys))
+        return self._replace(aggregate=name, keys=None, within=(self.aggregate, self.keys))
 
     def zone(self, fallback: Zone | None = None) -> Zone:
         return self.chosen_zone or self.source.declared_zone() or fallback or zone_in_force()

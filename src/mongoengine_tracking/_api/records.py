@@ -23,11 +23,11 @@ def records(read: Read, span: Span, unit: Unit, per: str | None) -> Iterator[dic
     """Check the arguments of `Reader.records`, and return its stream."""
     kind, aggregates = read.tracker.kind, schema_of(read.source.model).aggregates
     if per is None and read.is_by_key:
-        per = read.ns
+        per = read.aggregate
     if per is not None:
         if per not in aggregates:
             raise UsageError(f"There is no aggregate {per!r}. The model has {list(aggregates)}.")
-        if read.ns != per:
+        if read.aggregate != per:
             read = read.by(per)
     for name in (per, read.group_field):
         if name in ("date", "value", *kind.details):

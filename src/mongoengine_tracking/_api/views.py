@@ -88,7 +88,8 @@ class Across(_AllTime, WithBreakdowns[DayT, SeriesT]):
         """Remove some time from each document, as its own tracker's `erase` would.
 
         A document that has nothing in that time costs no command of its own. If the call is
-        interrupted, calling it again finishes the job.
+        interrupted, calling it again on the same documents finishes the job. So do not choose the
+        documents by their total field, which this changes, but by their ids.
 
         Args:
             first: An instant whose clock hour is removed, or a date whose day is.
@@ -129,14 +130,14 @@ class Across(_AllTime, WithBreakdowns[DayT, SeriesT]):
 
 class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, reader.ValueT]):
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._read.tracker.name}.{self._read.ns}>"
+        return f"<{type(self).__name__} {self._read.tracker.name}.{self._read.aggregate}>"
 
     def _by(self, name: str) -> Read:
         """Return the read of `.<name>`, or raise the error of a missing attribute."""
         if name.startswith("_") or name not in schema_of(self._read.source.model).aggregates:
             raise AttributeError(
                 f"A breakdown has no {name!r}. To write under a key, give it to the tracker: "
-                "visits(browsers='firefox').inc()."
+                "visits(browsers='firefox').inc(). To remove a key, use clear()."
             )
         return self._read.by(name)
 
@@ -145,8 +146,8 @@ class _UnderKeys(_AllTime, Reader[reader.DayT, reader.SeriesT, reader.DateT, rea
         """Refuse, since a limit applies to a tracker's total and never to one key."""
         raise UsageError(
             f"Limits apply to the total of {self._read.tracker.name}, and not to a key of "
-            f"{self._read.ns}. To limit each key, give the key a document with a tracker of its "
-            'own: see "A quota for each API key" on the metering page of the manual.'
+            f"{self._read.aggregate}. To limit each key, give the key a document with a tracker of "
+            'its own: see "A quota for each API key" on the metering page of the manual.'
         )
 
     @writer
@@ -192,7 +193,7 @@ class Breakdown(
         return KeyCounter(_of_keys(self._read, (key, *more_keys)))
 
     def group_by(self, field: str) -> NoReturn:
-        raise _by_both(self._read.ns, field)
+        raise _by_both(self._read.aggregate, field)
 
     if not TYPE_CHECKING:
 
@@ -237,13 +238,14 @@ class _KeysOfGroups(Generic[DayT, SeriesT]):
         def __getattr__(self, name):
             if name.startswith("_"):
                 raise AttributeError(name)
-            raise _by_both(self._read.ns, self._read.group_field)
+            raise _by_both(self._read.aggregate, self._read.group_field)
 
 
-def _by_both(ns: str | None, field: str | None) -> UsageError:
+def _by_both(aggregate: str | None, field: str | None) -> UsageError:
     return UsageError(
-        f"A read is either by {field} or by each key of {ns}. Name the keys, as in "
-        f"{ns}(key).group_by({field!r}), or for both use group_by({field!r}).records(per={ns!r})."
+        f"A read is either by {field} or by each key of {aggregate}. Name the keys, as in "
+        f"{aggregate}(key).group_by({field!r}), or for both use "
+        f"group_by({field!r}).records(per={aggregate!r})."
     )
 
 
@@ -272,8 +274,8 @@ def _of_aggregate(whole: Reader[Any, Any, Any, Any], name: str) -> Read:
 
 
 def _of_keys(read: Read, keys: tuple[object, ...]) -> Read:
-    assert read.ns is not None
-    return read._replace(keys=keys_to_read(read.ns, keys))
+    assert read.aggregate is not None
+    return read._replace(keys=keys_to_read(read.aggregate, keys))
 
 
 def _grouped(read: Read, field: str) -> Read:

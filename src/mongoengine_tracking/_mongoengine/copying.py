@@ -26,9 +26,11 @@ def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]
     copied = []
     for document in documents:
         state, id_ = state_of(document), stored_id(document)
+        schema = schema_of(type(document))
+        if id_ is None and state.raw:  # It was built from JSON with no id, and its counts stay out.
+            take_totals(document, schema.totals, {})
         if state.source is None or not state.stored:
             continue
-        schema = schema_of(type(document))
         ours, totals = schema.stored_fields, [total.path for total in schema.totals]
         source, raw = collections_of(type(document), state.source.collection), {}
         # Into its own collection, an insert succeeds only if the original has been deleted.

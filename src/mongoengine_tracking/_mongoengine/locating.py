@@ -19,19 +19,10 @@ from .._storage.gateway import Gateway
 from .._storage.refs import DocumentRef
 from .._storage.type_registry import as_application_reads
 from ..errors import DeclarationError, InputError, NotSavedError, TrackingError, UsageError
-from .schema import Model, family, schema_of, trackers_in
+from .schema import Model, concrete_bases, family, root_of, schema_of, trackers_in
 
 # The attribute of a collection's topmost model that holds its `ModelCollections`, by name.
 KNOWN = "_tracking_collections"
-
-
-def concrete_bases(model: Model) -> list[Model]:
-    """Return a model and its ancestors that share its collection, the topmost last."""
-    return [m for m in model.__mro__ if issubclass(m, Document) and not m._meta.get("abstract")]
-
-
-def root_of(model: Model) -> Model:
-    return concrete_bases(model)[-1]
 
 
 def collections_of(model: Model, collection: Any = None) -> ModelCollections:

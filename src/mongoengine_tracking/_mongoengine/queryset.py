@@ -20,9 +20,9 @@ from .._time.spans import DAY
 from . import children
 from .copying import arriving
 from .lazy import takes_packed, undecoded
-from .locating import KNOWN, collections_of, concrete_bases, stored_id
+from .locating import KNOWN, collections_of, stored_id
 from .projection import WHOLE, Window, plan
-from .schema import Model, schema_of, trackers_in
+from .schema import Model, concrete_bases, schema_of, trackers_in
 from .state import Query, Source, loading_now, parsed, state_of
 
 

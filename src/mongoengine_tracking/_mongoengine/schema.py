@@ -44,6 +44,15 @@ def family(model: Model) -> Iterator[Model]:
         yield from family(subclass)
 
 
+def concrete_bases(model: Model) -> list[Model]:
+    """Return a model and its ancestors that share its collection, the topmost last."""
+    return [m for m in model.__mro__ if issubclass(m, Document) and not m._meta.get("abstract")]
+
+
+def root_of(model: Model) -> Model:
+    return concrete_bases(model)[-1]
+
+
 def trackers_in(model: Model) -> list[TrackerField]:
     """Return the trackers of a model and of its subclasses."""
     return list({t: None for member in family(model) for t in schema_of(member).trackers.values()})
@@ -135,6 +144,7 @@ def _check(
             )
     _check_aggregates(model, fields, aggregates)
     bind_totals(model, fields, trackers)
+    _check_relatives(model, trackers, aggregates)
 
     owners = {f.db_field: name for name, f in fields.items() if not isinstance(f, TrackerField)}
     for name, tracker in trackers.items():
@@ -167,4 +177,31 @@ def _check_aggregates(
                 raise DeclarationError(
                     f"{model.__name__}.{name} cannot be crossed with {what}. cross= takes the "
                     f"names of the model's other aggregates, which are {others}."
+                )
+
+
+def _check_relatives(
+    model: Model, trackers: dict[str, TrackerField], aggregates: dict[str, AggregateField]
+) -> None:
+    """A write through one class of a collection can reach a document of another. So they agree."""
+    if not concrete_bases(model):
+        return
+    totals = {tracker.fmt.name: tracker.fmt.total_field for tracker in trackers.values()}
+    own_names = {each.ns for each in aggregates.values()}
+    for other in family(root_of(model)):
+        if other.__name__ == model.__name__:  # Itself, or an earlier definition of it.
+            continue
+        schema, both = schema_of(other), f"{model.__name__} and {other.__name__}"
+        for name, tracker in schema.trackers.items():
+            if totals.get(tracker.fmt.name, tracker.fmt.total_field) != tracker.fmt.total_field:
+                raise DeclarationError(
+                    f"{both} share a collection, and their {name} differ in total_field. Give "
+                    "both the same one, or store one of the counters under another name."
+                )
+        shared = own_names & {each.ns for each in schema.aggregates.values()}
+        for first, second in set(_crosses(aggregates)) ^ set(schema.crosses):
+            if first in shared and second in shared:
+                raise DeclarationError(
+                    f"{both} share a collection, and only one of them crosses {first} with "
+                    f"{second}. Declare that cross in both, or in their base class."
                 )

@@ -13,6 +13,7 @@ from mongoengine import (
     GenericReferenceField,
     GeoPointField,
     LazyReferenceField,
+    Q,
     ReferenceField,
 )
 from mongoengine.base import BaseField, ComplexBaseField, GeoJsonBaseField, get_document
@@ -25,9 +26,9 @@ from .._storage.scope import Grouping, Scope, Selection
 from .._storage.type_registry import as_application_reads
 from ..errors import InputError, UsageError
 from .fields import TrackerField
-from .locating import collections_of, primary_key, root_of, stored_id
+from .locating import collections_of, primary_key, stored_id
 from .projection import Plan
-from .schema import Model
+from .schema import Model, root_of
 
 _REFERENCES = (ReferenceField, LazyReferenceField, CachedReferenceField)
 _NOT_SINGLE = (
@@ -69,6 +70,17 @@ def scope_of(model: Model, queryset: Any, fmt: TrackerFormat) -> Scope:
     choosing = {name: value for name, value in choosing.items() if value}
     selection = Selection(query, choosing, reading, queryset._max_time_ms)
     return Scope(collections_of(model, queryset._collection), fmt, selection)
+
+
+def narrowed(queryset: Any, condition: Doc) -> Any:
+    """Return those documents of a queryset that also match a raw condition.
+
+    `filter` would merge two conditions on one field, and fail on a value that cannot be copied.
+    """
+    narrower = queryset.clone()
+    narrower._query_obj = Q(__raw__={"$and": [queryset._query, condition]})
+    narrower._mongo_query = narrower._cursor_obj = None
+    return narrower
 
 
 def grouped_by(queryset: Any, name: object) -> Grouping:

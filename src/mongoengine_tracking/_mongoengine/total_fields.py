@@ -42,8 +42,7 @@ def bind_totals(
 def take_totals(document: Any, totals: Iterable[TotalField], stored: Doc) -> None:
     """Give an instance the totals of a stored document, without marking them as changed."""
     for total in totals:
-        field = document._fields[total.name]
-        document._data[total.name] = field.to_python(stored.get(total.path) or 0)
+        document._data[total.name] = total.value_in(stored)
 
 
 def _checked(

@@ -24,7 +24,7 @@ from .metering import once
 from .pipelines.replacing import Replacement
 from .refs import Row
 from .request import EVERY_SLOT, Found, Request
-from .row_filter import RowFilter, any_of
+from .row_filter import RowFilter
 from .sessions import in_transaction
 from .snapshot import Snapshot
 from .store import Loaded, Locate, Storage, Store
@@ -152,7 +152,7 @@ class DocumentStore(Store):
             if sides:
                 rows.replace_some([side.ref for side in sides], change)
             rows.replace_beside(
-                collections, [owner_id], change, {} if every_row else None, archived
+                collections, [owner_id], change, has_rows=every_row, archived=archived
             )
             if span == FOREVER:
                 self.drop_fields()
@@ -171,8 +171,7 @@ class DocumentStore(Store):
     def clear_rows(self, filters: Sequence[RowFilter]) -> None:
         if (owner_id := self.owner_id()) is not None:
             once.forget_rows(self, filters)
-            collections, change = self.locate().collections, Replacement(self.fmt, FOREVER, {})
-            rows.replace_beside(collections, [owner_id], change, any_of(filters), archived=True)
+            rows.clear(self.locate().collections, [owner_id], self.fmt, filters)
 
     def drop_fields(self) -> None:
         """After a clear, leave no field behind, unless a racing writer has used it again."""

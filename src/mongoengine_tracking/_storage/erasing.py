@@ -5,7 +5,7 @@ interrupted run has left in rows and in the history, so that running it again fi
 Those documents then take the steps of one document's `replace` or `clear_rows` together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._time.spans import FOREVER, Span
@@ -52,13 +52,14 @@ class Erasure:
             yield len(refs)
 
     def _replace(self, refs: list[DocumentRef]) -> None:
-        change, stores = Replacement(self._fmt, self._span, {}), [*map(self._store, refs)]
+        change = Replacement(self._fmt, self._span, {})
+        stores = [self._store(ref) for ref in refs]
         chunks.restore_each(refs, self._fmt, self._span)
         for store in stores:
             if (document := store.replace_own(change)) is not None:
                 once.after_erase(store, document)
-        every_row: Doc | None = {} if self._collections.declared.has_rows() else None
-        rows.replace_beside(self._collections, _ids(refs), change, every_row, archived=True)
+        has_rows = self._collections.declared.has_rows()
+        rows.replace_beside(self._collections, _ids(refs), change, has_rows=has_rows, archived=True)
         if self._span == FOREVER:
             for store in stores:
                 store.drop_fields()
@@ -66,8 +67,7 @@ class Erasure:
     def _clear_rows(self, refs: list[DocumentRef]) -> None:
         for ref in refs:
             once.forget_rows(self._store(ref), self._filters)
-        change = Replacement(self._fmt, FOREVER, {})
-        rows.replace_beside(self._collections, _ids(refs), change, self._chosen_rows, archived=True)
+        rows.clear(self._collections, _ids(refs), self._fmt, self._filters)
 
     def _delete_slots(self, refs: list[DocumentRef]) -> None:
         ids = {"$in": _ids(refs)}
@@ -83,14 +83,25 @@ class Erasure:
     def _to_change(self, shard_key: Sequence[str]) -> Iterator[DocumentRef]:
         """Stream the documents that have something to remove."""
         gateway = self._collections.documents
-        for documents in batches(self._scope.documents(dict.fromkeys(shard_key, 1), {}), BATCH):
+        search = self._owners_in_holders if self._fmt.hashes else self._owners_in_sketches
+        for documents in batches(self._documents(dict.fromkeys(shard_key, 1)), BATCH):
             ids = [document["_id"] for document in documents]
-            search = self._owners_in_holders if self._fmt.hashes else self._owners_in_sketches
             found = set(map(frozen, search(ids)))
             for document in documents:
                 if frozen(document["_id"]) in found:
                     match = {path: dig(document, path) for path in (*shard_key, "_id")}
                     yield DocumentRef(self._collections, gateway, match, gateway.name)
+
+    def _documents(self, projection: Doc) -> Iterable[Doc]:
+        """Return the queryset's documents, each once.
+
+        A cursor over the index of a total field would miss or repeat documents as they change. So
+        the documents come by id. A slice has an order of its own, and is read whole beforehand.
+        """
+        scope = self._scope._replace(in_order=True)
+        assert scope.selection is not None
+        documents = scope.documents(projection, {})
+        return list(documents) if scope.selection.is_slice else documents
 
     def _owners_in_sketches(self, ids: list[Any]) -> Iterator[Any]:
         collections = self._collections
@@ -113,9 +124,8 @@ class Erasure:
             collections.check_owner_field()
             gateway, owner, chosen = collections.rows, collections.owner_field, self._chosen_rows
             yield from self._owners_with_slots(gateway, owner, ids, {"$and": [chosen, has_tracker]})
-            yield from _owners(
-                gateway, owner, ids, {"$and": [chosen, rows.left_over(collections, fmt)]}
-            )
+            left_over = rows.left_over(collections, fmt)
+            yield from _owners(gateway, owner, ids, {"$and": [chosen, left_over]})
         overlapping = chunks.overlapping(fmt, self._span) | self._chosen_rows
         yield from self._owners_with_slots(collections.history, "tracked_id", ids, overlapping)
 
@@ -130,9 +140,8 @@ class Erasure:
         # Looking through the days costs the server far more than sending them.
         request = Request(totals=[span])
         projection = self._fmt.projection_for(request) | {owner: 1}
-        for holder in gateway.stream(
-            {owner: {"$in": ids}, **condition}, projection, batch_size=BATCH
-        ):
+        query = {owner: {"$in": ids}, **condition}
+        for holder in gateway.stream(query, projection, batch_size=BATCH):
             try:
                 timeline = Decoder(self._fmt, holder).timeline(request.days, request.cut_days)
             except CorruptDataError as error:

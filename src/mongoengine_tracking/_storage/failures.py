@@ -74,7 +74,8 @@ def explained(label: str, error: OperationFailure) -> TrackingError | OperationF
     elif error.code in _WRONG_SHAPE:
         refusal = CorruptDataError(
             f"What {label} stores for this tracker is corrupt, so nothing was written: "
-            f"{message(error)}. Repair it in the database, or start again with clear()."
+            f"{message(error)}. If that field is a total_field, run recount(). Otherwise repair it "
+            "in the database, or start again with clear()."
         )
     else:
         refusal = RefusedError(f"The server refused the write to {label}: {message(error)}.")

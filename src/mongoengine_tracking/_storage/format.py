@@ -13,6 +13,8 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from bson import Decimal128
+
 from .._results.timeline import Amount, Number
 from .._time.spans import ALL_DAYS, DAY, MINUTE, MINUTES_A_DAY
 from ..errors import InputError
@@ -41,6 +43,11 @@ class TotalField(NamedTuple):
     def stored(self, amount: Number) -> object:
         """Return an amount as the field stores it."""
         return storable(self.type(amount))
+
+    def value_in(self, document: Doc) -> object:
+        """Return the field of a stored document as an instance has it."""
+        stored = document.get(self.path) or 0
+        return self.type(stored.to_decimal() if isinstance(stored, Decimal128) else stored)
 
     def can_hold(self, amount: Number) -> bool:
         if self.type is int and not -INT64 <= amount < INT64:

@@ -12,6 +12,7 @@ from .history import chunks
 from .pipelines.expressions import entries, is_empty, select
 from .pipelines.replacing import Replacement
 from .refs import DocumentRef, matching_rows
+from .row_filter import RowFilter, any_of
 
 
 def selector(collections: ModelCollections, owner_id: Any, ns: str | None = None) -> Doc:
@@ -50,20 +51,31 @@ def replace_beside(
     collections: ModelCollections,
     owner_ids: list[Any],
     change: Replacement,
-    chosen: Doc | None,
+    *,
+    has_rows: bool,
     archived: bool,
 ) -> None:
-    """Carry a change of some documents to their rows that match `chosen`, and to their history.
-
-    With `None` as `chosen`, the rows stay as they are.
-    """
-    query = {collections.owner_field: {"$in": owner_ids}, **(chosen or {})}
-    if chosen is not None:
+    """Carry a change of some documents to all of their rows, and to their history."""
+    query = {collections.owner_field: {"$in": owner_ids}}
+    if has_rows:
         _replace_all(collections, query, change, archived)
     if archived:
         chunks.sweep(collections, owner_ids, change.fmt, change.span)
-    if chosen is not None and not change.amounts:
+    if has_rows and not change.amounts:
         _drop_emptied(collections, query, change.fmt)
+
+
+def clear(
+    collections: ModelCollections,
+    owner_ids: list[Any],
+    fmt: TrackerFormat,
+    filters: Sequence[RowFilter],
+) -> None:
+    """Take a tracker off some rows of some documents, and delete what those rows had archived."""
+    query = {collections.owner_field: {"$in": owner_ids}, **any_of(filters)}
+    _replace_all(collections, query, Replacement(fmt, FOREVER, {}), archived=False)
+    chunks.sweep(collections, owner_ids, fmt, FOREVER)
+    _drop_emptied(collections, query, fmt)
 
 
 def _replace_all(

@@ -31,6 +31,9 @@ from .scope import BATCH, BY_ID, Scope
 from .sessions import in_transaction
 from .write import NO_GUARD, Guard, Write
 
+# What an erase leaves of a float field is nothing, if it is under this share of the old value.
+_ROUNDING = 1e-12
+
 
 class StoreWithTotal(DocumentStore):
     """The instance's attribute follows its own writes, or the server's value where one is read.
@@ -79,7 +82,11 @@ class StoreWithTotal(DocumentStore):
         before = _sum_on_server(fmt, span.utc_days, span.whole_utc_days)
         left = _sum_of_days(change.remainder, span.utc_days)
         after = {"$add": [left, total.stored(sum(change.amounts.values()))]}
-        new = {"$add": [{"$ifNull": [f"${total.path}", 0]}, {"$subtract": [after, before]}]}
+        old = {"$ifNull": [f"${total.path}", 0]}
+        new = {"$add": [old, {"$subtract": [after, before]}]}
+        if total.type is float:  # Or a cleared field might be 1e-16, and still match a filter.
+            is_rounding = {"$lt": [{"$abs": "$$new"}, {"$multiply": [{"$abs": old}, _ROUNDING]}]}
+            new = let("new", new, {"$cond": [is_rounding, 0, "$$new"]})
         return super()._also_replaced(change) | {total.path: _as_stored(total, new)}
 
     def _absorb(self, document: Doc, days: range) -> None:
@@ -92,14 +99,15 @@ class StoreWithTotal(DocumentStore):
         if self._loaded is None or in_transaction(self.locate().collections.client):
             return
         if total.path in document:
-            stored = self.fmt.codec.amount({"total": document[total.path] or 0})
-            self._loaded.attributes[total.name] = total.type(stored)
+            self._loaded.attributes[total.name] = total.value_in(document)
 
     def _follow(self, amount: Amount) -> None:
         if self._loaded is not None:
             total, attributes = self._total, self._loaded.attributes
-            before = self.fmt.codec.amount({"total": total.type(attributes.get(total.name) or 0)})
-            attributes[total.name] = total.type(before + amount)
+            before = total.type(attributes.get(total.name) or 0)
+            # The codec's own numbers keep every digit of a decimal, whatever the context.
+            exact = self.fmt.codec.amount({"total": before})
+            attributes[total.name] = total.type(exact + amount)
 
 
 def recount(scope: Scope) -> Iterator[int]:

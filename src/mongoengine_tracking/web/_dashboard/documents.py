@@ -7,8 +7,10 @@ from functools import cache
 from inspect import getattr_static
 from typing import Any
 
-from mongoengine import Q, StringField, ValidationError
+from mongoengine import StringField, ValidationError
 from mongoengine.base import BaseField
+
+from ..._storage.documents import Doc
 
 _USUAL_NAMES = ("name", "title", "slug", "url", "path", "label", "username", "email")
 _SECRET = re.compile("password|secret|token|hash|api_?key", re.IGNORECASE)
@@ -34,15 +36,14 @@ def id_text(document: Any) -> str:
     return "" if isinstance(stored, Mapping | list | bytes) else str(stored)
 
 
-def with_id(model: Any, text: str) -> Q:
+def with_id(model: Any, text: str) -> Doc:
     """Match the document that an address names, if the text can be a primary key at all."""
     ids = []
     with suppress(ValidationError, ValueError, TypeError, ArithmeticError):
         stored = model.id.prepare_query_value(None, model.id.to_python(text))
         if not isinstance(stored, int) or stored.bit_length() < 64:
             ids.append(stored)
-    # Outside `$and`, MongoEngine would merge this with a scope's own condition on the id.
-    return Q(__raw__={"$and": [{"_id": {"$in": ids}}]})
+    return {"_id": {"$in": ids}}
 
 
 def other_names(document: Any) -> list[str]:

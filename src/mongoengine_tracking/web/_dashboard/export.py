@@ -136,9 +136,8 @@ def _cell(value: Any) -> str | Decimal | None:
         text = value.replace("\0", "\ufffd")  # Python 3.10 cannot write it.
         return f"'{text}" if _FORMULA.match(text) else text
     if isinstance(value, datetime):
-        return (
-            f"{value:%Y-%m-%d %H:%M:%S}"  # With a T or an offset, a spreadsheet takes it as text.
-        )
+        # With a T or an offset, a spreadsheet would take it as text.
+        return f"{value:%Y-%m-%d %H:%M:%S}"
     if isinstance(value, date):
         return value.isoformat()
     return _AllDigits(str(value.real))

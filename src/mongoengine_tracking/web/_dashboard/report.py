@@ -8,6 +8,7 @@ from werkzeug.exceptions import NotFound
 from ..._api.kind import Options
 from ..._api.read import Read
 from ..._mongoengine.schema import schema_of
+from ..._mongoengine.selecting import narrowed
 from ..._storage.request import Request
 from ..._time.settings import zone_in_force
 from ...events import Rollup
@@ -35,7 +36,7 @@ class Report:
             self.queryset = queryset.with_tracking(days=1)
             self._in_scope = self._reader = tracker.across(self.queryset)
             if address.id:
-                self.queryset = self.queryset(documents.with_id(panel.source, address.id))
+                self.queryset = narrowed(self.queryset, documents.with_id(panel.source, address.id))
                 self.document = self.queryset.first()
                 self._reader = tracker.across(self.queryset)
         if address.id and self.document is None:
