@@ -79,7 +79,7 @@ def test_a_page_sorted_by_the_total(db, measure, report, costs):
     contenders["few"] = page_of(Many.objects.exclude("views")), 10
     wall = measure(contenders, rounds=21, timer=time.perf_counter)
     report(f"35 dense days each: wall time of {label}", wall["many"], wall["plain"])
-    report('the same with exclude("views")', wall["few"], wall["plain"])
+    report('the same with exclude("views")', wall["few"], wall["plain"], at_most=1.5)
 
 
 def test_a_write_with_a_total_field(db, measure, report):
