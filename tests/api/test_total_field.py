@@ -4,6 +4,7 @@ import pickle
 from contextlib import nullcontext
 from decimal import Decimal, localcontext
 from itertools import count
+from uuid import UUID
 
 import pytest
 from bson.json_util import RELAXED_JSON_OPTIONS, dumps
@@ -16,6 +17,7 @@ from mongoengine import (
     IntField,
     LongField,
     StringField,
+    UUIDField,
 )
 
 from mongoengine_tracking import (
@@ -149,6 +151,21 @@ def test_no_save_overwrites_it(article, rebuild):
     stale.title = "new"
     stale.save()
     assert (fresh(article).title, fresh(article).view_count) == ("new", 18)
+
+
+def test_a_new_document_keeps_its_own_value_and_its_keys_stored_form(db):
+    class Keyed(Tracking, Document):
+        id = UUIDField(primary_key=True, binary=False)
+        n = IntField()
+        views = track(total_field="n")
+
+    ids = UUID(int=1), UUID(int=2)
+    Keyed(id=ids[0], n=100).save().views.inc()
+    Keyed(id=ids[1]).save()
+    assert list(db.keyed.find({}, {"n": 1})) == [
+        {"_id": str(ids[0]), "n": 101},
+        {"_id": str(ids[1]), "n": 0},
+    ]
 
 
 def test_a_form_cannot_overwrite_it_and_update_can(article, caplog):

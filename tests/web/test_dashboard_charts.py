@@ -34,11 +34,11 @@ class Branch(Tracking, Document):
     calls = track(timezone=lambda branch: branch.zone)
 
 
-class Tenant(Tracking, Document):
+class Subscriber(Tracking, Document):
     name = StringField()
     billing_day = IntField()
     jobs = track(month_start=17)
-    calls = track(month_start=lambda tenant: tenant.billing_day)
+    calls = track(month_start=lambda subscriber: subscriber.billing_day)
 
 
 @pytest.fixture
@@ -301,13 +301,13 @@ def test_a_trackers_own_zone_is_its_default(db, clock):
 
 
 @pytest.fixture
-def tenant(db):
-    tenant = Tenant(name="Acme", billing_day=17).save()
+def subscriber(db):
+    subscriber = Subscriber(name="Acme", billing_day=17).save()
     days = ["03-16", "03-17", "04-16", "04-17", "05-16", "05-17", "06-01"]
     for power, day in enumerate(days):
-        for tracker in (tenant.jobs, tenant.calls):
+        for tracker in (subscriber.jobs, subscriber.calls):
             tracker.add(2**power, utc(f"2025-{day} 18:00"))
-    return tenant
+    return subscriber
 
 
 @pytest.mark.parametrize("view", ["tracker=jobs", "tracker=calls&id={pk}"])
@@ -318,18 +318,20 @@ def tenant(db):
         ("last-month", 24, "17 Apr to 16 May 2025", "6 (17 Mar to 16 Apr 2025)"),
     ],
 )
-def test_a_month_is_the_trackers_own(tenant, view, days, total, dates, before):
-    response = client(Tenant).get(f"/?source=Tenant&days={days}&{view.format(pk=tenant.pk)}")
+def test_a_month_is_the_trackers_own(subscriber, view, days, total, dates, before):
+    response = client(Subscriber).get(
+        f"/?source=Subscriber&days={days}&{view.format(pk=subscriber.pk)}"
+    )
     assert figures(response)["In this range"] == str(total)
-    assert total == getattr(tenant.jobs, days.replace("-", "_")).sum
+    assert total == getattr(subscriber.jobs, days.replace("-", "_")).sum
     assert found('class="note">(.*?)<', response)[:2] == [
         f"{dates} · UTC, in months that start on day 17",
         f"Before: {before}",
     ]
 
 
-def test_a_chart_by_month_has_the_trackers_own_months(tenant):
-    site, query = client(Tenant), "/?source=Tenant&tracker=jobs&by=month"
+def test_a_chart_by_month_has_the_trackers_own_months(subscriber):
+    site, query = client(Subscriber), "/?source=Subscriber&tracker=jobs&by=month"
     assert bars(site.get(f"{query}&first=2025-03-01&last=2025-05-31")) == [
         "1 to 16 Mar 2025 (part of a month): 1",
         "17 Mar to 16 Apr 2025: 6",
@@ -341,8 +343,8 @@ def test_a_chart_by_month_has_the_trackers_own_months(tenant):
     ]
 
 
-def test_documents_with_months_of_their_own_are_summed_by_the_calendar_and_say_so(tenant):
-    response = client(Tenant).get("/?source=Tenant&tracker=calls&days=this-month")
+def test_documents_with_months_of_their_own_are_summed_by_the_calendar_and_say_so(subscriber):
+    response = client(Subscriber).get("/?source=Subscriber&tracker=calls&days=this-month")
     assert figures(response)["In this range"] == "64"
     assert "By the calendar month. Open a document to see its own month." in response.text
 

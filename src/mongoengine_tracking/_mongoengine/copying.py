@@ -31,14 +31,12 @@ def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]
             take_totals(document, schema.totals, {})
         if state.source is None or not state.stored:
             continue
-        ours, totals = schema.stored_fields, [total.path for total in schema.totals]
+        ours = schema.stored_fields
         source, raw = collections_of(type(document), state.source.collection), {}
         # Into its own collection, an insert succeeds only if the original has been deleted.
         if source.documents.collection != into.documents.collection:
-            raw = (
-                document_ref(source, id_).find(dict.fromkeys([*(ours - {WRITERS}), *totals], 1))
-                or {}
-            )
+            wanted = [*(ours - {WRITERS}), *(total.path for total in schema.totals)]
+            raw = document_ref(source, id_).find(dict.fromkeys(wanted, 1)) or {}
             copied.append((source, id_))
         state.raw, state.requested, state.stores = raw, ours, {}
         take_totals(document, schema.totals, raw)

@@ -155,8 +155,8 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
             doc |= {field: value for field, value in state_of(self).export(self).items() if value}
             for tracker in schema.trackers.values():
                 doc.pop(tracker.fmt.window, None)
-            if schema.totals:  # A copy's have just been read again, together with its counts.
-                doc |= self.to_mongo(fields=[total.name for total in schema.totals])
+            for total in schema.totals:  # A copy's have just been read again, with its counts.
+                doc[total.path] = total.stored(self._data.get(total.name) or 0)
             new_id = super()._save_create(doc=doc, force_insert=True, write_concern=write_concern)
         _restart(self, new_id, _only_tracked(self, doc)).requested = schema.stored_fields
         return new_id
@@ -281,15 +281,13 @@ def _replace(document: Any, doc: Doc, write_concern: Doc) -> bool:
     schema = schema_of(type(document))
     # A tracker's own name may hold the value of an old field.
     kept = (schema.stored_fields | schema.trackers.keys()) - set(document._db_field_map.values())
-    totals = {total.path: 1 for total in schema.totals}
-    kept |= totals.keys()
+    totals = [total.path for total in schema.totals]
+    kept, returned = kept.union(totals), dict.fromkeys(["_id", *totals], 1)
     fields = {key: value for key, value in doc.items() if key not in kept}
     merged = {"$mergeObjects": [{"$literal": fields}, {key: f"${key}" for key in sorted(kept)}]}
     query = document._integrate_shard_key(doc, {"_id": doc["_id"]})
     with set_write_concern(document._get_collection(), write_concern) as collection:
-        found = collection.find_one_and_update(
-            query, [{"$replaceWith": merged}], {"_id": 1, **totals}
-        )
+        found = collection.find_one_and_update(query, [{"$replaceWith": merged}], returned)
     if found is not None:
         take_totals(document, schema.totals, found)
     return found is not None
