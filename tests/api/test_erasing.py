@@ -8,8 +8,9 @@ from mongoengine import Document, IntField, StringField
 from mongoengine_tracking import CorruptDataError, Tracking, UsageError, aggregate, buffered, track
 from mongoengine_tracking._storage import erasing, scope
 from tests.kinds.cases import every_kind
+from tests.support.articles import Article
 from tests.support.helpers import TODAY, ago, collection, everything, fresh, insert, stored, utc
-from tests.support.models import Article, Page
+from tests.support.models import Page
 from tests.support.steps import at_step, killed_at
 
 CUTOFF = ago(30).date()

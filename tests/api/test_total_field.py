@@ -31,6 +31,7 @@ from mongoengine_tracking import (
     buffered,
     track,
 )
+from tests.support.articles import Article
 from tests.support.helpers import (
     TODAY,
     ago,
@@ -43,7 +44,7 @@ from tests.support.helpers import (
     store,
     stored,
 )
-from tests.support.models import Article, Page
+from tests.support.models import Page
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at
 
 JSON = {"json_options": RELAXED_JSON_OPTIONS}

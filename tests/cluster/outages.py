@@ -5,8 +5,9 @@ from contextlib import suppress
 import pytest
 
 from mongoengine_tracking import FlushError, flush
+from tests.support.articles import Article
 from tests.support.helpers import finish, start_script
-from tests.support.models import Article, Site
+from tests.support.models import Site
 from tests.support.servers import wait_until
 
 WRITER = """

@@ -25,8 +25,9 @@ from tests.storage.test_history import (  # noqa: F401
     test_archiving_changes_no_reading,
     test_erased_days_are_physically_gone,
 )
+from tests.support.articles import Article
 from tests.support.helpers import TODAY, ago, finish, race, start_script
-from tests.support.models import Article, Meter, Shop, Site
+from tests.support.models import Meter, Shop, Site
 
 SHARD_KEYS = {
     "site": "_id",

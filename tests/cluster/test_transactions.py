@@ -19,8 +19,9 @@ from mongoengine_tracking import (
     track,
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
+from tests.support.articles import Article
 from tests.support.helpers import fresh, race
-from tests.support.models import Article, Meter, Site
+from tests.support.models import Meter, Site
 
 needs_bind = pytest.mark.skipif(not hasattr(ClientSession, "bind"), reason="Needs session.bind()")
 

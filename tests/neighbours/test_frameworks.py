@@ -14,8 +14,9 @@ from flask_admin import Admin
 from flask_admin.contrib.mongoengine import ModelView
 from marshmallow_mongoengine import ModelSchema
 
+from tests.support.articles import Article
 from tests.support.helpers import fresh
-from tests.support.models import Article, Book, Meter, Page, Room
+from tests.support.models import Book, Meter, Page, Room
 
 # Those packages' own use of what their dependencies are retiring.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

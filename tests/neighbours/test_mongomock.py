@@ -6,8 +6,9 @@ import pytest
 
 from mongoengine_tracking import UsageError, buffered
 from tests.conftest import forget_collections
+from tests.support.articles import Article
 from tests.support.helpers import TODAY, ago, everything, fresh
-from tests.support.models import Article, Book, Meter, Page, Room, Section
+from tests.support.models import Book, Meter, Page, Room, Section
 
 
 @pytest.fixture(autouse=True)

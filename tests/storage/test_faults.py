@@ -7,8 +7,9 @@ from pymongo.errors import ConnectionFailure
 
 from mongoengine_tracking import FlushError, PartialWriteError, RefusedError, buffered, flush
 from mongoengine_tracking._storage.buffer import collection as buffering
+from tests.support.articles import Article
 from tests.support.helpers import ago, collection, fresh, store, stored
-from tests.support.models import Article, Meter, Room, Site
+from tests.support.models import Meter, Room, Site
 from tests.support.servers import wait_until
 
 

@@ -5,8 +5,9 @@ from decimal import Decimal
 import pytest
 
 from mongoengine_tracking import UsageError
+from tests.support.articles import Article
 from tests.support.helpers import everything, fixture_text, insert_fixture
-from tests.support.models import Account, Article, Meter
+from tests.support.models import Account, Meter
 
 
 @pytest.fixture(autouse=True)

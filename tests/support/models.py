@@ -1,4 +1,4 @@
-"""The models that several test modules share."""
+"""The models that several test modules share. The benchmark also loads them in 0.2.0."""
 
 from bson import ObjectId
 from mongoengine import (
@@ -99,17 +99,6 @@ class Account(Tracking, Document):
     brief = track(keep_days=3)
     owed = track(decimal=True)
     endpoints = aggregate()
-
-
-class Article(Tracking, Document):
-    """Has a total field and crossed aggregates, and can be sharded by `_id`."""
-
-    title = StringField()
-    view_count = IntField(default=0, db_field="n")
-    views = track(total_field="view_count", keep_days=10)
-    readers = unique()
-    referrers = aggregate()
-    countries = aggregate(cross=["referrers"])
 
 
 class Meter(Tracking, Document):
