@@ -128,8 +128,9 @@ def _totals(
     read: Read, request: Request, answers: Iterable[Found]
 ) -> Iterator[tuple[Any, Sequence[Amount | None]]]:
     """Yield each group with its totals."""
-    has_one_row_a_key = read.source.queryset is None and read.within is None
-    if read.is_grouped and (read.with_empty or not has_one_row_a_key):
+    # One key has several rows if the read is of many documents, or of its pairs with other keys.
+    keys_may_repeat = read.source.queryset is not None or read.within is not None
+    if read.is_grouped and (read.with_empty or keys_may_repeat):
         for group, merged in read.merged(answers, request).items():
             yield group, merged.totals
         return

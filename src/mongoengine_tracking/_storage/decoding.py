@@ -102,6 +102,11 @@ def corrupt(fmt: TrackerFormat, cause: str) -> CorruptDataError:
     )
 
 
+def corrupt_in(label: str, error: CorruptDataError) -> CorruptDataError:
+    """Return the same error with the document's label, for a call that reads many documents."""
+    return CorruptDataError(f"In {label}: {error}")
+
+
 @contextmanager
 def malformed(fmt: TrackerFormat, cause: str) -> Iterator[None]:
     """Report what Python raises on a hash of the wrong shape as corrupt data."""

@@ -11,7 +11,7 @@ from typing import Any
 from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError
 from . import rows
-from .decoding import Decoder
+from .decoding import Decoder, corrupt_in
 from .document_store import DocumentStore
 from .documents import Doc, batches, dig, frozen
 from .gateway import Gateway
@@ -146,7 +146,7 @@ class Erasure:
                 timeline = Decoder(self._fmt, holder).timeline(request.days, request.cut_days)
             except CorruptDataError as error:
                 label = document_ref(self._collections, holder[owner]).label
-                raise CorruptDataError(f"In {label}: {error}") from error
+                raise corrupt_in(label, error) from error
             if any(span.start <= start < span.end for start in timeline.starts):
                 yield holder[owner]
 

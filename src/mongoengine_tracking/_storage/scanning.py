@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import CorruptDataError
 from . import fetching
-from .decoding import Decoder
+from .decoding import Decoder, corrupt_in
 from .documents import Doc
 from .history import chunks
 from .refs import DocumentRef, Row, row_ref
@@ -52,7 +52,7 @@ class _Scan:
             try:
                 entries = holder.snapshot.missing_chunks(self.request)
             except CorruptDataError as error:
-                raise _naming(self._ref(holder), error) from error
+                raise corrupt_in(self._ref(holder).label, error) from error
             if not entries and not waiting:
                 yield self._answer(holder, [], {})
                 continue
@@ -127,7 +127,7 @@ class _Scan:
             try:
                 Decoder(self.fmt, holder).check()
             except CorruptDataError as error:
-                raise _naming(ref, error) from error
+                raise corrupt_in(ref.label, error) from error
 
     def _answers_with_chunks(self, waiting: list[tuple[_Holder, list[Doc]]]) -> Iterator[Found]:
         fetched = chunks.find(
@@ -150,7 +150,7 @@ class _Scan:
             found = fetching.read(self._ref(holder), self.fmt, self.request)
             return found._replace(group=holder.group, key=key, row=row)
         except CorruptDataError as error:
-            raise _naming(self._ref(holder), error) from error
+            raise corrupt_in(self._ref(holder).label, error) from error
 
     def _ref(self, holder: _Holder) -> DocumentRef:
         if holder.row is not None:
@@ -158,7 +158,3 @@ class _Scan:
         # With `defaults`, a document that has just been deleted reads as empty, as a row does.
         documents, match = self.collections.documents, {"_id": holder.owner_id}
         return DocumentRef(self.collections, documents, match, documents.name, defaults=dict)
-
-
-def _naming(ref: DocumentRef, error: CorruptDataError) -> CorruptDataError:
-    return CorruptDataError(f"In {ref.label}: {error}")

@@ -109,9 +109,10 @@ def restore(holders: Mapping[DocumentRef, Doc], fmt: TrackerFormat, span: Span) 
 
 def restore_each(refs: Sequence[DocumentRef], fmt: TrackerFormat, span: Span) -> None:
     """Read and `restore` some holders of one collection, with a few commands for each hundred."""
+    projection, condition = {fmt.prefix + fmt.history: 1}, {fmt.chunks_path: straddling(span)}
     for some in batches(refs, 100):
-        has_any = {fmt.chunks_path: straddling(span)}
-        restore(some[0].gateway.find_each(some, {fmt.prefix + fmt.history: 1}, has_any), fmt, span)
+        holders = some[0].gateway.find_each(some, projection, condition)
+        restore(holders, fmt, span)
 
 
 def dead(chunks: Iterable[Doc], history: Doc | None) -> list[Any]:

@@ -107,7 +107,7 @@ def _answer(
 
 def _around_ends(scope: Scope, request: Request, query: Doc) -> list[Span]:
     """Return spans that hold the first, or the last, clock hour of each group."""
-    apart: Doc = {field: f"${field}" for field in _row_fields(scope)}
+    apart = _by_row(scope)
     if scope.tells_documents_apart:
         apart["owner"] = "$tracked_id"
     end = {"$min" if request.end == "first" else "$max": "$minute"}
@@ -116,8 +116,12 @@ def _around_ends(scope: Scope, request: Request, query: Doc) -> list[Span]:
 
 
 def _every_row(scope: Scope, query: Doc) -> list[Doc]:
-    by_row = {field: f"${field}" for field in _row_fields(scope)}
-    return [found["_id"] for found in _grouped(scope, query, by_row)]
+    return [found["_id"] for found in _grouped(scope, query, _by_row(scope))]
+
+
+def _by_row(scope: Scope) -> Doc:
+    """Return the `_id` of a `$group` that has one group for each row."""
+    return {field: f"${field}" for field in _row_fields(scope)}
 
 
 def _grouped(scope: Scope, query: Doc, by: Doc, **accumulators: Doc) -> Iterator[Doc]:

@@ -69,8 +69,11 @@ async function refresh(panel) {
     const markup = await ask(panel.element.dataset.source, PANEL_WAIT_MS);
     // New markup would clear a selection, so the panel waits, and asks again at the next beat.
     const body = panel.element.querySelector(".body"), changed = markup !== panel.markup;
-    if (panel.element.classList.toggle("paused", changed && hasSelection(body))) panel.due = 0;
-    else {
+    const paused = changed && hasSelection(body);
+    panel.element.classList.toggle("paused", paused);
+    if (paused) {
+      panel.due = 0;
+    } else {
       if (changed) redraw(body, markup);
       Object.assign(panel, { markup, updated: new Date() });
     }
