@@ -69,10 +69,11 @@ def race(count, action):
 def start_python(uri, *arguments, **environment):
     written.add("*")
     environment |= {"PYTEST_ADDOPTS": ""}
+    search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
-        env={**os.environ, "MONGODB_URI": uri, "PYTHONPATH": str(ROOT), **environment},
+        env={**os.environ, "MONGODB_URI": uri, "PYTHONPATH": search_path, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
