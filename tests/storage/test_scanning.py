@@ -8,9 +8,8 @@ from mongoengine import BinaryField, DateTimeField, DictField, Document, UUIDFie
 from pymongo.collection import Collection
 
 from mongoengine_tracking import CorruptDataError, Tracking, aggregate, buffered
-from mongoengine_tracking._storage import scanning, scope
+from mongoengine_tracking._storage import scanning, scope, sketches
 from mongoengine_tracking._storage.history import chunks
-from mongoengine_tracking._storage.sketches import reading
 from tests.kinds.cases import every_kind
 from tests.support.helpers import NOW, TODAY, ago, collection, insert, key, store
 from tests.support.models import Blog, Page
@@ -31,10 +30,10 @@ def finds(monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    for module in (scope, scanning, reading):
+    for module in (scope, scanning, sketches):
         monkeypatch.setattr(module, "BATCH", 2)
     monkeypatch.setattr(scanning, "_MOST_WAITING", 2)
-    monkeypatch.setattr(reading, "_SLOTS_AN_ANSWER", 2)
+    monkeypatch.setattr(sketches, "_SLOTS_AN_ANSWER", 2)
 
 
 def archived_blog():

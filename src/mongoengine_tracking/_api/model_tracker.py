@@ -14,7 +14,7 @@ from .._storage.history.archiving import archive, worth_reading
 from .._storage.refs import DocumentRef, matching_holders
 from .._storage.scope import Scope, Selection
 from .._storage.total_field import recount
-from .._storage.trackoid.migration import migrate_all
+from .._storage.trackoid import migrate_all
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
 from .kind import DayT, Options, SeriesT, writer

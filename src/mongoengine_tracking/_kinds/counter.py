@@ -26,7 +26,7 @@ from .._storage.in_document import InDocument
 from .._storage.metering import guarded
 from .._storage.metering.once import Once
 from .._storage.request import Request
-from .._storage.trackoid.codec import TrackoidCodec
+from .._storage.trackoid import TrackoidCodec
 from .._storage.write import Write
 from .._time.moments import When, is_day, span_of
 from .._time.slots import stored_start

@@ -13,7 +13,7 @@ from .._results.timeline import Amount, Number
 from .._storage.amounts import MAX, MIN, SUM, Fields
 from .._storage.codec import Codec, Holder
 from .._storage.in_document import InDocument
-from .._storage.trackoid.codec import TrackoidCodec
+from .._storage.trackoid import TrackoidCodec
 from .._time.moments import When, instant_of
 
 

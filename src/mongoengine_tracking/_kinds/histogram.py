@@ -23,8 +23,7 @@ from .._results.summaries import (
 from .._results.timeline import Number
 from .._storage.codec import Holder, finite
 from .._storage.documents import Doc
-from .._storage.sketches.codec import SketchCodec
-from .._storage.sketches.in_slots import InSlots
+from .._storage.sketches import InSlots, SketchCodec
 from .._time.moments import When
 from ..errors import InputError
 

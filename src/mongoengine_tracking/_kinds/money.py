@@ -14,7 +14,7 @@ from .._results.day import Day
 from .._results.series import Series
 from .._storage.codec import Holder, finite
 from .._storage.in_document import InDocument
-from .._storage.trackoid.codec import TrackoidCodec
+from .._storage.trackoid import TrackoidCodec
 from ..errors import InputError, UsageError
 
 _AS_THE_SERVER = Context(prec=34)

@@ -16,8 +16,7 @@ from .._results.day import Day, Piece
 from .._results.series import Series
 from .._storage.codec import Holder
 from .._storage.documents import Doc
-from .._storage.sketches.codec import SketchCodec
-from .._storage.sketches.in_slots import InSlots
+from .._storage.sketches import InSlots, SketchCodec
 from .._time.moments import When
 from ..errors import DeclarationError, UsageError
 

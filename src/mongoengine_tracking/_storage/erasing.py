@@ -22,7 +22,7 @@ from .refs import DocumentRef, document_ref
 from .request import Request
 from .row_filter import RowFilter, any_of
 from .scope import BATCH, Scope
-from .sketches.reading import starting_in
+from .sketches import starting_in
 from .store import Storage
 
 _CHANGED_TOGETHER = 100

@@ -15,7 +15,7 @@ from ..documents import Doc, dig, equal_to, storable
 from ..format import TrackerFormat
 from ..pipelines.expressions import Expression, each, entries, inside
 from ..snapshot import Snapshot
-from ..trackoid.codec import TrackoidCodec
+from ..trackoid import TrackoidCodec
 from ..write import Guard
 
 

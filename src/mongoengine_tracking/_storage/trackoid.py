@@ -1,24 +1,36 @@
-"""Trackoid's hash of whole hours, and ours beside it of the parts into which hours are cut."""
+"""Trackoid's two layouts: the hash of hours that counters use, and the layout before 0.3."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from datetime import date
+from math import isfinite
 from typing import Any
 
-from ..._results.timeline import Amount, Number
-from ..._time.spans import ALL_DAYS, DAY, HOUR, MINUTE
-from ..codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
-from ..documents import Doc
-from ..packed import decoded
-from ..pipelines.expressions import (
+from .._results.timeline import Amount, Number
+from .._time.slots import instant_for_day, stored_start
+from .._time.spans import ALL_DAYS, DAY, HOUR, MINUTE, to_date, to_day
+from .._time.zones import Zone
+from ..errors import CorruptDataError, RefusedError
+from .codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
+from .collections import ModelCollections
+from .decoding import malformed
+from .documents import Doc
+from .format import TrackerFormat
+from .history.chunks import ATTEMPTS
+from .packed import decoded
+from .pipelines.expressions import (
     Expression,
     each,
+    entries,
     inside,
     is_empty,
+    is_hash,
+    key_within,
     let,
     outside,
     select,
     within,
 )
-from . import old_layout
+from .refs import DocumentRef, matching_holders
 
 # What parts leave of a float total is nothing, if it is under this share of the largest amount.
 _ROUNDING = 1e-9
@@ -83,13 +95,13 @@ class TrackoidCodec(Codec):
         return finite(total)
 
     def check(self, holder: Holder) -> None:
-        old_layout.refuse(self.name, holder.get(self.data, NOTHING))
+        refuse(self.name, holder.get(self.data, NOTHING))
 
     def days_to_load(self, hash_: str, days: range) -> Collection[int]:
-        return [*old_layout.telltale_years(days), *days] if hash_ == self.data else days
+        return [*telltale_years(days), *days] if hash_ == self.data else days
 
     def replaceable(self, source: str) -> Expression:
-        return {"$not": [old_layout.is_in(source + self.data)]}
+        return {"$not": [is_in(source + self.data)]}
 
     def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
         if hash_ == self.parts:
@@ -148,3 +160,79 @@ def _by_minute(cells: Expression, minutes_a_cell: int) -> Doc:
     """Some `[{k, v}]` as `[{minute, total}]`. `$sum` would skip text, which `$multiply` refuses."""
     minute = {"$multiply": [{"$toInt": "$$cell.k"}, minutes_a_cell]}
     return each(cells, "cell", {"minute": minute, "total": {"$multiply": ["$$cell.v", 1]}})
+
+
+# As days, these would be in 1975.
+_YEARS = range(1970, 2071)
+_YEAR_KEYS = frozenset(map(str, _YEARS))
+
+
+def years_in(data: Holder) -> Doc:
+    """Return the entries of a `_data` hash that are years of months, not days of hours."""
+    return {
+        key: data[key]
+        for key in _YEAR_KEYS.intersection(data)
+        if isinstance(data[key], Mapping)
+        and any(isinstance(v, Mapping) for v in data[key].values())
+    }
+
+
+def is_in(data: str) -> Doc:
+    """Whether a `_data` hash has such years, as an expression."""
+    months = select(entries("$$year.v"), is_hash("$$this.v"))
+    # The length rules out today's days, without the cost of converting each to a number.
+    is_year = {"$and": [{"$eq": [{"$strLenBytes": "$$this.k"}, 4]}, key_within(_YEARS)]}
+    return {"$gt": [{"$sum": each(select(entries(data), is_year), "year", {"$size": months})}, 0]}
+
+
+def refuse(name: str, data: Holder) -> None:
+    if not _YEAR_KEYS.isdisjoint(data) and years_in(data):
+        raise CorruptDataError(
+            f"{name}_data is in the year, month and day layout of Trackoid before 0.3. "
+            f"Convert it with Model.{name}.migrate(zone)."
+        )
+
+
+def telltale_years(days: range) -> list[int]:
+    """Return the keys by which a read of only some days would still find this layout.
+
+    Those are the years in which it was current, and those that could hold the days.
+    """
+    years = range(to_date(days.start - 1).year, to_date(days.stop).year + 1)
+    return sorted({2010, 2011, *years})
+
+
+def amounts(years: Holder, zone: Zone) -> dict[int, Number]:
+    """Return each day's value by the slot that it goes to."""
+    slots: dict[int, Number] = {}
+    for year, months in years.items():
+        for month, days in months.items():
+            for day, value in days.items():
+                if not isfinite(value):
+                    raise ValueError(value)
+                start = stored_start(
+                    instant_for_day(to_day(date(int(year), int(month), int(day))), zone)
+                )
+                slots[start] = slots.get(start, 0) + value
+    return slots
+
+
+def migrate_all(collections: ModelCollections, name: str, zone: Zone) -> Iterator[bool]:
+    """Convert each document and row that needs it, and yield whether it changed."""
+    fmt = TrackerFormat(name, [TrackoidCodec(name)], None)
+    for ref in matching_holders(collections, {"$expr": is_in(f"${fmt.main}")}):
+        yield _migrate(ref, fmt, zone)
+
+
+def _migrate(ref: DocumentRef, fmt: TrackerFormat, zone: Zone) -> bool:
+    for _ in range(ATTEMPTS):
+        years = years_in((ref.find({fmt.main: 1}) or {}).get(fmt.main, {}))
+        if not years:
+            return False
+        with malformed(fmt, f"{ref.label} has a date or a value that is not valid"):
+            addition = fmt.encode(amounts(years, zone))
+        conditions: Doc = {f"{fmt.main}.{year}": months for year, months in years.items()}
+        update = fmt.extend_update({"$unset": dict.fromkeys(conditions, 1)}, addition)
+        if ref.update(update, conditions) is not None:
+            return True
+    raise RefusedError(f"{ref.label} keeps changing. Stop the old gem's writers, then migrate.")
