@@ -19,7 +19,7 @@ from mongoengine_tracking import (
     track,
     unique,
 )
-from mongoengine_tracking._storage.metering import once
+from mongoengine_tracking._storage.metering import ledger
 from mongoengine_tracking.events import Rollup
 from tests.kinds.cases import assert_ranks, assert_reads, every_kind
 from tests.support.helpers import NOW, TODAY, ago, collection, everything
@@ -195,7 +195,7 @@ def test_clearing_a_key_clears_its_pairs(db, name, chosen, left):
 
 @pytest.mark.parametrize("aggregate_name", ["referrers", "countries"])
 def test_a_cleared_key_is_nowhere_in_the_database(db, monkeypatch, aggregate_name):
-    monkeypatch.setattr(once, "LEDGER_ENTRIES", 2)
+    monkeypatch.setattr(ledger, "LEDGER_ENTRIES", 2)
     views = Story().save().views
     for n in range(5):
         keys = {"referrers": "other", "countries": "other", aggregate_name: "secret"}

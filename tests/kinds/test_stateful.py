@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 )
 
 from mongoengine_tracking import UsageError, buffered, configure, flush
-from mongoengine_tracking._storage.metering import once
+from mongoengine_tracking._storage.metering import ledger
 from tests.kinds.cases import CASES, WITH_TOTALS, assert_ranks, assert_reads
 from tests.support.helpers import NOW, ago, collection, everything, fresh
 from tests.support.oracle import Events, local_date
@@ -305,6 +305,6 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("case", CASES + WITH_TOTALS, ids=lambda case: case.name)
 def test_any_order(db, case, monkeypatch):
-    monkeypatch.setattr(once, "LEDGER_ENTRIES", 3)  # So that keys move out within a short run.
+    monkeypatch.setattr(ledger, "LEDGER_ENTRIES", 3)  # So that keys move out within a short run.
     configure(timezone=ZONE)
     run_state_machine_as_test(lambda: Machine(case, db), settings=settings(stateful_step_count=30))

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from .._results.timeline import Number
-from .._storage.metering.guarded import Outcome
+from .._storage.metering.quotas import Outcome
 from .._time.moments import When, bound_of
 from .._time.periods import period_at
 from .._time.spans import FOREVER, Span

@@ -23,8 +23,8 @@ from .._results.timeline import Amount, Number
 from .._storage.document_store import DocumentStore
 from .._storage.failures import after_total
 from .._storage.in_document import InDocument
-from .._storage.metering import guarded
-from .._storage.metering.once import Once
+from .._storage.metering.once import Once, add_once, refund
+from .._storage.metering.quotas import consume
 from .._storage.request import Request
 from .._storage.trackoid import TrackoidCodec
 from .._storage.write import Write
@@ -180,7 +180,7 @@ class Counter(Tracker[Day, Series[Day]]):
             most = self._positive(value)
             named[name] = quotas.Limit(span, most)
             by_span[span] = min(most, by_span.get(span, most))
-        outcome = guarded.consume(*self._guarded(amount, start, key), by_span, source.counts)
+        outcome = consume(*self._guarded(amount, start, key), by_span, source.counts)
         return quotas.quota(outcome, amount, named, zone, self._field.kind.series._day._plain)
 
     @writer
@@ -207,7 +207,7 @@ class Counter(Tracker[Day, Series[Day]]):
         """
         text, store = nonempty_key("a once key", key), self._store()
         assert isinstance(store, DocumentStore)
-        amount: Number = self._field.kind.series._day._plain(guarded.refund(store, text))
+        amount: Number = self._field.kind.series._day._plain(refund(store, text))
         return amount
 
     @writer
@@ -231,14 +231,14 @@ class Counter(Tracker[Day, Series[Day]]):
             self._write(n, at)
             return None
         if not refresh:
-            return guarded.add_once(*self._guarded(n, self._slot(at), key), None) is not None
+            return add_once(*self._guarded(n, self._slot(at), key), None) is not None
 
         zone = self._zone()
         start = self._slot(at, zone)
         store, write, once_key = self._guarded(n, start, key)
         span = zone.day_span(day := zone.day_at(start))
         request = Request(span, sub_hour=True)
-        document = guarded.add_once(store, write, once_key, span.utc_days)
+        document = add_once(store, write, once_key, span.utc_days)
         with after_total(write.ref.label, "reading the day back", only_if=document is not None):
             if document is None:
                 snapshot = store.fetch(request)

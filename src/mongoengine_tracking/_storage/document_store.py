@@ -20,7 +20,7 @@ from .failures import after_total
 from .format import TrackerFormat
 from .history import chunks
 from .history.upkeep import is_due
-from .metering import once
+from .metering.ledger import after_erase, forget_rows, releasing
 from .pipelines.replacing import Replacement
 from .refs import Row
 from .request import EVERY_SLOT, Found, Request
@@ -148,7 +148,7 @@ class DocumentStore(Store):
         every_row = every_row and fmt.child is None and collections.declared.has_rows()
         archived = fmt.by_age or fmt.history in fmt.holder(document)
         with after_total(ref.label, "changing its aggregate rows and its history"):
-            once.after_erase(self, document)
+            after_erase(self, document)
             if sides:
                 rows.replace_some([side.ref for side in sides], change)
             rows.replace_beside(
@@ -170,7 +170,7 @@ class DocumentStore(Store):
 
     def clear_rows(self, filters: Sequence[RowFilter]) -> None:
         if (owner_id := self.owner_id()) is not None:
-            once.forget_rows(self, filters)
+            forget_rows(self, filters)
             rows.clear(self.locate().collections, [owner_id], self.fmt, filters)
 
     def drop_fields(self) -> None:
@@ -195,7 +195,7 @@ class DocumentStore(Store):
     def _also_replaced(self, change: Replacement) -> Doc:
         """Return the fields that a replacement sets in the document, and not in its rows."""
         fmt = self.fmt
-        also = once.releasing(fmt, change.span)
+        also = releasing(fmt, change.span)
         if change.span == FOREVER:
             # Keep the merge field until `drop_fields`. Without its id, the rows that are not yet
             # cleared would look like a new source, and a racing merge would add them again.

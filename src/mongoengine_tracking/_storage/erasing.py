@@ -16,7 +16,7 @@ from .document_store import DocumentStore
 from .documents import Doc, batches, dig, frozen
 from .gateway import Gateway
 from .history import chunks
-from .metering import once
+from .metering.ledger import after_erase, forget_rows
 from .pipelines.replacing import Replacement
 from .refs import DocumentRef, document_ref
 from .request import Request
@@ -57,7 +57,7 @@ class Erasure:
         chunks.restore_each(refs, self._fmt, self._span)
         for store in stores:
             if (document := store.replace_own(change)) is not None:
-                once.after_erase(store, document)
+                after_erase(store, document)
         has_rows = self._collections.declared.has_rows()
         rows.replace_beside(self._collections, _ids(refs), change, has_rows=has_rows, archived=True)
         if self._span == FOREVER:
@@ -66,7 +66,7 @@ class Erasure:
 
     def _clear_rows(self, refs: list[DocumentRef]) -> None:
         for ref in refs:
-            once.forget_rows(self._store(ref), self._filters)
+            forget_rows(self._store(ref), self._filters)
         rows.clear(self._collections, _ids(refs), self._fmt, self._filters)
 
     def _delete_slots(self, refs: list[DocumentRef]) -> None:

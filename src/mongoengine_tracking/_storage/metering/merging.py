@@ -41,8 +41,8 @@ from ..row_filter import RowFilter
 from ..store import Store
 from ..write import Guard, Part, Write
 from . import old_merges
+from .ledger import ATTEMPTS, contended
 from .old_merges import Slot
-from .once import ATTEMPTS, contended
 
 _SLOTS_A_STEP = 1000  # In one update of one document.
 _SLOTS_A_BATCH = 5000  # In memory, and in one command.

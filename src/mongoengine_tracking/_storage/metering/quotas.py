@@ -1,22 +1,135 @@
-"""The two guards that keep a write within some limits. The client has added up each period first.
+"""Adding to a counter only within some limits: the storage side of `consume`.
+
+The client adds up each period first. One of two guards then keeps the write within the limits.
 
 `unchanged` is the cheap one. It matches while the periods are stored as the client saw them, except
 for the cell that is being counted in, to which other writers may add as much as there is room for.
+
 `has_room` has the server add up the periods. It is for when others keep changing other cells.
 """
 
 from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple
 
 from ..._results.timeline import Number
 from ..._time.slots import stored_minutes
-from ..._time.spans import DAY, HOUR, MINUTE, MINUTES_A_DAY, Span
+from ..._time.spans import ALL_DAYS, DAY, FOREVER, HOUR, MINUTE, MINUTES_A_DAY, Span
 from ..codec import NOTHING
+from ..document_store import DocumentStore
 from ..documents import Doc, dig, equal_to, storable
+from ..fetching import with_chunks
 from ..format import TrackerFormat
 from ..pipelines.expressions import Expression, each, entries, inside
+from ..request import Request
 from ..snapshot import Snapshot
 from ..trackoid import TrackoidCodec
-from ..write import Guard
+from ..write import NO_GUARD, Guard, Write
+from .ledger import ATTEMPTS, contended
+from .once import Once, add_once
+
+# Past this many stored days, comparing them costs the server more than adding them up.
+_MOST_COMPARED = 100
+
+State = Literal["applied", "repeat", "declined", "looked"]
+
+
+class Outcome(NamedTuple):
+    state: State
+    used: dict[Span, Number]  # What each period holds after the call.
+
+
+def consume(
+    store: DocumentStore,
+    write: Write,
+    key: Once | None,
+    limits: Mapping[Span, Number],
+    just_read: Doc | None,
+) -> Outcome:
+    """Commit a write of one slot, unless its key has counted or it would pass a limit.
+
+    `just_read` is the stored counter, if the caller has had to read its document anyway.
+    """
+    ((start, amount),) = write.parts[0].amounts.items()
+    if not limits:
+        if not amount:
+            return Outcome("looked", {})
+        return Outcome("repeat" if add_once(store, write, key, None) is None else "applied", {})
+
+    ref, conflicts = write.ref, 0
+    store.gather()
+    ref.gateway.flush_for_write(ref)
+    at_hand = None if just_read is None else store.snapshot_of(just_read, {})
+    if not amount:
+        return Outcome("looked", _totals(_known(store, limits, at_hand), limits))
+    for attempt in range(ATTEMPTS):
+        # The cache may be stale. The guard finds that out, and a refusal is checked by a query.
+        cached = None if attempt else _cached(store)
+        known, is_fresh = _known(store, limits, at_hand or cached), cached is None
+        used, at_hand = _totals(known, limits), None
+        spare = {span: limit - (used[span] + amount) for span, limit in limits.items()}
+        # Only now, since a racing caller may have taken the room for this very key.
+        ledger = key.ledger_if_unused(store) if key else None
+        if key and ledger is None:
+            return Outcome("repeat", _totals(_known(store, limits, None), limits))
+        if min(spare.values()) < 0:
+            if not is_fresh:
+                continue
+            if ref.can_create and not known.holder:
+                ref.create()  # Any write through `upsert` creates its document.
+            return Outcome("declined", used)
+
+        guard = ledger.prepare(key.entry) if key and ledger else NO_GUARD
+        if guard is None:
+            continue
+        within_limits, days = _limits_guard(known, start, spare, conflicts)
+        returning = store.fmt.projection_of_day(days[0]) if len(days) == 1 else None
+        document = store.commit(write, guard & within_limits, days, returning)
+        if document is not None:
+            holder = store.fmt.with_days(known.holder, store.fmt.holder(document), days)
+            return Outcome("applied", _totals(store.snapshot_of(holder, known.chunks), limits))
+        conflicts += is_fresh
+    raise contended(ref)
+
+
+def _limits_guard(
+    known: Snapshot, start: int, spare: Mapping[Span, Number], conflicts: int
+) -> tuple[Guard, range]:
+    """Return a guard, and the days that it allows to differ from the snapshot's.
+
+    The two guards take turns, as the server may round a sum of floats otherwise than the client.
+    """
+    days, stored = days_of(spare), known.holder.get(known.fmt.main, ())
+    is_long = min(len(days), len(stored)) > _MOST_COMPARED
+    is_first_choice = conflicts % 2 == 0
+    adds_on_server = is_long if is_first_choice else not is_long
+    if adds_on_server:
+        return has_room(known, spare), days
+    return unchanged(known, start, spare), range(start // DAY, start // DAY + 1)
+
+
+def _cached(store: DocumentStore) -> Snapshot | None:
+    """Return what an instance takes to be stored, if it has every day."""
+    with store.lock:
+        cache = store.cache
+        if cache is None or cache.days != ALL_DAYS:
+            return None
+        return store.snapshot_of(cache.stored().holder, cache.chunks)
+
+
+def _known(
+    store: DocumentStore, periods: Mapping[Span, Number], at_hand: Snapshot | None
+) -> Snapshot:
+    """Return a snapshot that can add up some periods: the one at hand, or else a new one."""
+
+    def fetch() -> Snapshot:
+        return store.fetch(Request(totals=[*periods, FOREVER]), store.conditions)
+
+    with store.lock:
+        return with_chunks(store.locate, Request(totals=list(periods)), at_hand or fetch(), fetch)
+
+
+def _totals(snapshot: Snapshot, periods: Mapping[Span, Number]) -> dict[Span, Number]:
+    return {span: snapshot.total(span) or 0 for span in periods}
 
 
 def unchanged(known: Snapshot, start: int, spare: Mapping[Span, Number]) -> Guard:
