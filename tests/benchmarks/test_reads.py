@@ -5,7 +5,7 @@ from statistics import median
 import bson
 import pytest
 
-from mongoengine_tracking._storage.history.sizes import BUSY_BYTES
+from mongoengine_tracking._storage.history.archiving import BUSY_BYTES
 from tests.benchmarks.data import (
     Bounded,
     Tracked,

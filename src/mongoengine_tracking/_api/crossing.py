@@ -5,7 +5,7 @@ from itertools import product
 
 from .._mongoengine.schema import Model, Schema, family, root_of, schema_of
 from .._storage.refs import Row
-from .._storage.row_filter import RowFilter, pair_row
+from .._storage.rows import RowFilter, pair_row
 from ..errors import InputError, UsageError
 
 MOST_PAIRS = 1000

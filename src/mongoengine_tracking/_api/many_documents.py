@@ -8,7 +8,7 @@ from .._mongoengine.schema import Model
 from .._mongoengine.selecting import scope_of
 from .._storage.erasing import Erasure
 from .._storage.request import Found, Request
-from .._storage.row_filter import RowFilter
+from .._storage.rows import RowFilter
 from .._storage.type_registry import as_application_reads
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone

@@ -11,7 +11,7 @@ from .._storage.documents import Doc
 from .._storage.format import TrackerFormat
 from .._storage.refs import DocumentRef, Row
 from .._storage.request import Found, Request
-from .._storage.row_filter import RowFilter
+from .._storage.rows import RowFilter
 from .._storage.store import Store
 from .._storage.type_registry import as_application_reads
 from .._time.zones import Zone, zone_of

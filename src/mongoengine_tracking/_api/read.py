@@ -9,7 +9,7 @@ from .._mongoengine.schema import Model, schema_of
 from .._storage.documents import sort_key
 from .._storage.failures import reading
 from .._storage.request import Found, Merged, Request
-from .._storage.row_filter import RowFilter
+from .._storage.rows import RowFilter
 from .._storage.scope import TOGETHER, Grouping, Scope
 from .._time.settings import zone_in_force
 from .._time.zones import Zone

@@ -10,8 +10,7 @@ from .._api.kind import Kind, number, writer
 from .._api.tracker import Tracker
 from .._results.summaries import SummaryDay, SummarySeries, count_of, max_of, mean_of, min_of
 from .._results.timeline import Amount, Number
-from .._storage.amounts import MAX, MIN, SUM, Fields
-from .._storage.codec import Codec, Holder
+from .._storage.codec import MAX, MIN, SUM, Codec, Fields, Holder
 from .._storage.in_document import InDocument
 from .._storage.trackoid import TrackoidCodec
 from .._time.moments import When, instant_of

@@ -12,7 +12,7 @@ from .._storage.child_store import ChildStore, Position
 from .._storage.document_store import DocumentStore
 from .._storage.documents import Doc
 from .._storage.format import CHILDREN, TrackerFormat
-from .._storage.history.sizes import size_of
+from .._storage.history.archiving import size_of
 from .._storage.refs import DocumentRef
 from .._storage.store import Store
 from .._time.spans import ALL_DAYS

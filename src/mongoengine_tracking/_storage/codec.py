@@ -1,15 +1,56 @@
 """How amounts are spelled in a holder's hashes, which are keyed by UTC day."""
 
-from collections.abc import Collection, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
 from math import isfinite
-from typing import Any
+from operator import add
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from .._results.timeline import Amount, Number
 from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
-from .amounts import Fields
 from .documents import Doc
+from .expressions import Expression, outside
 from .packed import Packed, decoded
-from .pipelines.expressions import Expression, outside
+
+FieldsT = TypeVar("FieldsT", bound="Fields")
+
+
+class Operator(NamedTuple):
+    """One way to merge a field: in an update, and in memory."""
+
+    update: str
+    merge: Callable[[Any, Any], Any]
+
+
+def _greater(one: Any, other: Any) -> Any:
+    """MongoDB compares two documents field by field, in order."""
+    if isinstance(one, (int, float)):
+        return other if other > one else one
+    return other if list(other.values()) > list(one.values()) else one
+
+
+SUM = Operator("$inc", add)
+MIN = Operator("$min", min)
+MAX = Operator("$max", _greater)
+
+
+class Fields(dict[str, Any]):
+    """Subclass it with `operators`. Amounts then add up as a counter's numbers do."""
+
+    __slots__ = ()
+
+    operators: ClassVar[Mapping[str, Operator]]
+
+    def __pos__(self: FieldsT) -> FieldsT:
+        return self  # A copy is wanted only of an amount that `+=` changes.
+
+    def __add__(self: FieldsT, other: Mapping[str, Any]) -> FieldsT:
+        merged = type(self)(self)
+        for field, value in other.items():
+            merged[field] = self.operators[field].merge(self[field], value)
+        return merged
+
 
 Holder = Mapping[str, Any]
 

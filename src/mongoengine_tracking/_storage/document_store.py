@@ -11,7 +11,6 @@ from weakref import WeakSet
 from .._results.timeline import Timeline
 from .._time.spans import ALL_DAYS, DAY, FOREVER, Span
 from ..errors import CorruptDataError, PartialWriteError
-from . import fetching, rows
 from .cache import Cache
 from .commit import commit, upkeep
 from .decoding import Decoder
@@ -21,12 +20,12 @@ from .format import TrackerFormat
 from .history import chunks
 from .history.upkeep import is_due
 from .metering.ledger import after_erase, forget_rows, releasing
-from .pipelines.replacing import Replacement
 from .refs import Row
+from .replacing import Replacement, clear, replace_beside, replace_some
 from .request import EVERY_SLOT, Found, Request
-from .row_filter import RowFilter
+from .rows import RowFilter
 from .sessions import in_transaction
-from .snapshot import Snapshot
+from .snapshot import Snapshot, find_holder, with_chunks
 from .store import Loaded, Locate, Storage, Store
 from .write import NO_GUARD, Amounts, Guard, Write
 
@@ -69,7 +68,7 @@ class DocumentStore(Store):
         keeps = self._loaded is not None and not in_transaction(ref.collections.client)
         paths = fmt.projection() if keeps else fmt.projection_for(request)
         with self.lock:
-            holder = fetching.find_holder(ref, fmt, paths, conditions or {})
+            holder = find_holder(ref, fmt, paths, conditions or {})
             if holder is None:
                 raise self.missing()
             if not keeps:
@@ -79,7 +78,7 @@ class DocumentStore(Store):
 
     def with_chunks(self, request: Request, snapshot: Snapshot) -> Snapshot:
         """Return a snapshot that can answer a request: the given one or, if need be, a newer."""
-        return fetching.with_chunks(self.locate, request, snapshot, lambda: self.fetch(request))
+        return with_chunks(self.locate, request, snapshot, lambda: self.fetch(request))
 
     def snapshot_of(self, holder: Doc, known_chunks: dict[object, Decoder]) -> Snapshot:
         return Snapshot([Decoder(self.fmt, holder), *self._others(holder)], known_chunks)
@@ -150,10 +149,8 @@ class DocumentStore(Store):
         with after_total(ref.label, "changing its aggregate rows and its history"):
             after_erase(self, document)
             if sides:
-                rows.replace_some([side.ref for side in sides], change)
-            rows.replace_beside(
-                collections, [owner_id], change, has_rows=every_row, archived=archived
-            )
+                replace_some([side.ref for side in sides], change)
+            replace_beside(collections, [owner_id], change, has_rows=every_row, archived=archived)
             if span == FOREVER:
                 self.drop_fields()
         if amounts:
@@ -171,7 +168,7 @@ class DocumentStore(Store):
     def clear_rows(self, filters: Sequence[RowFilter]) -> None:
         if (owner_id := self.owner_id()) is not None:
             forget_rows(self, filters)
-            rows.clear(self.locate().collections, [owner_id], self.fmt, filters)
+            clear(self.locate().collections, [owner_id], self.fmt, filters)
 
     def drop_fields(self) -> None:
         """After a clear, leave no field behind, unless a racing writer has used it again."""

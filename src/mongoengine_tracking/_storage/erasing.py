@@ -10,17 +10,16 @@ from typing import Any
 
 from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError
-from . import rows
 from .decoding import Decoder, corrupt_in
 from .document_store import DocumentStore
 from .documents import Doc, batches, dig, frozen
 from .gateway import Gateway
 from .history import chunks
 from .metering.ledger import after_erase, forget_rows
-from .pipelines.replacing import Replacement
 from .refs import DocumentRef, document_ref
+from .replacing import Replacement, clear, left_over, replace_beside
 from .request import Request
-from .row_filter import RowFilter, any_of
+from .rows import RowFilter, any_of
 from .scope import BATCH, Scope
 from .sketches import starting_in
 from .store import Storage
@@ -59,7 +58,7 @@ class Erasure:
             if (document := store.replace_own(change)) is not None:
                 after_erase(store, document)
         has_rows = self._collections.declared.has_rows()
-        rows.replace_beside(self._collections, _ids(refs), change, has_rows=has_rows, archived=True)
+        replace_beside(self._collections, _ids(refs), change, has_rows=has_rows, archived=True)
         if self._span == FOREVER:
             for store in stores:
                 store.drop_fields()
@@ -67,7 +66,7 @@ class Erasure:
     def _clear_rows(self, refs: list[DocumentRef]) -> None:
         for ref in refs:
             forget_rows(self._store(ref), self._filters)
-        rows.clear(self._collections, _ids(refs), self._fmt, self._filters)
+        clear(self._collections, _ids(refs), self._fmt, self._filters)
 
     def _delete_slots(self, refs: list[DocumentRef]) -> None:
         ids = {"$in": _ids(refs)}
@@ -124,8 +123,8 @@ class Erasure:
             collections.check_owner_field()
             gateway, owner, chosen = collections.rows, collections.owner_field, self._chosen_rows
             yield from self._owners_with_slots(gateway, owner, ids, {"$and": [chosen, has_tracker]})
-            left_over = rows.left_over(collections, fmt)
-            yield from _owners(gateway, owner, ids, {"$and": [chosen, left_over]})
+            emptied = left_over(collections, fmt)
+            yield from _owners(gateway, owner, ids, {"$and": [chosen, emptied]})
         overlapping = chunks.overlapping(fmt, self._span) | self._chosen_rows
         yield from self._owners_with_slots(collections.history, "tracked_id", ids, overlapping)
 

@@ -1,18 +1,105 @@
-"""Listing and replacing in aggregate rows. Adding to them is part of a `Write`."""
+"""Choosing some of a document's aggregate rows, and the rows of two crossed aggregates.
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+A pair of keys has an ordinary row. The key of the aggregate whose name sorts first is at the end of
+the row's `ns`, and the other key is the row's `key`:
 
-from .._time.spans import FOREVER
+    {ns: "countries+referrers:IN", key: "google.com"}
+
+So any text can be either key, and the rows' one index finds a pair from both sides.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 from .collections import ModelCollections
 from .documents import Doc
-from .format import WRITERS, TrackerFormat
-from .gateway import Change
-from .history import chunks
-from .pipelines.expressions import entries, is_empty, select
-from .pipelines.replacing import Replacement
-from .refs import DocumentRef, matching_rows
-from .row_filter import RowFilter, any_of
+from .refs import Row
+
+
+def pair_row(one: Row, other: Row) -> Row:
+    """Return the row of two keys of different aggregates."""
+    (first_ns, first_key), (second_ns, second_key) = sorted([one, other])
+    return _pair_prefix(first_ns, second_ns) + first_key, second_key
+
+
+class RowFilter(NamedTuple):
+    """Some keys of one aggregate: their own rows, or their pairs with another aggregate's keys."""
+
+    ns: str  # The aggregate's stored name.
+    keys: Sequence[str] | None = None  # `None` stands for every key.
+    containing: str | None = None  # Narrows every key to those that have this text.
+    paired_with: RowFilter | None = None
+
+    @property
+    def query(self) -> Doc:
+        """The conditions on the `ns` and the `key` of a row, a chunk or a slot."""
+        if self.paired_with is None:
+            return {"ns": self.ns, **self._key_query()}
+        first, second, prefix = self._sides()
+        if first.keys is not None:
+            return {"ns": {"$in": [prefix + key for key in first.keys]}, **second._key_query()}
+        ns = {"$gte": prefix, "$lt": _end_of(prefix)}
+        if first.containing:
+            ns |= _matching(f"^{re.escape(prefix)}.*", first.containing)
+        return {"ns": ns, **second._key_query()}
+
+    def expression(self, ns: Doc, key: Doc) -> Doc:
+        """The same conditions for a pipeline, in which two expressions give a row's fields."""
+        assert not self.containing  # Only a read searches.
+        fields, conditions = {"ns": ns, "key": key}, []
+        for field, condition in self.query.items():
+            operators = condition if isinstance(condition, dict) else {"$eq": condition}
+            for operator, value in operators.items():
+                conditions.append({operator: [fields[field], {"$literal": value}]})
+        return {"$and": conditions}
+
+    def row_of(self, stored: Doc) -> Row:
+        """Return the row of a matching document. Only a pair's needs to have its `ns` fetched."""
+        return stored.get("ns", self.ns), stored["key"]
+
+    def key_of(self, row: Row) -> str:
+        """Return this aggregate's key in a matching row."""
+        if self.paired_with is None or self.paired_with.ns < self.ns:
+            return row[1]
+        return row[0].removeprefix(_pair_prefix(self.ns, self.paired_with.ns))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The fields that `row_of` needs."""
+        return ("key",) if self.paired_with is None else ("ns", "key")
+
+    def _sides(self) -> tuple[RowFilter, RowFilter, str]:
+        other = self.paired_with
+        assert other is not None
+        first, second = (self, other) if self.ns < other.ns else (other, self)
+        return first, second, _pair_prefix(first.ns, second.ns)
+
+    def _key_query(self) -> Doc:
+        if self.keys is not None:
+            return {"key": {"$in": list(self.keys)}}
+        return {"key": _matching("", self.containing)} if self.containing else {}
+
+
+def any_of(filters: Sequence[RowFilter]) -> Doc:
+    """Match the rows that any of some filters matches."""
+    return {"$or": [each.query for each in filters]}
+
+
+def _pair_prefix(first_ns: str, second_ns: str) -> str:
+    return f"{first_ns}+{second_ns}:"  # No aggregate's name has a "+" or a ":".
+
+
+def _end_of(prefix: str) -> str:
+    """Return the first text that sorts after all that begin with a prefix."""
+    return prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
+
+def _matching(start: str, text: str) -> Doc:
+    pattern = start + re.escape(text).replace("\0", r"\x00")
+    return {"$regex": pattern, "$options": "is"}
 
 
 def selector(collections: ModelCollections, owner_id: Any, ns: str | None = None) -> Doc:
@@ -32,92 +119,3 @@ def keys(collections: ModelCollections, owner_id: Any, ns: str) -> list[str]:
         by_key = collections.sketches.aggregate([slots, {"$group": {"_id": "$key"}}])
         used |= {key["_id"] for key in by_key}
     return sorted(used)
-
-
-def replace_some(rows: Sequence[DocumentRef], change: Replacement) -> None:
-    """Apply a change to some rows, creating those that are new."""
-    gateway, changes = (
-        rows[0].gateway,
-        [Change(r, change.pipeline, change.conditions) for r in rows],
-    )
-    if gateway.apply(changes).applied < len(rows):
-        gateway.apply([Change(row, {}, {}, upsert=True) for row in rows])
-        if gateway.apply(changes).applied < len(rows):
-            for row in rows:  # One has archived days in the span, or has an error to report.
-                change.apply(row, {})
-
-
-def replace_beside(
-    collections: ModelCollections,
-    owner_ids: list[Any],
-    change: Replacement,
-    *,
-    has_rows: bool,
-    archived: bool,
-) -> None:
-    """Carry a change of some documents to all of their rows, and to their history."""
-    query = {collections.owner_field: {"$in": owner_ids}}
-    if has_rows:
-        _replace_all(collections, query, change, archived)
-    if archived:
-        chunks.sweep(collections, owner_ids, change.fmt, change.span)
-    if has_rows and not change.amounts:
-        _drop_emptied(collections, query, change.fmt)
-
-
-def clear(
-    collections: ModelCollections,
-    owner_ids: list[Any],
-    fmt: TrackerFormat,
-    filters: Sequence[RowFilter],
-) -> None:
-    """Take a tracker off some rows of some documents, and delete what those rows had archived."""
-    query = {collections.owner_field: {"$in": owner_ids}, **any_of(filters)}
-    _replace_all(collections, query, Replacement(fmt, FOREVER, {}), archived=False)
-    chunks.sweep(collections, owner_ids, fmt, FOREVER)
-    _drop_emptied(collections, query, fmt)
-
-
-def _replace_all(
-    collections: ModelCollections, query: Doc, change: Replacement, archived: bool
-) -> None:
-    """Apply a change to those rows matching `query` that have its tracker."""
-    collections.check_owner_field()
-    query = {**query, change.fmt.main: {"$exists": True}}
-
-    def straddled() -> dict[Hashable, DocumentRef]:
-        if not archived or change.span == FOREVER:
-            return {}
-        crossing = query | {change.fmt.chunks_path: chunks.straddling(change.span)}
-        return {ref.identity: ref for ref in matching_rows(collections, crossing)}
-
-    # The update skips rows with a chunk across an end of the span, so those chunks are restored.
-    before = straddled()
-    if before:
-        chunks.restore_each(list(before.values()), change.fmt, change.span)
-        before = straddled()
-    # Others may restore or archive chunks meanwhile. So the rows that still have such a chunk are
-    # listed on both sides of the update, and changed one by one.
-    collections.rows.update_many(query | change.conditions, change.pipeline)
-    for ref in (before | straddled()).values():
-        change.apply(ref, {})
-
-
-def _drop_emptied(collections: ModelCollections, query: Doc, fmt: TrackerFormat) -> None:
-    """Take a tracker off the rows where it is empty, and delete those that none uses."""
-    emptied = query | fmt.empty_filter()
-    collections.rows.update_many(emptied, {"$unset": dict.fromkeys(fmt.fields, 1)})
-    collections.rows.delete_many(query | _unused(collections))
-
-
-def left_over(collections: ModelCollections, fmt: TrackerFormat) -> Doc:
-    """Match the rows that an interrupted erase has emptied, and not yet dropped."""
-    without_tracker = {fmt.main: {"$exists": False}}
-    return {"$or": [fmt.empty_filter(), without_tracker | _unused(collections)]}
-
-
-def _unused(collections: ModelCollections) -> Doc:
-    """Match the rows that have the fields of no tracker."""
-    own = ["_id", collections.owner_field, "ns", "key", WRITERS]
-    others = select(entries("$$ROOT"), {"$not": [{"$in": ["$$this.k", own]}]})
-    return {"$expr": is_empty(others)}

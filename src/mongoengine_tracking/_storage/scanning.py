@@ -8,15 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import CorruptDataError
-from . import fetching
 from .decoding import Decoder, corrupt_in
 from .documents import Doc
 from .history import chunks
 from .refs import DocumentRef, Row, row_ref
 from .request import Found, Request
-from .row_filter import RowFilter
+from .rows import RowFilter
 from .scope import BATCH, Scope
-from .snapshot import Snapshot
+from .snapshot import Snapshot, read
 
 # Holders wait, decoded, for one query to bring their chunks. This bounds the number of both.
 _MOST_WAITING = 100
@@ -147,7 +146,7 @@ class _Scan:
             if not entries or holder.snapshot.take_chunks(entries, fetched):
                 return holder.snapshot.answer(self.request, holder.group, key, row)
             # Its chunks have changed since it was read, so read it again by itself.
-            found = fetching.read(self._ref(holder), self.fmt, self.request)
+            found = read(self._ref(holder), self.fmt, self.request)
             return found._replace(group=holder.group, key=key, row=row)
         except CorruptDataError as error:
             raise corrupt_in(self._ref(holder).label, error) from error

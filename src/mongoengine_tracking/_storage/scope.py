@@ -7,7 +7,7 @@ from .collections import ModelCollections
 from .documents import Doc, batches, frozen
 from .format import TrackerFormat
 from .gateway import Gateway
-from .row_filter import RowFilter
+from .rows import RowFilter
 
 # How many documents come in one reply, and how many owners one query for rows or slots names.
 BATCH = 1000

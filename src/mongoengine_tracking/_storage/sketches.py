@@ -29,7 +29,7 @@ from .gateway import Change, Gateway
 from .history.upkeep import chance
 from .refs import DocumentRef, Row, slot_ref
 from .request import EVERY_SLOT, Found, Merged, Request
-from .row_filter import RowFilter, any_of
+from .rows import RowFilter, any_of
 from .scope import BATCH, Scope
 from .sessions import detached, in_transaction
 from .store import Loaded, Locate, Storage, Store

@@ -19,7 +19,7 @@ from .documents import Doc
 from .format import TrackerFormat
 from .refs import DocumentRef, Row
 from .request import Found, Request
-from .row_filter import RowFilter
+from .rows import RowFilter
 from .scope import Scope
 from .write import Amounts, Layout, Part, Write
 

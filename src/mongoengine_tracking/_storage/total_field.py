@@ -12,19 +12,10 @@ from .._time.spans import ALL_DAYS, FOREVER
 from ..errors import InputError
 from .document_store import DocumentStore
 from .documents import Doc, batches
+from .expressions import Expression, chunk_within, each, entries, inside, is_hash, let, select
 from .format import TotalField, TrackerFormat
-from .pipelines.expressions import (
-    Expression,
-    chunk_within,
-    each,
-    entries,
-    inside,
-    is_hash,
-    let,
-    select,
-)
-from .pipelines.replacing import Replacement
 from .refs import Row, document_ref
+from .replacing import Replacement
 from .request import Request
 from .scanning import scan_holders
 from .scope import BATCH, BY_ID, Scope

@@ -14,10 +14,7 @@ from .codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
 from .collections import ModelCollections
 from .decoding import malformed
 from .documents import Doc
-from .format import TrackerFormat
-from .history.chunks import ATTEMPTS
-from .packed import decoded
-from .pipelines.expressions import (
+from .expressions import (
     Expression,
     each,
     entries,
@@ -30,6 +27,9 @@ from .pipelines.expressions import (
     select,
     within,
 )
+from .format import TrackerFormat
+from .history.chunks import ATTEMPTS
+from .packed import decoded
 from .refs import DocumentRef, matching_holders
 
 # What parts leave of a float total is nothing, if it is under this share of the largest amount.

@@ -17,8 +17,7 @@ from ..format import TrackerFormat
 from ..refs import DocumentRef, matching_rows
 from ..sessions import detached, in_transaction
 from ..write import Layout, Part, Write
-from .archiving import archive, worth_reading
-from .sizes import first_kept_day, first_kept_day_if_crowded
+from .archiving import archive, first_kept_day, first_kept_day_if_crowded, worth_reading
 
 # Under a number of days, old ones move once this many have gathered, so a chunk is worth listing.
 GATHERED_DAYS = 30

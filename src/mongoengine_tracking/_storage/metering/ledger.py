@@ -30,12 +30,12 @@ from ..._time.spans import DAY, FOREVER, Span
 from ..._time.zones import UTC
 from ...errors import RefusedError
 from ..documents import Doc, dig, storable
+from ..expressions import select
 from ..failures import after_total, is_final
 from ..format import TrackerFormat
 from ..gateway import Change
-from ..pipelines.expressions import select
 from ..refs import DocumentRef, row_ref
-from ..row_filter import RowFilter
+from ..rows import RowFilter
 from ..store import Store
 from ..write import Guard, Part, Write
 

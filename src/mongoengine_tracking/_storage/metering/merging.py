@@ -37,7 +37,7 @@ from ..documents import Doc, batches, dig, equal_to
 from ..failures import is_transient
 from ..refs import DocumentRef, Row
 from ..request import EVERY_SLOT
-from ..row_filter import RowFilter
+from ..rows import RowFilter
 from ..store import Store
 from ..write import Guard, Part, Write
 from . import old_merges

@@ -17,11 +17,10 @@ from ..._time.spans import ALL_DAYS, DAY, FOREVER, HOUR, MINUTE, MINUTES_A_DAY, 
 from ..codec import NOTHING
 from ..document_store import DocumentStore
 from ..documents import Doc, dig, equal_to, storable
-from ..fetching import with_chunks
+from ..expressions import Expression, each, entries, inside
 from ..format import TrackerFormat
-from ..pipelines.expressions import Expression, each, entries, inside
 from ..request import Request
-from ..snapshot import Snapshot
+from ..snapshot import Snapshot, with_chunks
 from ..trackoid import TrackoidCodec
 from ..write import NO_GUARD, Guard, Write
 from .ledger import ATTEMPTS, contended

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..documents import Doc
+from .documents import Doc
 
 Expression = Any
 
