@@ -9,7 +9,7 @@
 The idea and the stored format are those of the Ruby gem Trackoid.
 """
 
-from ._api.declarations import aggregate
+from ._api.aggregates import aggregate
 from ._api.quotas import Quota, Usage
 from ._api.ranking import Ranking
 from ._api.views import Across, Breakdown, Groups, KeyCounter

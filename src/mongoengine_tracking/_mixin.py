@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
-from ._api.declarations import Aggregate, aggregate
+from ._api.aggregates import Aggregate, aggregate
 from ._api.tracker import Tracker
 from ._api.views import Across
 from ._kinds.counter import track

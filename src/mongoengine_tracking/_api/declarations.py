@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Generic, Literal, overload
 
 from .._mongoengine.access import assign, store_of
-from .._mongoengine.fields import AggregateField, TrackerField, check_name
-from .._mongoengine.state import state_of
-from .._storage import rows
+from .._mongoengine.fields import TrackerField
 from .._storage.format import TrackerFormat
 from .._time.zones import Zone, ZoneLike, zone_of
-from ..errors import DeclarationError, UsageError
+from ..errors import DeclarationError
 from .kind import DayT, Kind, SeriesT, month_day
 from .model_tracker import ModelTracker, TrackerT
 from .tracker import Tracker
@@ -77,72 +75,3 @@ class Declared(TrackerField, Generic[TrackerT, DayT, SeriesT]):
 
     def __set__(self, document: Any, value: Any) -> None:
         assign(document, self, value._owner if isinstance(value, Tracker) else None)
-
-
-class Aggregate(AggregateField):
-    @overload
-    def __get__(self, document: None, model: type) -> Aggregate: ...
-    @overload
-    def __get__(self, document: object, model: type) -> Keys: ...
-    def __get__(self, document: object, model: type) -> Aggregate | Keys:
-        return self if document is None else Keys(document, self.ns)
-
-    def __set__(self, document: Any, value: Any) -> None:
-        raise UsageError(f"{type(document).__name__}.{self.name} is an aggregate, not a value.")
-
-
-class Keys:
-    """One aggregate of one document: `page.browsers`."""
-
-    def __init__(self, document: Any, ns: str) -> None:
-        self._document = document
-        self._ns = ns
-
-    def keys(self) -> list[str]:
-        """Return the keys that any of the document's trackers has used, sorted."""
-        state = state_of(self._document)
-        if not state.stored:
-            return []
-        ref = state.locator(self._document)()
-        return rows.keys(ref.collections, ref.match["_id"], self._ns)
-
-
-def aggregate(
-    key_of: Callable[[Any], object] | None = None,
-    *,
-    name: str | None = None,
-    cross: Iterable[str] = (),
-) -> Aggregate:
-    """Declare a breakdown of the model's trackers.
-
-    Args:
-        key_of: Turns the argument of `page.visits(argument)` into a key, or into `None` to skip it.
-        name: The name to store it under, if that is not the attribute's.
-        cross: The attribute names of other aggregates. A write that has a key of this aggregate
-            and a key of one of those also counts under that pair of keys.
-
-    Returns:
-        The declaration, to be assigned to an attribute of the model.
-
-    Example:
-        >>> class Article(Tracking, Document):
-        ...     views = track()
-        ...     referrers = aggregate()
-        ...     countries = aggregate(cross=["referrers"])
-        >>> article.views(referrers="google.com", countries="IN").inc()
-        >>> article.views.referrers("google.com").countries.today
-        {'IN': 1}
-    """
-    if key_of is not None and not callable(key_of):
-        raise DeclarationError(
-            f"aggregate() takes a function or nothing, not {key_of!r}. Its name is the "
-            "attribute's. To store it under another, pass name=."
-        )
-    if name is not None:
-        check_name(name, "an aggregate")
-    if isinstance(cross, str) or not isinstance(cross, Iterable):
-        raise DeclarationError(
-            f"cross= takes a list of names, such as cross=['referrers'], and not {cross!r}."
-        )
-    others = tuple(check_name(each, "an aggregate in cross=") for each in cross)
-    return Aggregate(key_of, name, others)

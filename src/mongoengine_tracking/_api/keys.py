@@ -10,9 +10,7 @@ from bson import DBRef, ObjectId
 from mongoengine import Document
 from mongoengine.base import BaseDocument
 
-from .._mongoengine.fields import AggregateField
 from .._storage.documents import check_storable
-from .._storage.refs import Row
 from ..errors import InputError, UsageError
 
 LONGEST_KEY = 8192
@@ -67,34 +65,6 @@ def keys_to_read(name: str, keys: tuple[object, ...]) -> tuple[str, ...]:
                 f"To read several as one, write {name}({shown}), or {name}(*keys)."
             )
     return tuple({key_text(name, key): None for key in keys})
-
-
-def rows_for(
-    aggregates: Mapping[str, AggregateField], arguments: tuple[Any, ...], keys: dict[str, object]
-) -> tuple[Row, ...]:
-    """Return the rows that a tracker's call selects, by key functions and by direct keys."""
-    if unknown := keys.keys() - aggregates.keys():
-        raise UsageError(
-            f"There is no aggregate {unknown.pop()!r}. The model declares {list(aggregates)}."
-        )
-    if arguments:
-        functions = {name: each.key_of for name, each in aggregates.items() if each.key_of}
-        if len(arguments) > 1 or not functions:
-            raise UsageError(
-                "A tracker takes one argument for the model's aggregate(function) declarations, "
-                "or keys by name, as in visits(browsers='firefox')."
-            )
-        for name in functions.keys() - keys.keys():
-            try:
-                keys[name] = functions[name](arguments[0])
-            except Exception as error:
-                raise InputError(
-                    f"The key function of {name} raised {error!r}, so nothing was written. "
-                    "Have it return None to skip an argument."
-                ) from error
-    return tuple(
-        (aggregates[name].ns, text) for name, key in keys.items() for text in key_texts(name, key)
-    )
 
 
 def _identity(name: str, key: Any, show: Any = str) -> Any:

@@ -18,11 +18,10 @@ from .._storage.trackoid import migrate_all
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
 from .kind import DayT, Options, SeriesT, writer
-from .many_documents import ManyDocuments
-from .one_document import Unloaded
 from .progress import Progress, count_changes
 from .ranking import Ranking
 from .read import Read
+from .sources import ManyDocuments, Unloaded
 from .tracker import Tracker
 from .views import Across
 

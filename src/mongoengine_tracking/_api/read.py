@@ -14,7 +14,7 @@ from .._storage.scope import TOGETHER, Grouping, Scope
 from .._time.settings import zone_in_force
 from .._time.zones import Zone
 from ..errors import UsageError
-from .crossing import check_crossed
+from .aggregates import check_crossed
 from .kind import Options
 from .progress import Progress
 

@@ -18,11 +18,10 @@ from .._time.slots import slot_at, slot_in
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import UsageError
-from .crossing import rows_to_merge, with_pairs
-from .keys import rows_for
+from .aggregates import rows_for, rows_to_merge, with_pairs
 from .kind import DayT, Options, SeriesT, writer
-from .one_document import OneDocument, model_of
 from .read import Read
+from .sources import OneDocument, model_of
 from .views import WithBreakdowns
 
 SelfT = TypeVar("SelfT", bound="Tracker[Any, Any]")

@@ -21,13 +21,13 @@ from .._time.periods import span_to_erase
 from .._time.spans import FOREVER, Span
 from ..errors import UsageError
 from . import reader
-from .crossing import rows_to_clear
+from .aggregates import rows_to_clear
 from .keys import keys_to_read
 from .kind import DayT, SeriesT, writer
-from .many_documents import ManyDocuments
 from .progress import Progress
 from .read import ByKey, Read
 from .reader import Reader
+from .sources import ManyDocuments
 
 
 class WithBreakdowns(Reader[DayT, SeriesT, datetime | None, DayT | None]):

@@ -13,8 +13,8 @@ from .._api import quotas
 from .._api.declarations import Declared, KeepDays, MonthStart, TimezoneOption
 from .._api.keys import nonempty_key
 from .._api.kind import Kind, writer
-from .._api.one_document import OneDocument
 from .._api.read import Read
+from .._api.sources import OneDocument
 from .._api.tracker import Tracker
 from .._mongoengine.fields import WantedTotal
 from .._results.day import Day

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._api.crossing import check_pair_count
-from .._api.declarations import KeepDays, aggregate
+from .._api.aggregates import aggregate, check_pair_count
+from .._api.declarations import KeepDays
 from .._api.keys import key_texts, nonempty_key
 from .._api.kind import writer
 from .._api.progress import Progress, count_changes
