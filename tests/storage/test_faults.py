@@ -83,7 +83,7 @@ def test_other_writers_in_between_do_not_make_a_resend_count_twice(site, proxy):
     ref = own.locate()
     for _ in range(120):
         other = buffering.CollectionBuffer(ref.collections, lambda: None)  # Another process's.
-        other.add(ref, (own.layout, own.fmt, 0, 1, ()), None, None, None)
+        other.add(ref, (own.storage, own.fmt, 0, 1, ()), None, None, None)
         other.flush()
     flush()
     assert fresh(site).slow.sum == 121

@@ -10,7 +10,7 @@ from .._mongoengine.fields import AggregateField, check_name
 from .._mongoengine.schema import Model, Schema, family, root_of, schema_of
 from .._mongoengine.state import state_of
 from .._storage import rows
-from .._storage.refs import Row
+from .._storage.refs import RowKey
 from .._storage.rows import RowFilter, pair_row
 from ..errors import DeclarationError, InputError, UsageError
 from .keys import key_texts
@@ -87,7 +87,7 @@ def aggregate(
 
 def rows_for(
     aggregates: Mapping[str, AggregateField], arguments: tuple[Any, ...], keys: dict[str, object]
-) -> tuple[Row, ...]:
+) -> tuple[RowKey, ...]:
     """Return the rows that a tracker's call selects, by key functions and by direct keys."""
     if unknown := keys.keys() - aggregates.keys():
         raise UsageError(
@@ -116,7 +116,7 @@ def rows_for(
 MOST_PAIRS = 1000
 
 
-def with_pairs(schema: Schema, rows: Sequence[Row]) -> tuple[Row, ...]:
+def with_pairs(schema: Schema, rows: Sequence[RowKey]) -> tuple[RowKey, ...]:
     """Return some rows, and the row of each two of them whose aggregates are crossed."""
     found = list(rows)
     for first_ns, second_ns in schema.crosses:

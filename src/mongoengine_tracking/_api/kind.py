@@ -94,7 +94,7 @@ class Kind(NamedTuple):
         return self.measures[name or next(iter(self.measures))]
 
 
-class Options(Protocol):
+class TrackerOptions(Protocol):
     """What a tracker was declared with."""
 
     name: str

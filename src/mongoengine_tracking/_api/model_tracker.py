@@ -17,7 +17,7 @@ from .._storage.total_field import recount
 from .._storage.trackoid import migrate_all
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
-from .kind import DayT, Options, SeriesT, writer
+from .kind import DayT, SeriesT, TrackerOptions, writer
 from .progress import Progress, count_changes
 from .ranking import Ranking
 from .read import Read
@@ -29,7 +29,7 @@ TrackerT = TypeVar("TrackerT", bound=Tracker[Any, Any])
 TrackerT_co = TypeVar("TrackerT_co", bound=Tracker[Any, Any], covariant=True)
 
 
-class Declaration(Options, Protocol[TrackerT_co]):
+class TrackerDeclaration(TrackerOptions, Protocol[TrackerT_co]):
     """A tracker's options, and the class of the tracker that each document has."""
 
     @property
@@ -39,7 +39,7 @@ class Declaration(Options, Protocol[TrackerT_co]):
 class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
     """A tracker over all of a model's documents."""
 
-    def __init__(self, field: Declaration[TrackerT], model: Model) -> None:
+    def __init__(self, field: TrackerDeclaration[TrackerT], model: Model) -> None:
         self._field = field
         self._model = model
         self._is_embedded = is_embedded(model)

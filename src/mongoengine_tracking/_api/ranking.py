@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._mongoengine.selecting import load_ranked
 from .._results.timeline import Amount, add_up
 from .._storage.documents import sort_key
-from .._storage.request import Found, Merged, Request
+from .._storage.request import Answer, AnswerSum, Request
 from .._storage.scope import BY_ID
 from .._time.comparing import Comparison
 from .._time.spans import Span
@@ -96,7 +96,7 @@ def rank(read: Read, order: Order) -> Ranking[Any]:
     return Ranking(load_ranked(read.source.queryset, ranked), ranked.matches)
 
 
-def rank_groups(read: Read, order: Order, answers: Iterable[Found] | None = None) -> Ranking[Any]:
+def rank_groups(read: Read, order: Order, answers: Iterable[Answer] | None = None) -> Ranking[Any]:
     """Rank as `rank` does, but give each document's stored id. Ties go by id or key.
 
     A caller that reads the same documents for more than their ranking can pass their `answers`,
@@ -125,7 +125,7 @@ def earlier_total(
 
 
 def _totals(
-    read: Read, request: Request, answers: Iterable[Found]
+    read: Read, request: Request, answers: Iterable[Answer]
 ) -> Iterator[tuple[Any, Sequence[Amount | None]]]:
     """Yield each group with its totals."""
     # One key has several rows if the read is of many documents, or of its pairs with other keys.
@@ -137,7 +137,7 @@ def _totals(
     # The answers of a document come together, as do those of one document's key. So each can be
     # ranked and dropped before the next is read.
     for group, own in groupby(answers, attrgetter("key" if read.is_by_key else "group")):
-        yield group, Merged(request, own).totals
+        yield group, AnswerSum(request, own).totals
 
 
 def _entries(

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from .._mongoengine.schema import Model, schema_of
 from .._storage.documents import sort_key
 from .._storage.failures import reading
-from .._storage.request import Found, Merged, Request
+from .._storage.request import Answer, AnswerSum, Request
 from .._storage.rows import RowFilter
 from .._storage.scope import TOGETHER, Grouping, Scope
 from .._time.settings import zone_in_force
 from .._time.zones import Zone
 from ..errors import UsageError
 from .aggregates import check_crossed
-from .kind import Options
+from .kind import TrackerOptions
 from .progress import Progress
 
 K = TypeVar("K")
@@ -32,7 +32,7 @@ class Source(Protocol):
     def queryset(self) -> Any:
         """The queryset of many documents, or `None` for one document."""
 
-    def afresh(self) -> Source:
+    def for_new_call(self) -> Source:
         """Return the source for a new call, without what earlier calls have read of documents."""
 
     def declared_zone(self) -> Zone | None:
@@ -41,7 +41,7 @@ class Source(Protocol):
     def month_start(self) -> int | None:
         """Return the day on which months start, or `None` if the documents share no such day."""
 
-    def find(self, read: Read, request: Request) -> Iterable[Found]:
+    def find(self, read: Read, request: Request) -> Iterable[Answer]:
         """Return the answers to a request. Those of one document come together."""
 
     def primary_key(self, stored_id: Any) -> Any:
@@ -54,7 +54,7 @@ class Source(Protocol):
 class Read(NamedTuple):
     """What is read. `in_zone`, `.browsers`, `("firefox")` and `group_by` each change one part."""
 
-    tracker: Options
+    tracker: TrackerOptions
     source: Source
     chosen_zone: Zone | None = None
     # An aggregate, and the keys of it that are read as one. Without `keys`, each is read apart.
@@ -110,10 +110,10 @@ class Read(NamedTuple):
     def zone(self, fallback: Zone | None = None) -> Zone:
         return self.chosen_zone or self.source.declared_zone() or fallback or zone_in_force()
 
-    def find(self, request: Request) -> Iterable[Found]:
+    def find(self, request: Request) -> Iterable[Answer]:
         return self.source.find(self, request)
 
-    def scan(self, documents: Scope, request: Request) -> Iterable[Found]:
+    def scan(self, documents: Scope, request: Request) -> Iterable[Answer]:
         """Ask the server for this read's part of what some documents have."""
         scope = documents._replace(
             rows=self.rows,
@@ -124,21 +124,21 @@ class Read(NamedTuple):
         with reading(self.tracker.name):
             yield from self.tracker.kind.storage.scan(scope, request)
 
-    def by_group(self, request: Request) -> dict[Any, Merged]:
+    def by_group(self, request: Request) -> dict[Any, AnswerSum]:
         """Read and add up every group, in sorted order. An ungrouped read's group is `None`."""
         if not self.is_grouped:
-            return {None: Merged(request, self.find(request))}
+            return {None: AnswerSum(request, self.find(request))}
         groups = self.merged(self._replace(with_empty=True).find(request), request)
         return {group: groups[group] for group in sorted(groups, key=sort_key)}
 
-    def merged(self, answers: Iterable[Found], request: Request) -> dict[Any, Merged]:
+    def merged(self, answers: Iterable[Answer], request: Request) -> dict[Any, AnswerSum]:
         """Add up the answers of each key, or of each group of documents."""
-        groups: dict[Any, Merged] = {}
+        groups: dict[Any, AnswerSum] = {}
         is_by_key = self.is_by_key
         for found in answers:
             group = found.key if is_by_key else found.group
             if group not in groups:
-                groups[group] = Merged(request)
+                groups[group] = AnswerSum(request)
             groups[group].add(found)
         return groups
 

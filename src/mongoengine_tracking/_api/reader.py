@@ -40,7 +40,7 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
 
     @property
     def _read(self) -> Read:
-        return self._given_read._replace(source=self._given_read.source.afresh())
+        return self._given_read._replace(source=self._given_read.source.for_new_call())
 
     def in_zone(self: SelfT, zone: ZoneLike | None) -> SelfT:
         """Return the same reader in another zone. `None` changes nothing."""
@@ -143,7 +143,9 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
                 first, last = timeline.starts[0], timeline.starts[-1]
                 days = periods.day_range(zone.day_at(first), zone.day_at(last))
             buckets = _axis_of_days(days, zone).buckets
-            series[group] = read.tracker.kind.series._of(timeline, buckets, zone, month_start)
+            series[group] = read.tracker.kind.series._from_timeline(
+                timeline, buckets, zone, month_start
+            )
         result: SeriesT = read.result(series)
         return result
 
@@ -327,7 +329,7 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
             if timeline.starts:
                 start, stop = zone.clock_hour(timeline.starts[0 if end == "first" else -1])
                 bucket = zone.moment(start), start, stop
-                hours[group] = read.tracker.kind.series._of(timeline, [bucket], zone)[0]
+                hours[group] = read.tracker.kind.series._from_timeline(timeline, [bucket], zone)[0]
             else:
                 hours[group] = None
         return hours
@@ -352,7 +354,7 @@ def _axis_of_days(days: range, zone: Zone) -> _Axis:
 
 
 def _series_by_group(read: Read, axis: _Axis, month_start: int | None) -> dict[Any, Any]:
-    series_of, by_group = read.tracker.kind.series._of, {}
+    series_of, by_group = read.tracker.kind.series._from_timeline, {}
     blanks: dict[int, Any] = {}
     for group, merged in read.by_group(axis.request).items():
         by_group[group] = series_of(merged.timeline, axis.buckets, axis.zone, month_start, blanks)

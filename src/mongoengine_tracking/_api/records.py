@@ -10,7 +10,7 @@ from typing import Any
 from .._mongoengine.schema import schema_of
 from .._results.timeline import Amount, add_up
 from .._storage.documents import sort_key
-from .._storage.request import Found, Request
+from .._storage.request import Answer, Request
 from .._storage.scope import BY_ID
 from .._time import periods
 from .._time.periods import Unit
@@ -74,7 +74,7 @@ class _Records:
             if amounts:
                 yield from self._records({"id": self.read.source.primary_key(stored_id)}, amounts)
 
-    def _add(self, amounts: dict[tuple[str, int], Amount], found: Found) -> None:
+    def _add(self, amounts: dict[tuple[str, int], Amount], found: Answer) -> None:
         """Add an answer's slots to some amounts by key and period."""
         key = found.key if self.per and found.key else ""  # Without `per`, keys count as one.
         starts = found.timeline.starts
@@ -92,7 +92,7 @@ class _Records:
         day = kind.series._day
         for key, start in sorted(amounts):
             date = self.date_of(start)
-            value = day._of(date, ((self.zone, [start], [amounts[key, start]]),))
+            value = day._from_slots(date, ((self.zone, [start], [amounts[key, start]]),))
             if value == kind.nothing:
                 continue
             record = {**owner, "date": date}

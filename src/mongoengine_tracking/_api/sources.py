@@ -11,15 +11,15 @@ from .._mongoengine.upserting import Upsert
 from .._storage.documents import Doc
 from .._storage.erasing import Erasure
 from .._storage.format import TrackerFormat
-from .._storage.refs import DocumentRef, Row
-from .._storage.request import Found, Request
+from .._storage.refs import DocumentRef, RowKey
+from .._storage.request import Answer, Request
 from .._storage.rows import RowFilter
 from .._storage.store import Store
 from .._storage.type_registry import as_application_reads
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, UsageError
-from .kind import Options, month_day
+from .kind import TrackerOptions, month_day
 from .progress import Progress, count_changes
 from .read import Read
 
@@ -28,14 +28,14 @@ class Unloaded:
     """Stands for a document that is not loaded: a write costs no read, and each read queries."""
 
     def __init__(
-        self, model: Model, field: Options, ref: DocumentRef, upsert: Upsert | None
+        self, model: Model, field: TrackerOptions, ref: DocumentRef, upsert: Upsert | None
     ) -> None:
         self.model = model
         self._ref = ref
         self._upsert = upsert
         self._place = field.kind.storage.store(field.fmt, lambda: ref, None)
 
-    def store(self, field: Options) -> Store:
+    def store(self, field: TrackerOptions) -> Store:
         return self._place
 
     def load(self, counts_of: TrackerFormat | None) -> tuple[Any, Doc]:
@@ -74,10 +74,10 @@ class OneDocument:
 
     def __init__(
         self,
-        tracker: Options,
+        tracker: TrackerOptions,
         owner: Any,
         store_of: Callable[[Any, Any], Store],
-        write_keys: tuple[Row, ...] | None,
+        write_keys: tuple[RowKey, ...] | None,
         with_counts: bool = False,
     ) -> None:
         self.tracker = tracker
@@ -88,7 +88,7 @@ class OneDocument:
         self._with_counts = with_counts
         self._document: Any = None
 
-    def afresh(self) -> "OneDocument":
+    def for_new_call(self) -> "OneDocument":
         return OneDocument(self.tracker, self.owner, self.store_of, self.write_keys)
 
     @property
@@ -112,7 +112,7 @@ class OneDocument:
         own = self._ask_document(start, "month_start")
         return 1 if own is None else month_day(own)
 
-    def find(self, read: Read, request: Request) -> Iterable[Found]:
+    def find(self, read: Read, request: Request) -> Iterable[Answer]:
         store = self._store()
         if read.aggregate is None:
             return [store.read(request)]
@@ -159,13 +159,13 @@ class OneDocument:
 class ManyDocuments:
     """A `Source` that asks the server each time."""
 
-    def __init__(self, tracker: Options, model: Model, queryset: Any) -> None:
+    def __init__(self, tracker: TrackerOptions, model: Model, queryset: Any) -> None:
         self.tracker = tracker
         self.model = model
         self.queryset = queryset
         self._scope = scope_of(model, queryset, tracker.fmt)
 
-    def afresh(self) -> "ManyDocuments":
+    def for_new_call(self) -> "ManyDocuments":
         return self
 
     def declared_zone(self) -> Zone | None:
@@ -180,7 +180,7 @@ class ManyDocuments:
         start = self.tracker.month_start
         return None if callable(start) else start
 
-    def find(self, read: Read, request: Request) -> Iterable[Found]:
+    def find(self, read: Read, request: Request) -> Iterable[Answer]:
         return read.scan(self._scope, request)
 
     def primary_key(self, stored_id: Any) -> Any:

@@ -10,7 +10,7 @@ from .._mongoengine.access import not_assignable
 from .._mongoengine.schema import Model, schema_of
 from .._results.timeline import Amount
 from .._storage.metering import merging
-from .._storage.refs import Row
+from .._storage.refs import RowKey
 from .._storage.store import Store
 from .._time.moments import When, instant_of
 from .._time.periods import span_to_erase
@@ -19,7 +19,7 @@ from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import UsageError
 from .aggregates import rows_for, rows_to_merge, with_pairs
-from .kind import DayT, Options, SeriesT, writer
+from .kind import DayT, SeriesT, TrackerOptions, writer
 from .read import Read
 from .sources import OneDocument, model_of
 from .views import WithBreakdowns
@@ -32,12 +32,14 @@ class Tracker(WithBreakdowns[DayT, SeriesT]):
 
     __slots__ = ("_chosen_zone", "_field", "_keys", "_owner", "_store_of")
 
-    def __init__(self, field: Options, owner: Any, store_of: Callable[[Any, Any], Store]) -> None:
+    def __init__(
+        self, field: TrackerOptions, owner: Any, store_of: Callable[[Any, Any], Store]
+    ) -> None:
         self._chosen_zone: Zone | None = None
         self._field = field
         self._owner = owner
         self._store_of = store_of
-        self._keys: tuple[Row, ...] | None = None
+        self._keys: tuple[RowKey, ...] | None = None
 
     @property
     def _read(self) -> Read:

@@ -21,7 +21,7 @@ from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, Number
 from .._storage.document_store import DocumentStore
-from .._storage.failures import after_total
+from .._storage.failures import reporting_partial_write
 from .._storage.in_document import InDocument
 from .._storage.metering.once import Once, add_once, refund
 from .._storage.metering.quotas import consume
@@ -239,13 +239,17 @@ class Counter(Tracker[Day, Series[Day]]):
         span = zone.day_span(day := zone.day_at(start))
         request = Request(span, sub_hour=True)
         document = add_once(store, write, once_key, span.utc_days)
-        with after_total(write.ref.label, "reading the day back", only_if=document is not None):
+        with reporting_partial_write(
+            write.ref.label, "reading the day back", only_if=document is not None
+        ):
             if document is None:
                 snapshot = store.fetch(request)
             else:
                 snapshot = store.snapshot_of(store.fmt.holder(document), {})
             timeline = store.with_chunks(request, snapshot).answer(request).timeline
-        result: Day = self._field.kind.series._of(timeline, [(to_date(day), *span)], zone)[0]
+        result: Day = self._field.kind.series._from_timeline(
+            timeline, [(to_date(day), *span)], zone
+        )[0]
         return result
 
     def _guarded(

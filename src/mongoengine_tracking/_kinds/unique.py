@@ -132,7 +132,7 @@ class Distinct(Day):
     """How many different ids a day, or another bucket, has."""
 
     @classmethod
-    def _of(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
+    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
         several = [ids for piece in pieces for ids in piece[2]]
         return cls._new(_count(several) if several else 0, date, pieces)
 

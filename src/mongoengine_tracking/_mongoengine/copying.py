@@ -7,13 +7,13 @@ from typing import Any
 from mongoengine import connection
 
 from .._storage.collections import ModelCollections
-from .._storage.documents import batches, frozen
+from .._storage.documents import batches, hashable
 from .._storage.format import WRITERS
 from .._storage.gateway import Change
 from .._storage.refs import DocumentRef, document_ref, existing, forget_orphans
 from .locating import collections_of, stored_id
 from .schema import schema_of
-from .state import Source, state_of
+from .state import LoadOrigin, state_of
 from .total_fields import take_totals
 
 
@@ -44,7 +44,7 @@ def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]
         # First, so that no copy is ever without them, even if the insert stops halfway.
         taken = existing(into, [id_ for _, id_ in copied])
         for source, id_ in copied:
-            if frozen(id_) not in taken:
+            if hashable(id_) not in taken:
                 _copy_side_documents(source, into, id_)
         yield
     except Exception:
@@ -79,5 +79,5 @@ def portable(document: Any) -> tuple[str, str] | None:
     return None
 
 
-def restored(elsewhere: tuple[str, str] | None) -> Source | None:
-    return elsewhere and Source(connection.get_db(elsewhere[0])[elsewhere[1]], using=True)
+def restored(elsewhere: tuple[str, str] | None) -> LoadOrigin | None:
+    return elsewhere and LoadOrigin(connection.get_db(elsewhere[0])[elsewhere[1]], using=True)

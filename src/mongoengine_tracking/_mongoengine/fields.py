@@ -19,7 +19,7 @@ SCHEMA = "_tracking_schema"
 _numbers = count()
 
 
-class Loaded(NamedTuple):
+class StoredHash(NamedTuple):
     """Tells a stored hash from a value that the tracker's own name was given."""
 
     stored: Any
@@ -103,8 +103,8 @@ class TrackerField(Declaration):
         self.db_field = self.fmt.main
         _hide_from_serializers()
 
-    def to_python(self, value: Any) -> Loaded:
-        return Loaded(value)
+    def to_python(self, value: Any) -> StoredHash:
+        return StoredHash(value)
 
     def prepare_query_value(self, op: str | None, value: Any) -> NoReturn:
         raise self.not_a_value()

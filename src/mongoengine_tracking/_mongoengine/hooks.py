@@ -10,18 +10,18 @@ from mongoengine.context_managers import set_write_concern
 
 from .._storage.documents import Doc
 from .._storage.format import WRITERS
-from .._storage.packed import Packed, decoded
+from .._storage.lazy_document import LazyDocument, decoded
 from .._storage.refs import document_ref
 from .._storage.type_registry import as_stored
 from . import children, queryset
 from .access import not_assignable, refreshing
 from .connections import codec_options_of
 from .copying import arriving, portable, restored
-from .fields import Loaded, not_a_document
+from .fields import StoredHash, not_a_document
 from .lazy import own_fields_decoded
 from .locating import KNOWN, check_meta, collections_of, primary_key
 from .schema import Model, is_embedded, schema_of
-from .state import ChildState, Query, Source, State, loading_now, parsed, parsing_json, state_of
+from .state import ChildState, LoadOrigin, Query, State, loading_now, parsed, parsing_json, state_of
 from .total_fields import take_totals
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class RootHooks(_Base):  # type: ignore[misc,valid-type]
 
     @classmethod
     def _from_son(cls, son: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(son) is Packed and (query := loading_now.get()):
+        if type(son) is LazyDocument and (query := loading_now.get()):
             son = own_fields_decoded(cls, son, query.source.collection.codec_options)
         return super()._from_son(son, *args, **kwargs)
 
@@ -245,7 +245,7 @@ def _take_tracked(document: Any, values: Doc, loading: bool) -> tuple[Doc, Doc]:
     leftovers = {}
     for name, tracker in schema.trackers.items():
         value, values[name] = values.get(name), None
-        if isinstance(value, Loaded):
+        if isinstance(value, StoredHash):
             raw[tracker.fmt.main] = value.stored
         elif value is not None and not loading:
             raise not_assignable(document, name)
@@ -261,7 +261,7 @@ def _only_tracked(document: Any, stored: Doc) -> Doc:
 def _restart(document: Any, stored_id: Any, raw: Doc) -> State:
     pk = primary_key(type(document), stored_id)
     state = document._tracking = State(document, raw, pk, stored=True)
-    state.source = Source(document._get_collection())
+    state.source = LoadOrigin(document._get_collection())
     return state
 
 

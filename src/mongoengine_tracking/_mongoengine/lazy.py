@@ -6,7 +6,7 @@ from bson.codec_options import CodecOptions
 from pymongo.collection import Collection
 
 from .._storage.documents import Doc
-from .._storage.packed import Packed
+from .._storage.lazy_document import LazyDocument
 from .._storage.type_registry import converted, has_codecs, without_decoders
 from .schema import Model, family, schema_of
 
@@ -24,13 +24,13 @@ def undecoded(model: Model, collection: Any) -> Any:
         return collection
     last = vars(model).get(_UNDECODED)  # Nearly every query of a model has the same collection.
     if last is None or last[0] is not collection:
-        options = without_decoders(collection.codec_options, Packed)
+        options = without_decoders(collection.codec_options, LazyDocument)
         last = collection, collection.with_options(codec_options=options)
         setattr(model, _UNDECODED, last)
     return last[1]
 
 
-def own_fields_decoded(model: Model, raw: Packed, options: CodecOptions[Any]) -> Doc:
+def own_fields_decoded(model: Model, raw: LazyDocument, options: CodecOptions[Any]) -> Doc:
     """Return a document in which all but our fields are as `options` would have decoded them."""
     document = dict(raw.items())
     if (name := document.get("_cls")) is not None:
@@ -39,7 +39,7 @@ def own_fields_decoded(model: Model, raw: Packed, options: CodecOptions[Any]) ->
     if has_codecs(options):
         own = {field: value for field, value in document.items() if field not in ours}
     else:
-        nested = (Packed, list)
+        nested = (LazyDocument, list)
         own = {f: value for f, value in document.items() if type(value) in nested and f not in ours}
     if own:
         document.update(zip(own, converted(list(own.values()), options, options), strict=True))

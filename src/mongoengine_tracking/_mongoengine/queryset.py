@@ -13,7 +13,7 @@ from mongoengine.queryset import QuerySet, QuerySetManager, QuerySetNoCache
 from mongoengine.queryset.base import BaseQuerySet
 
 from .._storage.document_store import fetch_history
-from .._storage.documents import Doc, batches, frozen
+from .._storage.documents import Doc, batches, hashable
 from .._storage.refs import existing
 from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
@@ -23,7 +23,7 @@ from .lazy import takes_packed, undecoded
 from .locating import KNOWN, collections_of, stored_id
 from .projection import WHOLE, Window, plan
 from .schema import Model, concrete_bases, schema_of, trackers_in
-from .state import Query, Source, loading_now, parsed, state_of
+from .state import LoadOrigin, Query, loading_now, parsed, state_of
 
 
 class TrackedQueries(BaseQuerySet):
@@ -77,7 +77,7 @@ class TrackedQueries(BaseQuerySet):
         result = super().delete(*args, **kwargs)
         for some in batches(ids, 1000):
             spared = existing(collections, some)  # A class of the user's may delete softly.
-            collections.forget([id_ for id_ in some if frozen(id_) not in spared])
+            collections.forget([id_ for id_ in some if hashable(id_) not in spared])
         return result
 
     def using(self, alias: str) -> Any:
@@ -163,7 +163,7 @@ class TrackedQueries(BaseQuerySet):
 
     def _load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Tell the documents that a call builds what was asked for, since no key says so."""
-        source = Source(self._collection, self._using)
+        source = LoadOrigin(self._collection, self._using)
         token = loading_now.set(Query(self._document, self._plan.loading, source))
         try:
             return load(*args, **kwargs)

@@ -20,7 +20,7 @@ from mongoengine.base import BaseField, ComplexBaseField, GeoJsonBaseField, get_
 from mongoengine.errors import LookUpError
 from mongoengine.queryset.base import BaseQuerySet
 
-from .._storage.documents import Doc, dig, frozen
+from .._storage.documents import Doc, get_path, hashable
 from .._storage.format import TrackerFormat
 from .._storage.scope import Grouping, Scope, Selection
 from .._storage.type_registry import as_application_reads
@@ -99,7 +99,7 @@ def grouped_by(queryset: Any, name: object) -> Grouping:
     options = queryset._collection.codec_options
 
     def group_of(document: Doc) -> Any:
-        value = _plain_value(field, as_application_reads(dig(document, path), options))
+        value = _plain_value(field, as_application_reads(get_path(document, path), options))
         if not isinstance(value, Hashable):
             raise InputError(
                 f"{model.__name__} {document['_id']!r:.200} has {value!r:.100} as its {name}, "
@@ -154,11 +154,11 @@ def load_ranked(queryset: Any, ranking: Sequence[tuple[Any, ...]]) -> list[tuple
     winners = plain(__raw__={"_id": {"$in": [pk for pk, *_ in ranking]}}).batch_size(
         len(ranking) + 1
     )
-    found = {frozen(stored_id(document)): document for document in winners}
+    found = {hashable(stored_id(document)): document for document in winners}
     ranked, model = [], queryset._document
     id_field = model._fields[model._meta["id_field"]]
     for stored, *figures in ranking:
         pk = primary_key(model, as_application_reads(stored, queryset._collection.codec_options))
-        if (document := found.get(frozen(id_field.to_mongo(pk)))) is not None:
+        if (document := found.get(hashable(id_field.to_mongo(pk)))) is not None:
             ranked.append((document, *figures))
     return ranked

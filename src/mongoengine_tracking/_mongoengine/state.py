@@ -33,7 +33,7 @@ class Loading(NamedTuple):
     narrowed: frozenset[str] = frozenset()
 
 
-class Source(NamedTuple):
+class LoadOrigin(NamedTuple):
     """Where an instance was read from, or last inserted."""
 
     collection: Any
@@ -45,7 +45,7 @@ class Query(NamedTuple):
 
     model: type
     loading: Loading
-    source: Source
+    source: LoadOrigin
 
 
 loading_now: ContextVar[Query | None] = ContextVar("loading", default=None)
@@ -62,7 +62,7 @@ def parsed(from_json: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 class LoadedFields(NamedTuple):
-    """The stored fields that a load brought. Storage knows it as `Loaded`."""
+    """The stored fields that a load brought. Storage knows it as `LoadedDocument`."""
 
     raw: Doc
     requested: frozenset[str]
@@ -106,7 +106,7 @@ class State:
         self.id_field = document._meta.get("id_field")
         self.pk = pk
         self.stored = stored
-        self.source: Source | None = None
+        self.source: LoadOrigin | None = None
         self.narrowed: frozenset[str] = frozenset()
         self.whole: Any = None  # If it is narrowed, a copy with all fields, once one is needed.
         self.raw = raw

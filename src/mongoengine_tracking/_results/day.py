@@ -35,7 +35,7 @@ class Day(_Number):
             kind._by_type = {**vars(kind).get("_by_type", {}), others[0]: cls}
 
     @classmethod
-    def _of(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
+    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
         """Return the value of some slots. A kind whose amounts are not numbers overrides this."""
         total = 0
         for _, _, amounts in pieces:
@@ -61,7 +61,7 @@ class Day(_Number):
         for zone, starts, amounts in self._pieces:
             for start, amount in zip(starts, amounts, strict=True):
                 hours[zone.moment(start).hour].append((zone, [start], [amount]))
-        values = (self._of(self.date, tuple(pieces)) for pieces in hours)
+        values = (self._from_slots(self.date, tuple(pieces)) for pieces in hours)
         return [value if value is None else self._plain(value) for value in values]
 
     def __add__(self, other: Any) -> Any:

@@ -38,7 +38,7 @@ class Series(list[T]):
         self._month_start = month_start
 
     @classmethod
-    def _of(
+    def _from_timeline(
         cls: type[SelfT],
         timeline: Timeline,
         buckets: Sequence[Bucket],
@@ -52,7 +52,7 @@ class Series(list[T]):
         may have thousands of keys with a few counts each.
         """
         starts, amounts = timeline
-        value_of, values = cls._day._of, []
+        value_of, values = cls._day._from_slots, []
         if blanks is None:
             blanks = {}
         low = bisect_left(starts, buckets[0][1]) if buckets else 0
@@ -137,7 +137,7 @@ class Series(list[T]):
             (label(period, unit, zone), span.start, span.end) for period, span in spans.items()
         ]
         values = (
-            self._day._of(bucket[0], tuple(group))
+            self._day._from_slots(bucket[0], tuple(group))
             for bucket, group in zip(buckets, pieces.values(), strict=True)
         )
         return type(self)(values, buckets, zone, self._month_start)

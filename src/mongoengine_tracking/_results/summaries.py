@@ -61,7 +61,7 @@ class SummaryDay(OfReadings, Day):
         raise NotImplementedError
 
     @classmethod
-    def _of(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
+    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
         if (summary := _merged(pieces)) is None:
             return None
         day = cls._new(cls._figure(summary), date, pieces)

@@ -83,7 +83,7 @@ class TimelineSum:
                 amounts[start] = +amount
 
 
-def merge(timelines: Sequence[Timeline]) -> Timeline:
+def sum_timelines(timelines: Sequence[Timeline]) -> Timeline:
     if len(timelines) == 1:
         return timelines[0]
     total = TimelineSum()

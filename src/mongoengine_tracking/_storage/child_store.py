@@ -8,7 +8,7 @@ from ..errors import TrackingError
 from .decoding import Decoder
 from .document_store import DocumentStore
 from .documents import Doc
-from .refs import Row
+from .refs import RowKey
 from .write import Amounts
 
 
@@ -42,13 +42,13 @@ class ChildStore(DocumentStore):
         self.inside = inside
 
     def replace(
-        self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
+        self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
     ) -> None:
         if own := self._held_inside():
             self._adopt(own, keep=span != FOREVER)
         super().replace(span, amounts)
 
-    def gather(self) -> None:
+    def adopt_inline_counts(self) -> None:
         if own := self._held_inside():
             self._adopt(own, keep=True)
 

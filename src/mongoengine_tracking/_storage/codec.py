@@ -11,7 +11,7 @@ from .._results.timeline import Amount, Number
 from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
 from .documents import Doc
 from .expressions import Expression, outside
-from .packed import Packed, decoded
+from .lazy_document import LazyDocument, decoded
 
 FieldsT = TypeVar("FieldsT", bound="Fields")
 
@@ -81,7 +81,7 @@ class Codec:
     def decode(self, holder: Holder, day: int, sub_hour: bool, slots: dict[int, Amount]) -> None:
         """Put one day's amounts in `slots` by their starts. Without `sub_hour`, hours will do."""
         cells = holder.get(self.hashes[0], NOTHING).get(str(day), NOTHING)
-        if type(cells) is Packed:
+        if type(cells) is LazyDocument:
             cells = decoded(cells)
         for minute, cell in cells.items():
             slots[day * DAY + MINUTE_STARTS[minute]] = self.amount(cell)

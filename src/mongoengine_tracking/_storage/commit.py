@@ -11,7 +11,7 @@ from pymongo.errors import (
 
 from ..errors import TrackingError
 from .documents import Doc
-from .failures import TooLargeError, after_total, is_transient, partial_write
+from .failures import TooLargeError, is_transient, partial_write, reporting_partial_write
 from .history.upkeep import make_room
 from .refs import DocumentRef
 from .write import NO_GUARD, Guard, Write
@@ -62,7 +62,9 @@ def _commit_sides(
     try:
         sides[0].ref.gateway.apply_all([side.change(guard) for side in sides])
     except (PyMongoError, TrackingError):
-        with after_total(owner.label, "adding to its aggregate rows", only_if=changed_total):
+        with reporting_partial_write(
+            owner.label, "adding to its aggregate rows", only_if=changed_total
+        ):
             raise
     upkeep(sides, is_direct=True)
 
@@ -72,9 +74,9 @@ def upkeep(writes: Sequence[Write], *, is_direct: bool) -> None:
     done = []
     for write in writes:
         for part in write.parts:
-            if part.layout not in done:
-                done.append(part.layout)
-                part.layout.upkeep(writes, is_direct)
+            if part.storage not in done:
+                done.append(part.storage)
+                part.storage.upkeep(writes, is_direct)
 
 
 def _may_be_applied(error: AutoReconnect | WriteConcernError) -> bool:

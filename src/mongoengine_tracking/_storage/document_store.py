@@ -15,18 +15,18 @@ from .cache import Cache
 from .commit import commit, upkeep
 from .decoding import Decoder
 from .documents import Doc
-from .failures import after_total
+from .failures import reporting_partial_write
 from .format import TrackerFormat
 from .history import chunks
 from .history.upkeep import is_due
-from .metering.ledger import after_erase, forget_rows, releasing
-from .refs import Row
-from .replacing import Replacement, clear, replace_beside, replace_some
-from .request import EVERY_SLOT, Found, Request
+from .metering.ledger import detach_keys_from_rows, finish_key_release, key_release_fields
+from .refs import RowKey
+from .replacing import Replacement, clear_in_rows, replace_in_rows, replace_in_side_documents
+from .request import EVERY_SLOT, Answer, Request
 from .rows import RowFilter
 from .sessions import in_transaction
 from .snapshot import Snapshot, find_holder, with_chunks
-from .store import Loaded, Locate, Storage, Store
+from .store import LoadedDocument, Locate, Storage, Store
 from .write import NO_GUARD, Amounts, Guard, Write
 
 
@@ -34,9 +34,9 @@ class DocumentStore(Store):
     """For an instance, a missing cache is fetched once and kept. Otherwise each read queries."""
 
     def __init__(
-        self, layout: Storage, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None
+        self, storage: Storage, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
     ) -> None:
-        super().__init__(layout, fmt, locate)
+        super().__init__(storage, fmt, locate)
         self._loaded = loaded
         self._last_slots: Collection[int] = ()  # Those of the instance's last direct write.
         if loaded is not None:
@@ -44,12 +44,12 @@ class DocumentStore(Store):
             self.lock = RLock()
             _locked_stores.add(self)
 
-    def reloaded(self, loaded: Loaded) -> None:
+    def reloaded(self, loaded: LoadedDocument) -> None:
         """Take what a fresher load of the document brought."""
         with self.lock:
             self._loaded, self.cache = loaded, loaded.cache(self.fmt)
 
-    def read(self, request: Request) -> Found:
+    def read(self, request: Request) -> Answer:
         with self.lock:
             snapshot = self.cached(request.days) or self.fetch(request)
             return self.with_chunks(request, snapshot).answer(request)
@@ -127,7 +127,7 @@ class DocumentStore(Store):
         yield snapshot.answer(EVERY_SLOT).timeline
 
     def replace(
-        self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
+        self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
     ) -> None:
         write, fmt = self.plan(amounts, keys), self.fmt
         ref, change = write.ref, Replacement(fmt, span, amounts)
@@ -146,11 +146,13 @@ class DocumentStore(Store):
         sides = write.sides(owner_id)
         every_row = every_row and fmt.child is None and collections.declared.has_rows()
         archived = fmt.by_age or fmt.history in fmt.holder(document)
-        with after_total(ref.label, "changing its aggregate rows and its history"):
-            after_erase(self, document)
+        with reporting_partial_write(ref.label, "changing its aggregate rows and its history"):
+            finish_key_release(self, document)
             if sides:
-                replace_some([side.ref for side in sides], change)
-            replace_beside(collections, [owner_id], change, has_rows=every_row, archived=archived)
+                replace_in_rows([side.ref for side in sides], change)
+            replace_in_side_documents(
+                collections, [owner_id], change, has_rows=every_row, archived=archived
+            )
             if span == FOREVER:
                 self.drop_fields()
         if amounts:
@@ -167,8 +169,8 @@ class DocumentStore(Store):
 
     def clear_rows(self, filters: Sequence[RowFilter]) -> None:
         if (owner_id := self.owner_id()) is not None:
-            forget_rows(self, filters)
-            clear(self.locate().collections, [owner_id], self.fmt, filters)
+            detach_keys_from_rows(self, filters)
+            clear_in_rows(self.locate().collections, [owner_id], self.fmt, filters)
 
     def drop_fields(self) -> None:
         """After a clear, leave no field behind, unless a racing writer has used it again."""
@@ -182,7 +184,7 @@ class DocumentStore(Store):
             else:
                 self._absorb(document, ALL_DAYS)
 
-    def gather(self) -> None:
+    def adopt_inline_counts(self) -> None:
         """Bring all that counts into the holder, where a guard can see it."""
 
     def _others(self, holder: Doc) -> list[Decoder]:
@@ -192,7 +194,7 @@ class DocumentStore(Store):
     def _also_replaced(self, change: Replacement) -> Doc:
         """Return the fields that a replacement sets in the document, and not in its rows."""
         fmt = self.fmt
-        also = releasing(fmt, change.span)
+        also = key_release_fields(fmt, change.span)
         if change.span == FOREVER:
             # Keep the merge field until `drop_fields`. Without its id, the rows that are not yet
             # cleared would look like a new source, and a racing merge would add them again.

@@ -36,21 +36,21 @@ def storable(number: Any) -> Any:
     return Decimal128(number) if isinstance(number, Decimal) else number
 
 
-def dig(value: Any, path: str) -> Any:
+def get_path(value: Any, path: str) -> Any:
     """Follow a dotted path through mappings. A dead end gives `None`."""
     return reduce(
         lambda v, key: v.get(key) if isinstance(v, Mapping) else None, path.split("."), value
     )
 
 
-def frozen(value: Any) -> Hashable:
+def hashable(value: Any) -> Hashable:
     """Return a BSON value in a form that can be a dict's key."""
     if type(value) in PLAIN:
         return value  # type: ignore[no-any-return]
     if isinstance(value, Mapping):
-        return tuple((key, frozen(item)) for key, item in value.items())
+        return tuple((key, hashable(item)) for key, item in value.items())
     if isinstance(value, list):
-        return tuple(map(frozen, value))
+        return tuple(map(hashable, value))
     return value if isinstance(value, Hashable) else repr(value)
 
 

@@ -12,12 +12,12 @@ from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError
 from .decoding import Decoder, corrupt_in
 from .document_store import DocumentStore
-from .documents import Doc, batches, dig, frozen
+from .documents import Doc, batches, get_path, hashable
 from .gateway import Gateway
 from .history import chunks
-from .metering.ledger import after_erase, forget_rows
+from .metering.ledger import detach_keys_from_rows, finish_key_release
 from .refs import DocumentRef, document_ref
-from .replacing import Replacement, clear, left_over, replace_beside
+from .replacing import Replacement, clear_in_rows, emptied_rows_filter, replace_in_side_documents
 from .request import Request
 from .rows import RowFilter, any_of
 from .scope import BATCH, Scope
@@ -56,17 +56,19 @@ class Erasure:
         chunks.restore_each(refs, self._fmt, self._span)
         for store in stores:
             if (document := store.replace_own(change)) is not None:
-                after_erase(store, document)
+                finish_key_release(store, document)
         has_rows = self._collections.declared.has_rows()
-        replace_beside(self._collections, _ids(refs), change, has_rows=has_rows, archived=True)
+        replace_in_side_documents(
+            self._collections, _ids(refs), change, has_rows=has_rows, archived=True
+        )
         if self._span == FOREVER:
             for store in stores:
                 store.drop_fields()
 
     def _clear_rows(self, refs: list[DocumentRef]) -> None:
         for ref in refs:
-            forget_rows(self._store(ref), self._filters)
-        clear(self._collections, _ids(refs), self._fmt, self._filters)
+            detach_keys_from_rows(self._store(ref), self._filters)
+        clear_in_rows(self._collections, _ids(refs), self._fmt, self._filters)
 
     def _delete_slots(self, refs: list[DocumentRef]) -> None:
         ids = {"$in": _ids(refs)}
@@ -85,10 +87,10 @@ class Erasure:
         search = self._owners_in_holders if self._fmt.hashes else self._owners_in_sketches
         for documents in batches(self._documents(dict.fromkeys(shard_key, 1)), BATCH):
             ids = [document["_id"] for document in documents]
-            found = set(map(frozen, search(ids)))
+            found = set(map(hashable, search(ids)))
             for document in documents:
-                if frozen(document["_id"]) in found:
-                    match = {path: dig(document, path) for path in (*shard_key, "_id")}
+                if hashable(document["_id"]) in found:
+                    match = {path: get_path(document, path) for path in (*shard_key, "_id")}
                     yield DocumentRef(self._collections, gateway, match, gateway.name)
 
     def _documents(self, projection: Doc) -> Iterable[Doc]:
@@ -123,7 +125,7 @@ class Erasure:
             collections.check_owner_field()
             gateway, owner, chosen = collections.rows, collections.owner_field, self._chosen_rows
             yield from self._owners_with_slots(gateway, owner, ids, {"$and": [chosen, has_tracker]})
-            emptied = left_over(collections, fmt)
+            emptied = emptied_rows_filter(collections, fmt)
             yield from _owners(gateway, owner, ids, {"$and": [chosen, emptied]})
         overlapping = chunks.overlapping(fmt, self._span) | self._chosen_rows
         yield from self._owners_with_slots(collections.history, "tracked_id", ids, overlapping)

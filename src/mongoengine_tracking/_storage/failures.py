@@ -61,7 +61,7 @@ def message(error: OperationFailure) -> str:
     return f"{str((error.details or {}).get('errmsg', error))[:500]} (code {error.code})"
 
 
-def explained(label: str, error: OperationFailure) -> TrackingError | OperationFailure:
+def translate_error(label: str, error: OperationFailure) -> TrackingError | OperationFailure:
     """Return our error for a write that was finally refused, and PyMongo's own for any other."""
     if not is_final(error):
         return error
@@ -95,7 +95,7 @@ def reading(tracker: str) -> Iterator[None]:
 
 
 @contextmanager
-def after_total(label: str, step: str, only_if: bool = True) -> Iterator[None]:
+def reporting_partial_write(label: str, step: str, only_if: bool = True) -> Iterator[None]:
     """Report a failure in the later steps of a write as what it leaves behind."""
     try:
         yield

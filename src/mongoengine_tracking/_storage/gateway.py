@@ -19,9 +19,9 @@ from pymongo.errors import (
 )
 
 from ..errors import FlushError, RefusedError
-from .documents import Doc, batches, dig, frozen
-from .failures import DUPLICATE_KEY, explained, is_final, is_retryable, is_transient, message
-from .packed import Packed
+from .documents import Doc, batches, get_path, hashable
+from .failures import DUPLICATE_KEY, is_final, is_retryable, is_transient, message, translate_error
+from .lazy_document import LazyDocument
 from .sessions import bound_session, detached, in_transaction, is_detached
 
 
@@ -57,7 +57,7 @@ class Change(NamedTuple):
     upsert: bool = False
 
 
-class Result(NamedTuple):
+class BulkResult(NamedTuple):
     applied: int
     failures: dict[int, OperationFailure]  # By the index of the change.
 
@@ -112,7 +112,7 @@ class Gateway:
         A batch of busy documents would take ten times as much memory decoded.
         """
         plain = self.codec_options
-        packed = self.with_options(codec_options=plain.with_options(document_class=Packed))
+        packed = self.with_options(codec_options=plain.with_options(document_class=LazyDocument))
         documents: Iterator[Any] = packed.find(query, projection, **options)
         # A loop's variable would keep one batch in memory while the next is received.
         return map(lambda document: bson.decode(document.raw, plain), documents)  # noqa: C417
@@ -140,7 +140,7 @@ class Gateway:
             query = {"$and": [{"$or": list(clauses.values())}, conditions or {}]}
             wanted = projection and dict.fromkeys(fields, 1) | projection
             by_values = {
-                tuple(frozen(dig(document, field)) for field in fields): document
+                tuple(hashable(get_path(document, field)) for field in fields): document
                 for document in self.find(query, wanted, batch_size=1001, **options)
             }
             for ref in some:
@@ -186,7 +186,7 @@ class Gateway:
         reply = result.raw_result
         return {} if reply and reply["n"] else None
 
-    def apply(self, changes: Sequence[Change], *, flush_first: bool = True) -> Result:
+    def apply(self, changes: Sequence[Change], *, flush_first: bool = True) -> BulkResult:
         """Send changes in one command, and report those that fail.
 
         Changes that only add need not come after the buffered writes, and so need no flush.
@@ -196,17 +196,17 @@ class Gateway:
         if len(changes) > 1:
             return self._send_bulk(changes)
         try:
-            return Result(self.update_one(*changes[0], None) is not None, {})
+            return BulkResult(self.update_one(*changes[0], None) is not None, {})
         except OperationFailure as error:
             if isinstance(error, WriteConcernError) or is_transient(error):
                 raise  # Neither is about the document.
-            return Result(0, {0: error})
+            return BulkResult(0, {0: error})
 
     def apply_all(self, changes: Sequence[Change]) -> None:
         """Send changes that only add, and raise for any that fails."""
         if changes:
             for index, error in self.apply(changes, flush_first=False).failures.items():
-                raise explained(changes[index].ref.label, error)
+                raise translate_error(changes[index].ref.label, error)
 
     def insert_many(self, documents: list[Doc]) -> None:
         self.collection.insert_many(documents, session=self._session)
@@ -259,7 +259,7 @@ class Gateway:
             return ()
         return detached(lambda: self.find_each(refs, {"_id": 1}))
 
-    def _send_bulk(self, changes: Sequence[Change]) -> Result:
+    def _send_bulk(self, changes: Sequence[Change]) -> BulkResult:
         operations = [
             UpdateOne(
                 ref.filter | conditions, _with_defaults(ref, update, upsert), upsert, **ref.options
@@ -290,7 +290,7 @@ class Gateway:
             applied += again.applied
             failures = {i: error for i, error in failures.items() if i not in raced}
             failures |= {raced[i]: error for i, error in again.failures.items()}
-        return Result(applied, failures)
+        return BulkResult(applied, failures)
 
 
 def _with_defaults(ref: Target, update: Update, upsert: bool) -> Update:

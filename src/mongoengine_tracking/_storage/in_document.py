@@ -13,13 +13,13 @@ from .documents import INT64, Doc
 from .format import TrackerFormat
 from .gateway import Gateway
 from .history.upkeep import archive_if_due
-from .refs import DocumentRef, Row, row_ref
-from .request import Found, Request
+from .refs import DocumentRef, RowKey, row_ref
+from .request import Answer, Request
 from .scanning import scan_holders
 from .scope import Scope
-from .store import Loaded, Locate
+from .store import LoadedDocument, Locate
 from .total_field import StoreWithTotal
-from .write import Part
+from .write import WritePart
 
 _LEAST_INT = -INT64
 
@@ -36,14 +36,16 @@ class InDocument:
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
         return TrackerFormat(name, self._codecs(name), keep_days, by_size)
 
-    def store(self, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None) -> DocumentStore:
+    def store(
+        self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
+    ) -> DocumentStore:
         store = DocumentStore if fmt.total_field is None else StoreWithTotal
         return store(self, fmt, locate, loaded)
 
-    def scan(self, scope: Scope, request: Request) -> Iterator[Found]:
+    def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         return scan_holders(scope, request)
 
-    def gather(self, cell: Amount | None, value: Amount) -> Amount:
+    def accumulate(self, cell: Amount | None, value: Amount) -> Amount:
         """A writer's value is already an amount, and small enough to add at once."""
         total = value if cell is None else cell + value
         if type(total) is int and not _LEAST_INT <= total < INT64:
@@ -56,12 +58,12 @@ class InDocument:
     def amount_of(self, cell: Amount) -> Amount:
         return cell
 
-    def add_to_owner(self, update: Doc, part: Part) -> None:
+    def add_to_owner(self, update: Doc, part: WritePart) -> None:
         self.add_to_side(update, part)  # An owner has the same fields as its rows.
         if (total := part.fmt.total_field) is not None:
             update["$inc"][total.path] = total.stored(sum(part.amounts.values()))
 
-    def add_to_side(self, update: Doc, part: Part) -> None:
+    def add_to_side(self, update: Doc, part: WritePart) -> None:
         fmt, amounts = part.fmt, part.amounts
         if len(amounts) == 1 and not update:
             ((start, amount),) = amounts.items()
@@ -72,12 +74,12 @@ class InDocument:
                 return
         fmt.extend_update(update, fmt.encode(amounts))
 
-    def side_collection(self, collections: ModelCollections, key: Row | None) -> Gateway | None:
+    def side_collection(self, collections: ModelCollections, key: RowKey | None) -> Gateway | None:
         return None if key is None else collections.rows
 
     def side_documents(
-        self, collections: ModelCollections, owner_id: Any, part: Part
-    ) -> list[tuple[DocumentRef, Part]]:
+        self, collections: ModelCollections, owner_id: Any, part: WritePart
+    ) -> list[tuple[DocumentRef, WritePart]]:
         return [] if part.key is None else [(row_ref(collections, owner_id, part.key), part)]
 
     upkeep = archive_if_due

@@ -8,7 +8,7 @@ from bson.codec_options import CodecOptions
 
 from ..errors import UsageError
 from .documents import Doc
-from .gateway import Change, Gateway, Result, Target, TargetT, Update
+from .gateway import BulkResult, Change, Gateway, Target, TargetT, Update
 
 
 class MockGateway(Gateway):
@@ -47,7 +47,7 @@ class MockGateway(Gateway):
         _check_only_adds(update, conditions)
         return super().update_one(ref, update, conditions, upsert, returning)
 
-    def _send_bulk(self, changes: Sequence[Change]) -> Result:
+    def _send_bulk(self, changes: Sequence[Change]) -> BulkResult:
         for change in changes:
             _check_only_adds(change.update, change.conditions)
         applied, failures = 0, {}
@@ -56,7 +56,7 @@ class MockGateway(Gateway):
             applied += result.applied
             if result.failures:
                 failures[index] = result.failures[0]
-        return Result(applied, failures)
+        return BulkResult(applied, failures)
 
 
 def _check_only_adds(update: Update, conditions: Doc) -> None:

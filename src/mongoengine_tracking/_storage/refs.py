@@ -14,12 +14,12 @@ from pymongo.errors import OperationFailure
 from .._time.spans import MINUTE
 from ..errors import RefusedError, TrackingError
 from .collections import ModelCollections
-from .documents import PLAIN, Doc, batches, equal_to, frozen
-from .failures import explained
+from .documents import PLAIN, Doc, batches, equal_to, hashable
+from .failures import translate_error
 from .gateway import Change, Gateway, Update
 
 # An aggregate's name and one of its keys.
-Row = tuple[str, str]
+RowKey = tuple[str, str]
 
 _NEVER_TEXT = frozenset([ObjectId, int])
 
@@ -40,7 +40,7 @@ class DocumentRef:
         conditions: Doc | None = None,
         defaults: Callable[[], Doc] | None = None,
         owner_id: Any = None,
-        row: Row | None = None,
+        row: RowKey | None = None,
         missing: Callable[[str], TrackingError] = RefusedError,
     ) -> None:
         self.collections = collections
@@ -49,7 +49,9 @@ class DocumentRef:
         self.can_create = defaults is not None
         self._defaults = defaults
         self.row = row
-        self.is_dependent = owner_id is not None  # A row or a slot, which belongs to a document.
+        self.is_side_document = (
+            owner_id is not None
+        )  # A row or a slot, which belongs to a document.
         self._owner_id = owner_id
         self._noun = noun
         self._conditions = conditions
@@ -62,7 +64,7 @@ class DocumentRef:
 
     @property
     def label(self) -> str:
-        if self.is_dependent:
+        if self.is_side_document:
             what = f"the {self.row[0][:300]} row {self.row[1][:100]!r}" if self.row else "a slot"
             return f"{what} of {self._noun} {self.owner_id!r:.200}"
         return f"{self._noun} {self.match.get('_id', self.match)!r:.200}"
@@ -74,7 +76,7 @@ class DocumentRef:
     @cached_property
     def shape(self) -> Hashable:
         """Refs of one shape can share a command."""
-        return self.gateway, tuple(self.match), frozen(self._conditions), self.can_create
+        return self.gateway, tuple(self.match), hashable(self._conditions), self.can_create
 
     @cached_property
     def values(self) -> tuple[Hashable, ...]:
@@ -82,7 +84,7 @@ class DocumentRef:
         match, options = self.match, self.gateway.codec_options
         if any(type(value) not in PLAIN for value in match.values()):
             match = bson.decode(bson.encode(match, False, options), options)
-        return tuple(map(frozen, match.values()))
+        return tuple(map(hashable, match.values()))
 
     @cached_property
     def identity(self) -> Hashable:
@@ -91,21 +93,21 @@ class DocumentRef:
     @property
     def options(self) -> Doc:
         """What a command needs in order to use the unique index that an upsert relies on."""
-        if not self.can_create or self.is_dependent or "_id" in self.match:
+        if not self.can_create or self.is_side_document or "_id" in self.match:
             return {}
         return self.collections.unique_index_options(frozenset(self.match))
 
     @property
     def is_collated(self) -> bool:
         """Whether the stored values may be spelled otherwise than the matched ones."""
-        if self.is_dependent or _NEVER_TEXT.issuperset(map(type, self.match.values())):
+        if self.is_side_document or _NEVER_TEXT.issuperset(map(type, self.match.values())):
             return False
         return bool(self.options) or self.collections.is_collated
 
     @property
     def owner_id(self) -> Any:
         """The `_id` that rows and chunks name, or `None` if only the server can tell."""
-        if self.is_dependent:
+        if self.is_side_document:
             return self._owner_id
         return self.match["_id"] if "_id" in self.match and not self.is_collated else None
 
@@ -155,7 +157,7 @@ class DocumentRef:
             if self.upserts and not conditions:
                 return self.gateway.update_one(self, update, conditions, True, returning)
         except OperationFailure as error:
-            raise explained(self.label, error)  # noqa: B904  # It names its own cause.
+            raise translate_error(self.label, error)  # noqa: B904  # It names its own cause.
         self.create()
         return self.update(update, conditions, returning, flush_first=False)
 
@@ -171,13 +173,13 @@ def document_ref(collections: ModelCollections, owner_id: Any) -> DocumentRef:
     return DocumentRef(collections, documents, {"_id": owner_id}, documents.name)
 
 
-def row_ref(collections: ModelCollections, owner_id: Any, row: Row) -> DocumentRef:
+def row_ref(collections: ModelCollections, owner_id: Any, row: RowKey) -> DocumentRef:
     match = {collections.owner_field: owner_id, "ns": row[0], "key": row[1]}
     return _dependent(collections, collections.rows, match, owner_id, row)
 
 
 def slot_ref(
-    collections: ModelCollections, owner_id: Any, tracker: str, row: Row | None, start: int
+    collections: ModelCollections, owner_id: Any, tracker: str, row: RowKey | None, start: int
 ) -> DocumentRef:
     ns, key = row or (None, None)
     match = {"tracked_id": owner_id, "tracker": tracker, "ns": ns, "key": key}
@@ -186,7 +188,7 @@ def slot_ref(
 
 
 def _dependent(
-    collections: ModelCollections, gateway: Gateway, match: Doc, owner_id: Any, row: Row | None
+    collections: ModelCollections, gateway: Gateway, match: Doc, owner_id: Any, row: RowKey | None
 ) -> DocumentRef:
     def new() -> Doc:
         """Derive the id from the key, so that it stays single even if its index is dropped."""
@@ -215,7 +217,7 @@ def matching_holders(collections: ModelCollections, query: Doc) -> Iterator[Docu
 def existing(collections: ModelCollections, ids: Sequence[Any]) -> set[Any]:
     """Return, frozen, those of some ids that a document has."""
     refs = [document_ref(collections, id_) for id_ in ids]
-    return {frozen(ref.match["_id"]) for ref in collections.documents.find_each(refs, {"_id": 1})}
+    return {hashable(ref.match["_id"]) for ref in collections.documents.find_each(refs, {"_id": 1})}
 
 
 def forget_orphans(collections: ModelCollections, ids: Sequence[Any]) -> None:
@@ -230,7 +232,7 @@ def forget_orphans(collections: ModelCollections, ids: Sequence[Any]) -> None:
             same = [
                 {"_id": left["_id"], "$expr": {"$eq": ["$$ROOT", {"$literal": left}]}}
                 for left in some
-                if frozen(left[owner]) not in alive
+                if hashable(left[owner]) not in alive
             ]
             if not same:
                 break

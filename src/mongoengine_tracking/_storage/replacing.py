@@ -97,7 +97,7 @@ class Replacement:
         )
 
 
-def replace_some(rows: Sequence[DocumentRef], change: Replacement) -> None:
+def replace_in_rows(rows: Sequence[DocumentRef], change: Replacement) -> None:
     """Apply a change to some rows, creating those that are new."""
     gateway, changes = (
         rows[0].gateway,
@@ -110,7 +110,7 @@ def replace_some(rows: Sequence[DocumentRef], change: Replacement) -> None:
                 change.apply(row, {})
 
 
-def replace_beside(
+def replace_in_side_documents(
     collections: ModelCollections,
     owner_ids: list[Any],
     change: Replacement,
@@ -128,7 +128,7 @@ def replace_beside(
         _drop_emptied(collections, query, change.fmt)
 
 
-def clear(
+def clear_in_rows(
     collections: ModelCollections,
     owner_ids: list[Any],
     fmt: TrackerFormat,
@@ -173,7 +173,7 @@ def _drop_emptied(collections: ModelCollections, query: Doc, fmt: TrackerFormat)
     collections.rows.delete_many(query | _unused(collections))
 
 
-def left_over(collections: ModelCollections, fmt: TrackerFormat) -> Doc:
+def emptied_rows_filter(collections: ModelCollections, fmt: TrackerFormat) -> Doc:
     """Match the rows that an interrupted erase has emptied, and not yet dropped."""
     without_tracker = {fmt.main: {"$exists": False}}
     return {"$or": [fmt.empty_filter(), without_tracker | _unused(collections)]}

@@ -48,7 +48,7 @@ class Request:
 EVERY_SLOT = Request(FOREVER, sub_hour=True)
 
 
-class Found(NamedTuple):
+class Answer(NamedTuple):
     """The answer of one document, one row, or some slots of either."""
 
     # What the read tells documents apart by: an id, the value of a field, or `None`.
@@ -63,12 +63,12 @@ class Found(NamedTuple):
     row: tuple[str, str] | None = None
 
 
-class Merged:
+class AnswerSum:
     """The sum of some answers to one request."""
 
     __slots__ = ("_timeline", "totals")
 
-    def __init__(self, request: Request, answers: Iterable[Found] = ()) -> None:
+    def __init__(self, request: Request, answers: Iterable[Answer] = ()) -> None:
         self._timeline = TimelineSum()
         self.totals: list[Amount | None] = [None] * len(request.totals)
         for found in answers:
@@ -78,7 +78,7 @@ class Merged:
     def timeline(self) -> Timeline:
         return self._timeline.result()
 
-    def add(self, found: Found) -> None:
+    def add(self, found: Answer) -> None:
         self._timeline.add(found.timeline)
         totals = self.totals
         for index, amount in enumerate(found.totals):

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from .collections import ModelCollections
 from .documents import Doc
-from .refs import Row
+from .refs import RowKey
 
 
-def pair_row(one: Row, other: Row) -> Row:
+def pair_row(one: RowKey, other: RowKey) -> RowKey:
     """Return the row of two keys of different aggregates."""
     (first_ns, first_key), (second_ns, second_key) = sorted([one, other])
     return _pair_prefix(first_ns, second_ns) + first_key, second_key
@@ -56,11 +56,11 @@ class RowFilter(NamedTuple):
                 conditions.append({operator: [fields[field], {"$literal": value}]})
         return {"$and": conditions}
 
-    def row_of(self, stored: Doc) -> Row:
+    def row_of(self, stored: Doc) -> RowKey:
         """Return the row of a matching document. Only a pair's needs to have its `ns` fetched."""
         return stored.get("ns", self.ns), stored["key"]
 
-    def key_of(self, row: Row) -> str:
+    def key_of(self, row: RowKey) -> str:
         """Return this aggregate's key in a matching row."""
         if self.paired_with is None or self.paired_with.ns < self.ns:
             return row[1]

@@ -11,11 +11,11 @@ from ..errors import CorruptDataError
 from .decoding import Decoder, corrupt_in
 from .documents import Doc
 from .history import chunks
-from .refs import DocumentRef, Row, row_ref
-from .request import Found, Request
+from .refs import DocumentRef, RowKey, row_ref
+from .request import Answer, Request
 from .rows import RowFilter
 from .scope import BATCH, Scope
-from .snapshot import Snapshot, read
+from .snapshot import Snapshot, read_uncached
 
 # Holders wait, decoded, for one query to bring their chunks. This bounds the number of both.
 _MOST_WAITING = 100
@@ -26,11 +26,11 @@ class _Holder(NamedTuple):
 
     owner_id: Any
     group: Any
-    row: Row | None
+    row: RowKey | None
     snapshot: Snapshot
 
 
-def scan_holders(scope: Scope, request: Request) -> Iterator[Found]:
+def scan_holders(scope: Scope, request: Request) -> Iterator[Answer]:
     """Yield the answer of each document, or of each row. A document's rows come together."""
     return _Scan(scope, request).answers()
 
@@ -43,7 +43,7 @@ class _Scan:
         self.collections = scope.collections
         self.projection = scope.fmt.projection_for(request)
 
-    def answers(self) -> Iterator[Found]:
+    def answers(self) -> Iterator[Answer]:
         holders = self._documents() if self.scope.rows is None else self._rows(self.scope.rows)
         waiting: list[tuple[_Holder, list[Doc]]] = []
         chunk_count = 0
@@ -128,7 +128,7 @@ class _Scan:
             except CorruptDataError as error:
                 raise corrupt_in(ref.label, error) from error
 
-    def _answers_with_chunks(self, waiting: list[tuple[_Holder, list[Doc]]]) -> Iterator[Found]:
+    def _answers_with_chunks(self, waiting: list[tuple[_Holder, list[Doc]]]) -> Iterator[Answer]:
         fetched = chunks.find(
             self.scope.gateway(self.collections.history),
             [holder.owner_id for holder, entries in waiting if entries],
@@ -139,14 +139,14 @@ class _Scan:
         for holder, entries in waiting:
             yield self._answer(holder, entries, fetched)
 
-    def _answer(self, holder: _Holder, entries: list[Doc], fetched: dict[Any, Doc]) -> Found:
+    def _answer(self, holder: _Holder, entries: list[Doc], fetched: dict[Any, Doc]) -> Answer:
         chosen, row = self.scope.rows, holder.row
         key = None if chosen is None or row is None else chosen.key_of(row)
         try:
             if not entries or holder.snapshot.take_chunks(entries, fetched):
                 return holder.snapshot.answer(self.request, holder.group, key, row)
             # Its chunks have changed since it was read, so read it again by itself.
-            found = read(self._ref(holder), self.fmt, self.request)
+            found = read_uncached(self._ref(holder), self.fmt, self.request)
             return found._replace(group=holder.group, key=key, row=row)
         except CorruptDataError as error:
             raise corrupt_in(self._ref(holder).label, error) from error

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .collections import ModelCollections
-from .documents import Doc, batches, frozen
+from .documents import Doc, batches, hashable
 from .format import TrackerFormat
 from .gateway import Gateway
 from .rows import RowFilter
@@ -44,13 +44,13 @@ class Owners:
 
     def __init__(self, documents: list[Doc], grouping: Grouping) -> None:
         self.ids = [document["_id"] for document in documents]
-        self._groups = {frozen(each["_id"]): grouping.group_of(each) for each in documents}
-        self._not_found = {frozen(id_): id_ for id_ in self.ids}
+        self._groups = {hashable(each["_id"]): grouping.group_of(each) for each in documents}
+        self._not_found = {hashable(id_): id_ for id_ in self.ids}
 
     def note_found(self, owner_id: Any) -> Any:
         """Note that one of the documents has a row or a slot, and return its group."""
         # One document's id may be as its instance has it, which is not always as it comes back.
-        key = frozen(self.ids[0] if len(self.ids) == 1 else owner_id)
+        key = hashable(self.ids[0] if len(self.ids) == 1 else owner_id)
         self._not_found.pop(key, None)
         return self._groups[key]
 

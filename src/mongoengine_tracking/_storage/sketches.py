@@ -23,17 +23,17 @@ from ..errors import CorruptDataError, TrackingError
 from .codec import Holder
 from .collections import ModelCollections
 from .commit import commit
-from .documents import Doc, batches, frozen
+from .documents import Doc, batches, hashable
 from .format import TrackerFormat
 from .gateway import Change, Gateway
 from .history.upkeep import chance
-from .refs import DocumentRef, Row, slot_ref
-from .request import EVERY_SLOT, Found, Merged, Request
+from .refs import DocumentRef, RowKey, slot_ref
+from .request import EVERY_SLOT, Answer, AnswerSum, Request
 from .rows import RowFilter, any_of
 from .scope import BATCH, Scope
 from .sessions import detached, in_transaction
-from .store import Loaded, Locate, Storage, Store
-from .write import Amounts, Layout, Part, Write
+from .store import LoadedDocument, Locate, Storage, Store
+from .write import Amounts, Write, WritePart, WriteStorage
 
 
 class SketchCodec(ABC):
@@ -66,7 +66,7 @@ class SketchCodec(ABC):
 
 
 # The amount of a slot's earlier values, if any, and the values that are yet to be added to it.
-_Gathered = tuple[Amount | None, tuple[Number, ...]]
+_Accumulated = tuple[Amount | None, tuple[Number, ...]]
 _MOST_WAITING = 64
 
 
@@ -79,13 +79,15 @@ class InSlots:
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
         return TrackerFormat(name, [], None)
 
-    def store(self, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None) -> SketchStore:
+    def store(
+        self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
+    ) -> SketchStore:
         return SketchStore(self, self._codec, fmt, locate, loaded is not None)
 
-    def scan(self, scope: Scope, request: Request) -> Iterator[Found]:
+    def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         return scan_slots(self._codec, scope, request)
 
-    def gather(self, cell: _Gathered | None, value: Number) -> _Gathered:
+    def accumulate(self, cell: _Accumulated | None, value: Number) -> _Accumulated:
         """A sketch is costly to copy, so values wait beside it and are added many at a time."""
         if cell is None:
             return None, (value,)
@@ -94,30 +96,30 @@ class InSlots:
             return earlier, (*values, value)
         return self.amount_of(cell), (value,)
 
-    def amount_of(self, cell: _Gathered) -> Amount:
+    def amount_of(self, cell: _Accumulated) -> Amount:
         earlier, values = cell
         amount = self._codec.of_values(values)
         if earlier is not None:
             amount += earlier
         return amount
 
-    def add_to_owner(self, update: Doc, part: Part) -> None:
+    def add_to_owner(self, update: Doc, part: WritePart) -> None:
         """The owner stays as it is. Its empty update only shows that it exists."""
 
-    def add_to_side(self, update: Doc, part: Part) -> None:
+    def add_to_side(self, update: Doc, part: WritePart) -> None:
         (amount,) = part.amounts.values()
         update |= self._codec.update(amount)
 
-    def side_collection(self, collections: ModelCollections, key: Row | None) -> Gateway:
+    def side_collection(self, collections: ModelCollections, key: RowKey | None) -> Gateway:
         return collections.sketches
 
     def side_documents(
-        self, collections: ModelCollections, owner_id: Any, part: Part
-    ) -> list[tuple[DocumentRef, Part]]:
+        self, collections: ModelCollections, owner_id: Any, part: WritePart
+    ) -> list[tuple[DocumentRef, WritePart]]:
         slots = []
         for start, amount in part.amounts.items():
             ref = slot_ref(collections, owner_id, part.fmt.name, part.key, start)
-            slots.append((ref, Part(self, part.fmt, part.key, {start: amount})))
+            slots.append((ref, WritePart(self, part.fmt, part.key, {start: amount})))
         return slots
 
     def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
@@ -130,18 +132,18 @@ class SketchStore(Store):
 
     def __init__(
         self,
-        layout: Storage,
+        storage: Storage,
         codec: SketchCodec,
         fmt: TrackerFormat,
         locate: Locate,
         is_loaded: bool,
     ) -> None:
-        super().__init__(layout, fmt, locate)
+        super().__init__(storage, fmt, locate)
         self._codec = codec
         self._is_loaded = is_loaded
 
-    def read(self, request: Request) -> Found:
-        merged, answered = Merged(request), False
+    def read(self, request: Request) -> Answer:
+        merged, answered = AnswerSum(request), False
         if (scope := self.scope()) is not None:
             for found in scan_slots(self._codec, scope, request):
                 merged.add(found)
@@ -150,9 +152,9 @@ class SketchStore(Store):
             ref = self.locate()
             if ref.find({"_id": 1}) is None and not ref.can_create:
                 raise ref.missing()
-        return Found(None, None, merged.timeline, merged.totals)
+        return Answer(None, None, merged.timeline, merged.totals)
 
-    def plan(self, amounts: Amounts, keys: Sequence[Row]) -> Write:
+    def plan(self, amounts: Amounts, keys: Sequence[RowKey]) -> Write:
         """The kind's writer gives a bare value, which first has to become an amount."""
         of_values = self._codec.of_values
         write = super().plan({start: of_values([value]) for start, value in amounts.items()}, keys)
@@ -163,7 +165,7 @@ class SketchStore(Store):
         return commit(write)
 
     def replace(
-        self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
+        self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
     ) -> None:
         ref = self.locate()
         document = ref.find({"_id": 1})
@@ -192,7 +194,7 @@ class SketchStore(Store):
 _SLOTS_AN_ANSWER = 200
 
 
-def scan_slots(codec: SketchCodec, scope: Scope, request: Request) -> Iterator[Found]:
+def scan_slots(codec: SketchCodec, scope: Scope, request: Request) -> Iterator[Answer]:
     """Yield the answers of each document's slots, or each key's. A document's come together."""
     for owners in scope.owners():
         query = {"tracked_id": {"$in": owners.ids}, **_slot_query(scope)}
@@ -233,7 +235,7 @@ def amount_of(codec: SketchCodec, scope: Scope, slot: Doc) -> Amount:
         raise CorruptDataError(
             f"The slot of {scope.fmt.name} at {UTC.moment(slot['minute'] * MINUTE)}{under} in "
             f"{scope.collections.sketches.name}, which belongs to "
-            f"{frozen(slot['tracked_id'])!r:.200}, is corrupt: {error!r}. Restore it from a "
+            f"{hashable(slot['tracked_id'])!r:.200}, is corrupt: {error!r}. Restore it from a "
             "backup, or erase() its hour."
         ) from error
 
@@ -260,21 +262,21 @@ def _row_fields(scope: Scope) -> tuple[str, ...]:
 
 def _answer(
     scope: Scope, request: Request, group: Any, slot: Doc | None, timeline: Timeline
-) -> Found:
+) -> Answer:
     """Return the answer of some slots. `slot` is any of them, and says whose they are."""
     key: str | None = None
-    row: Row | None = None
+    row: RowKey | None = None
     if scope.rows is not None and slot is not None:
         row = scope.rows.row_of(slot)
         key = scope.rows.key_of(row)
     totals = [timeline.total(span) for span in request.totals]
     if request.slots is None:
-        return Found(group, key, NO_SLOTS, totals, row)
+        return Answer(group, key, NO_SLOTS, totals, row)
     if not request.sub_hour:  # Whole hours take a third of the memory, once they are merged.
         cut_days, starts = request.cut_days, timeline.starts
         hours = [start if start // DAY in cut_days else start - start % HOUR for start in starts]
         timeline = Timeline(hours, timeline.amounts)
-    return Found(group, key, timeline, totals, row)
+    return Answer(group, key, timeline, totals, row)
 
 
 def _around_ends(scope: Scope, request: Request, query: Doc) -> list[Span]:
@@ -320,13 +322,13 @@ ADDITIONS_A_CHECK = 32
 _log = logging.getLogger("mongoengine_tracking")
 
 
-def compact_if_due(layout: Layout, codec: SketchCodec, writes: Sequence[Write]) -> None:
+def compact_if_due(storage: WriteStorage, codec: SketchCodec, writes: Sequence[Write]) -> None:
     """After stored writes to some slots, compact those of one layout that are crowded."""
     draw = chance.random() * ADDITIONS_A_CHECK  # One for all, so that they share a query.
     refs = []
     for write in writes:
         (part,) = write.parts
-        if part.layout is layout and draw < sum(map(codec.weight, part.amounts.values())):
+        if part.storage is storage and draw < sum(map(codec.weight, part.amounts.values())):
             refs.append(write.ref)
     if not refs:
         return

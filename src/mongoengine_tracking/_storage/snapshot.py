@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._results.timeline import NO_SLOTS, Amount, Timeline, add_up, merge
+from .._results.timeline import NO_SLOTS, Amount, Timeline, add_up, sum_timelines
 from .._time.spans import ALL_DAYS, Span
 from .decoding import Decoder, malformed
 from .documents import Doc
 from .format import TrackerFormat
 from .history import chunks
 from .history.chunks import is_within, listed
-from .refs import DocumentRef, Row
-from .request import Found, Request
+from .refs import DocumentRef, RowKey
+from .request import Answer, Request
 
 
 class Snapshot:
@@ -58,10 +58,10 @@ class Snapshot:
         return True
 
     def answer(
-        self, request: Request, group: Any = None, key: str | None = None, row: Row | None = None
-    ) -> Found:
+        self, request: Request, group: Any = None, key: str | None = None, row: RowKey | None = None
+    ) -> Answer:
         totals = [self.total(span) for span in request.totals]
-        return Found(group, key, self._timeline(request), totals, row)
+        return Answer(group, key, self._timeline(request), totals, row)
 
     def total(self, span: Span) -> Amount | None:
         """Add up a span. The result may be `None` if the span has nothing."""
@@ -83,7 +83,7 @@ class Snapshot:
         if self.chunks:  # Any that the request needs have been fetched by now.
             for entry in self._listed(days):
                 timelines.append(self.chunks[entry["id"]].timeline(days, request.sub_hour_days))
-        return merge(timelines)
+        return sum_timelines(timelines)
 
     def _timeline_days(self, request: Request) -> range:
         if request.slots is None:
@@ -103,7 +103,7 @@ class Snapshot:
         return self.fmt.codec.has_totals and is_within(entry, span.whole_utc_days)
 
 
-def read(ref: DocumentRef, fmt: TrackerFormat, request: Request) -> Found:
+def read_uncached(ref: DocumentRef, fmt: TrackerFormat, request: Request) -> Answer:
     """Answer a request about a row or a document, with no cache."""
 
     def fetch() -> Snapshot:

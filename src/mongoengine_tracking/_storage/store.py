@@ -17,31 +17,31 @@ from .buffer.writes import Addition, Block
 from .cache import Cache
 from .documents import Doc
 from .format import TrackerFormat
-from .refs import DocumentRef, Row
-from .request import Found, Request
+from .refs import DocumentRef, RowKey
+from .request import Answer, Request
 from .rows import RowFilter
 from .scope import Scope
-from .write import Amounts, Layout, Part, Write
+from .write import Amounts, Write, WritePart, WriteStorage
 
 Locate = Callable[[], DocumentRef]
 
 _UNLOCKED = nullcontext()
 
 
-class Storage(Layout, Protocol):
+class Storage(WriteStorage, Protocol):
     """All that depends on where a kind keeps its amounts: `InDocument` or `InSlots`."""
 
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
         """Return the fields that a tracker of some name has in its owner."""
 
-    def store(self, fmt: TrackerFormat, locate: Locate, loaded: Loaded | None) -> Store:
+    def store(self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None) -> Store:
         """Return one document's tracker. `loaded` is `None` if there is no instance."""
 
-    def scan(self, scope: Scope, request: Request) -> Iterator[Found]:
+    def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         """Read many documents, or the rows of some."""
 
 
-class Loaded(Protocol):
+class LoadedDocument(Protocol):
     """What the load of an instance brought."""
 
     def cache(self, fmt: TrackerFormat) -> Cache | None:
@@ -65,14 +65,14 @@ class Store(ABC):
     # Held from a command until the cache shows it, so that a fetch cannot count it twice.
     lock: AbstractContextManager[Any] = _UNLOCKED
 
-    def __init__(self, layout: Storage, fmt: TrackerFormat, locate: Locate) -> None:
-        self.layout = layout
+    def __init__(self, storage: Storage, fmt: TrackerFormat, locate: Locate) -> None:
+        self.storage = storage
         self.fmt = fmt
         self.locate = locate
         self._repeat: Repeat | None = None
 
     @abstractmethod
-    def read(self, request: Request) -> Found: ...
+    def read(self, request: Request) -> Answer: ...
 
     @abstractmethod
     def commit(self, write: Write) -> Doc | None:
@@ -80,7 +80,7 @@ class Store(ABC):
 
     @abstractmethod
     def replace(
-        self, span: Span, amounts: Amounts, keys: Sequence[Row] = (), *, every_row: bool = False
+        self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
     ) -> None:
         """Replace a span with some amounts or none: in the total, and in some rows or in all."""
 
@@ -92,7 +92,9 @@ class Store(ABC):
     def every_slot(self) -> Iterator[Timeline]:
         """Yield all that the server now has in the total, in order, a stretch at a time."""
 
-    def add(self, start: int, amount: Amount, keys: Sequence[Row], seconds: float | None) -> bool:
+    def add(
+        self, start: int, amount: Amount, keys: Sequence[RowKey], seconds: float | None
+    ) -> bool:
         """Add an amount to a slot: through the buffer in a block or given `seconds`, else now.
 
         Return whether it was buffered.
@@ -105,17 +107,17 @@ class Store(ABC):
             if block is not None and not block.is_open():
                 block = None
             if self.can_buffer and (block is not None or seconds is not None):
-                self._buffer((self.layout, self.fmt, start, amount, keys), block, seconds)
+                self._buffer((self.storage, self.fmt, start, amount, keys), block, seconds)
                 return True
         if self.commit(self.plan({start: amount}, keys)) is None:
             raise self.missing()
         return False
 
-    def plan(self, amounts: Amounts, keys: Sequence[Row]) -> Write:
+    def plan(self, amounts: Amounts, keys: Sequence[RowKey]) -> Write:
         """Return the write of some amounts to the total, and to the rows of some keys."""
-        parts = [Part(self.layout, self.fmt, None, amounts)]
+        parts = [WritePart(self.storage, self.fmt, None, amounts)]
         for key in keys:
-            parts.append(Part(self.layout, self.fmt, key, amounts))
+            parts.append(WritePart(self.storage, self.fmt, key, amounts))
         return Write(self.locate(), parts)
 
     def _buffer(self, addition: Addition, block: Block | None, seconds: float | None) -> None:

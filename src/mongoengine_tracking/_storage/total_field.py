@@ -14,7 +14,7 @@ from .document_store import DocumentStore
 from .documents import Doc, batches
 from .expressions import Expression, chunk_within, each, entries, inside, is_hash, let, select
 from .format import TotalField, TrackerFormat
-from .refs import Row, document_ref
+from .refs import RowKey, document_ref
 from .replacing import Replacement
 from .request import Request
 from .scanning import scan_holders
@@ -37,7 +37,9 @@ class StoreWithTotal(DocumentStore):
         assert self.fmt.total_field is not None
         return self.fmt.total_field
 
-    def add(self, start: int, amount: Amount, keys: Sequence[Row], seconds: float | None) -> bool:
+    def add(
+        self, start: int, amount: Amount, keys: Sequence[RowKey], seconds: float | None
+    ) -> bool:
         with self.lock:
             is_buffered = super().add(start, amount, keys, seconds)
             if is_buffered:

@@ -29,7 +29,7 @@ from .expressions import (
 )
 from .format import TrackerFormat
 from .history.chunks import ATTEMPTS
-from .packed import decoded
+from .lazy_document import decoded
 from .refs import DocumentRef, matching_holders
 
 # What parts leave of a float total is nothing, if it is under this share of the largest amount.

@@ -9,7 +9,7 @@ from bson import Decimal128, Int64, ObjectId
 from bson.codec_options import CodecOptions, TypeRegistry
 
 from .documents import Doc
-from .packed import Packed
+from .lazy_document import LazyDocument
 
 _NO_CODECS = TypeRegistry()
 # One value of each type that a tracker's fields can hold.
@@ -75,7 +75,7 @@ def _restored(value: Any, origins: dict[type, set[type]]) -> Any:
         return Decimal128(value)
     if type(value) in origins:
         raise _AlteredError
-    if isinstance(value, Mapping) and type(value) is not Packed:
+    if isinstance(value, Mapping) and type(value) is not LazyDocument:
         return {key: _restored(item, origins) for key, item in value.items()}
     if isinstance(value, list):
         return [_restored(item, origins) for item in value]

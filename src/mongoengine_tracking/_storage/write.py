@@ -11,38 +11,38 @@ from .collections import ModelCollections
 from .documents import Doc
 from .format import TrackerFormat
 from .gateway import Change, Gateway
-from .refs import DocumentRef, Row
+from .refs import DocumentRef, RowKey
 
 # Amounts by the starts of their slots.
 Amounts = dict[int, Amount]
 # The values that writers gave for one slot, in whatever form its layout can cheaply extend.
-Gathered = Any
+Accumulated = Any
 
 
-class Layout(Protocol):
+class WriteStorage(Protocol):
     """Where a kind keeps its amounts: `InDocument` or `InSlots`.
 
     A *side document* is an aggregate row, or a sketch's slot. It belongs to an owner.
     """
 
-    def gather(self, cell: Gathered | None, value: Any) -> Gathered:
+    def accumulate(self, cell: Accumulated | None, value: Any) -> Accumulated:
         """Return what the buffer holds for a slot with one more value. Change neither."""
 
-    def amount_of(self, cell: Gathered) -> Amount:
+    def amount_of(self, cell: Accumulated) -> Amount:
         """Return the amount of the values that have been gathered."""
 
-    def add_to_owner(self, update: Doc, part: Part) -> None:
+    def add_to_owner(self, update: Doc, part: WritePart) -> None:
         """Extend the owner's update with a part that has no key."""
 
-    def side_collection(self, collections: ModelCollections, key: Row | None) -> Gateway | None:
+    def side_collection(self, collections: ModelCollections, key: RowKey | None) -> Gateway | None:
         """Return the collection that a part also goes to, if any."""
 
     def side_documents(
-        self, collections: ModelCollections, owner_id: Any, part: Part
-    ) -> list[tuple[DocumentRef, Part]]:
+        self, collections: ModelCollections, owner_id: Any, part: WritePart
+    ) -> list[tuple[DocumentRef, WritePart]]:
         """Return each side document that a part goes to, with its share of the part."""
 
-    def add_to_side(self, update: Doc, part: Part) -> None:
+    def add_to_side(self, update: Doc, part: WritePart) -> None:
         """Extend a side document's update with its share."""
 
     def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
@@ -50,12 +50,12 @@ class Layout(Protocol):
 
 
 @dataclass(slots=True)
-class Part:
+class WritePart:
     """What a write adds to one tracker: to its total, or with a `key` to one aggregate key."""
 
-    layout: Layout
+    storage: WriteStorage
     fmt: TrackerFormat
-    key: Row | None
+    key: RowKey | None
     amounts: Amounts
 
 
@@ -89,7 +89,7 @@ class Write:
     """What is to be added to one document and, if that is an owner, to its side documents."""
 
     ref: DocumentRef
-    parts: list[Part]
+    parts: list[WritePart]
     # Given by an instance that loaded the tracker. It tells without a query if upkeep can wait.
     may_be_due: Callable[[], bool] | None = None
     # `False` if the document is known to gain no slot, and so needs no upkeep.
@@ -98,9 +98,9 @@ class Write:
     def side_collections(self) -> list[Gateway]:
         """Return the collections of the side documents, whose indexes must exist first."""
         found = []
-        if not self.ref.is_dependent:
+        if not self.ref.is_side_document:
             for part in self.parts:
-                gateway = part.layout.side_collection(self.ref.collections, part.key)
+                gateway = part.storage.side_collection(self.ref.collections, part.key)
                 if gateway is not None and gateway not in found:
                     found.append(gateway)
         return found
@@ -109,10 +109,10 @@ class Write:
         """Return the update of this write's own document, with a guard's receipt."""
         update: Doc = {}
         for part in self.parts:
-            if self.ref.is_dependent:
-                part.layout.add_to_side(update, part)
+            if self.ref.is_side_document:
+                part.storage.add_to_side(update, part)
             elif part.key is None:
-                part.layout.add_to_owner(update, part)
+                part.storage.add_to_owner(update, part)
         for operator, fields in guard.receipt.items():
             update.setdefault(operator, {}).update(fields)
         return update
@@ -123,11 +123,11 @@ class Write:
 
     def sides(self, owner_id: Any) -> list[Write]:
         """Return the writes to rows and slots. They follow the owner's, which supplies its id."""
-        if self.ref.is_dependent:
+        if self.ref.is_side_document:
             return []
         writes: dict[Hashable, Write] = {}
         for part in self.parts:
-            for ref, share in part.layout.side_documents(self.ref.collections, owner_id, part):
+            for ref, share in part.storage.side_documents(self.ref.collections, owner_id, part):
                 place = tuple(ref.match.values())[1:]  # All have the same owner, which comes first.
                 writes.setdefault(place, Write(ref, [])).parts.append(share)
         return list(writes.values())

@@ -70,7 +70,7 @@ class LiveCounter:
         )
         zone = zone_in_force()
         buckets = [(zone.moment(start), start, start + MINUTE) for start in starts.values()]
-        return Series._of(timeline, buckets, zone)
+        return Series._from_timeline(timeline, buckets, zone)
 
     def _counter(self) -> Counter:
         number, collections, current = (

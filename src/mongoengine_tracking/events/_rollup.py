@@ -12,7 +12,7 @@ from .._kinds import unique as unique_ids
 from .._kinds.counter import Counter, track
 from .._mongoengine.fields import check_name
 from .._storage.buffer.blocks import buffered
-from .._storage.documents import dig
+from .._storage.documents import get_path
 from .._storage.history.archiving import archive, worth_reading
 from .._storage.refs import matching_holders
 from .._time.moments import When
@@ -186,7 +186,7 @@ def _check_extractor(name: str, source: object) -> None:
 
 def _extract(name: str, source: Extractor, event: Event) -> Any:
     if isinstance(source, str):
-        return dig(event, source)
+        return get_path(event, source)
     try:
         return source(event)
     except Exception as error:

@@ -50,7 +50,7 @@ def record(
             raise
         for write, refusal in block.refused.items():
             # If the total was dropped, so were its rows. Adding an id again does no harm.
-            if not write.ref.is_dependent and total._store().fmt.main_path in write.trackers:
+            if not write.ref.is_side_document and total._store().fmt.main_path in write.trackers:
                 raise refusal from None
         # They are stored or soon will be, so a client that sent them again would count twice.
         _log.warning("%s", error)

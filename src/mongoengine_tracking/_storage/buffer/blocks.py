@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from ...errors import FlushError, RefusedError
-from .collection import BRIEFLY
+from .collection import SHORT_TIMEOUT
 from .process import buffers, flush_each
 from .writes import Block
 
@@ -66,7 +66,7 @@ def buffered() -> Buffered:
 
 
 @contextmanager
-def opened(block: Block, patience: float | None = None) -> Iterator[None]:
+def opened(block: Block, timeout: float | None = None) -> Iterator[None]:
     """`buffered()`, for a caller that will ask the block what was refused, or cannot wait long."""
     outer = current_block.get()
     current_block.set(block)
@@ -75,7 +75,7 @@ def opened(block: Block, patience: float | None = None) -> Iterator[None]:
         yield
     except BaseException as error:
         if not isinstance(error, Exception):  # Ctrl-C or an exit: neither delay nor replace it.
-            patience, unheard = BRIEFLY, (FlushError, RefusedError)
+            timeout, unheard = SHORT_TIMEOUT, (FlushError, RefusedError)
         raise
     finally:
         current_block.set(outer)
@@ -84,4 +84,4 @@ def opened(block: Block, patience: float | None = None) -> Iterator[None]:
         if is_own_process:
             own = buffers()
             with suppress(*unheard):
-                flush_each([own[identity] for identity in list(block.buffers)], block, patience)
+                flush_each([own[identity] for identity in list(block.buffers)], block, timeout)

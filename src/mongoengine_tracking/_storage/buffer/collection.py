@@ -19,7 +19,7 @@ from ..collections import ModelCollections
 from ..gateway import Gateway, Target
 from ..refs import DocumentRef, document_ref
 from ..sessions import detached, in_transaction
-from ..write import Amounts, Layout
+from ..write import Amounts, WriteStorage
 from .outbox import Failures, Outbox, log
 from .writes import Addition, Block, BufferedWrite, Cell
 
@@ -27,7 +27,7 @@ from .writes import Addition, Block, BufferedWrite, Cell
 CAPACITY = 20_000
 RETRY_SECONDS = 1.0
 # How long to wait for the server where a longer wait would do harm.
-BRIEFLY = 1.0
+SHORT_TIMEOUT = 1.0
 # An update spells out a path for each field of each slot. This keeps it far below 16 MB.
 _LONGEST_PATHS = 100_000
 
@@ -40,7 +40,7 @@ class Repeat:
     """The buffer's one shortcut, for a store that counts in the same slot as it last did."""
 
     lock: threading.RLock
-    layout: Layout
+    storage: WriteStorage
     write: BufferedWrite
     ref: DocumentRef
     cell: Cell
@@ -57,7 +57,7 @@ class Repeat:
             return False
         with self.lock:
             version = write.version
-            total = self.layout.gather(write.cells[cell], amount)
+            total = self.storage.accumulate(write.cells[cell], amount)
             own_sum = own[start] + amount if self.has_cache else 0
             if write.is_open and write.version == version:  # See `CollectionBuffer._merge`.
                 write.version += 1
@@ -130,11 +130,11 @@ class CollectionBuffer:
             seconds = 0 if block.has_ended else None  # Another thread may have just ended it.
         if seconds is not None and seconds < self._timer_seconds:
             self._flush_within(seconds)
-        layout, fmt, start, _, keys = addition
+        storage, fmt, start, _, keys = addition
         if keys:
             return None
         cell = fmt.main_path, None, start
-        return Repeat(self.merging, layout, write, ref, cell, block, own or {}, own is not None)
+        return Repeat(self.merging, storage, write, ref, cell, block, own or {}, own is not None)
 
     def _merge(
         self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts | None
@@ -145,12 +145,12 @@ class CollectionBuffer:
         skipped is a jump. So the sums are worked out first. Then a check that no handler has
         changed the write falls straight through to statements with no call and no branch.
         """
-        layout, fmt, start, amount, keys = addition
+        storage, fmt, start, amount, keys = addition
         path, cells, version = fmt.main_path, write.cells, write.version
         sums, blocks, size = {}, set(), 0
         for key in (None, *keys):
             cell = path, key, start
-            sums[cell] = layout.gather(cells.get(cell), amount)
+            sums[cell] = storage.accumulate(cells.get(cell), amount)
             if cell not in cells:
                 size += 1 if key is None else 1 + (len(key[0]) + len(key[1])) // 256
             if block is not None:
@@ -164,7 +164,7 @@ class CollectionBuffer:
 
         if write.is_open and write.version == version:
             write.version += 1
-            write.trackers[path] = layout, fmt
+            write.trackers[path] = storage, fmt
             write.blocks |= blocks
             cells |= sums
             own |= own_sum
@@ -175,20 +175,20 @@ class CollectionBuffer:
             return True
         return False
 
-    def flush(self, patience: float | None = None) -> Failures:
+    def flush(self, timeout: float | None = None) -> Failures:
         """Try to send everything, and return the writes that failed: dropped, or else kept.
 
-        An outage raises `FlushError`. `patience` limits each wait for the server, in seconds.
+        An outage raises `FlushError`. `timeout` limits each wait for the server, in seconds.
         """
         failed: Failures = {}
         if not self.outbox.writes:
             return failed
-        if patience is None and in_transaction(self._client):
-            patience = BRIEFLY  # A write to a document that it has changed waits for its end.
+        if timeout is None and in_transaction(self._client):
+            timeout = SHORT_TIMEOUT  # A write to a document that it has changed waits for its end.
         try:
-            self._send(patience, failed)  # During an outage, open writes go on merging.
+            self._send(timeout, failed)  # During an outage, open writes go on merging.
             self._close_open_writes()
-            self._send(patience, failed)
+            self._send(timeout, failed)
         finally:
             if self.outbox.closed():
                 self.retry_soon()
@@ -235,29 +235,29 @@ class CollectionBuffer:
                 elif write.is_open:
                     self._open[write.ref.identity] = write
 
-    def _take_turn(self, patience: float | None) -> bool:
+    def _take_turn(self, timeout: float | None) -> bool:
         """Wait for another thread's flush, for as long as it gets answers."""
         while True:
             sent_before = self.outbox.batches_sent
-            if self._sending.acquire(timeout=-1 if patience is None else patience):
+            if self._sending.acquire(timeout=-1 if timeout is None else timeout):
                 return True
             if self.outbox.batches_sent == sent_before:
                 return False
 
-    def _send(self, patience: float | None, failed: Failures) -> None:
+    def _send(self, timeout: float | None, failed: Failures) -> None:
         # No local may hold an earlier error: each traceback would keep the last, and its batch.
         earlier = self._outages
         try:
-            if not self._take_turn(patience):
+            if not self._take_turn(timeout):
                 raise self._kept("another flush is still waiting for the server")
             # Those who waited for an attempt share its failure, unless they would wait longer.
             shared = self._outage if self._outages != earlier else None
-            if shared and (shared[1] is None or patience is not None):
+            if shared and (shared[1] is None or timeout is not None):
                 raise self._kept(shared[0]) from shared[0]
             shared = self._outage = None
-            detached(lambda: self.outbox.send(patience, failed))
+            detached(lambda: self.outbox.send(timeout, failed))
         except PyMongoError as error:
-            self._outage, self._outages = (error, patience), self._outages + 1
+            self._outage, self._outages = (error, timeout), self._outages + 1
             raise self._kept(error) from error
         finally:
             # An interrupt can come just before the lock is taken, or just after. `suppress` would
@@ -281,7 +281,7 @@ class CollectionBuffer:
 
     def _flush_within(self, seconds: float) -> None:
         if not self._start_timer(seconds):
-            self._flush_and_log(BRIEFLY)
+            self._flush_and_log(SHORT_TIMEOUT)
 
     def _start_timer(self, seconds: float) -> bool:
         """See that a flush begins within some seconds, or when the main thread ends."""
@@ -321,9 +321,9 @@ class CollectionBuffer:
         elif self.size:
             self._flush_within(seconds)
 
-    def _flush_and_log(self, patience: float | None = None) -> None:
+    def _flush_and_log(self, timeout: float | None = None) -> None:
         try:
-            self.raise_if_kept(self.flush(patience))
+            self.raise_if_kept(self.flush(timeout))
         except FlushError as error:
             log.warning("%s", error)
 
@@ -338,7 +338,7 @@ def _is_among(gateway: Gateway, ref: Target, others: list[DocumentRef]) -> bool:
     """Whether one of `others` is that document or a row of it. Each may name it by another key."""
     filters = [other.filter for other in others]
     for other in others:
-        if other.is_dependent:
+        if other.is_side_document:
             filters.append(document_ref(other.collections, other.owner_id).filter)
     if ref.filter in filters:
         return True

@@ -12,8 +12,8 @@ from typing import Any
 from pymongo.errors import OperationFailure
 
 from ...errors import RefusedError, TrackingError
-from ..documents import Doc, dig
-from ..failures import explained
+from ..documents import Doc, get_path
+from ..failures import translate_error
 from ..format import WRITERS
 from ..gateway import Change
 from ..refs import DocumentRef
@@ -40,7 +40,7 @@ def deliver(writes: Sequence[BufferedWrite]) -> None:
     for first_round in (True, False):
         result = gateway.apply([_change(write, first_round) for write in writes])
         for index, error in result.failures.items():
-            writes[index].fail(explained(writes[index].ref.label, error))
+            writes[index].fail(translate_error(writes[index].ref.label, error))
         sent = [write for write in writes if write.error is None]
         all_applied = result.applied == len(sent)
         for write in sent:
@@ -99,7 +99,7 @@ def _pruning(ref: DocumentRef, found: Mapping[DocumentRef, Doc]) -> list[Change]
     """Drop old stamps if that is due, and record the highest dropped as the floor."""
     if _number(found.get(ref), _FLUSHES) < PRUNE_AFTER:
         return []
-    seen, week_ago = dig(found[ref], _SEEN), time.time_ns() // 1000 - _WEEK_MICROSECONDS
+    seen, week_ago = get_path(found[ref], _SEEN), time.time_ns() // 1000 - _WEEK_MICROSECONDS
     stamps = [(_number(seen, name), name) for name in seen] if isinstance(seen, Mapping) else []
     old = {
         f"{_SEEN}.{name}": sequence
@@ -115,5 +115,5 @@ def _pruning(ref: DocumentRef, found: Mapping[DocumentRef, Doc]) -> list[Change]
 
 def _number(document: Any, path: str) -> float:
     """Read the bookkeeping, in which someone may have changed anything by hand."""
-    value = dig(document, path)
+    value = get_path(document, path)
     return value if isinstance(value, int | float) else 0

@@ -23,10 +23,10 @@ from pymongo.errors import (
 
 from ...errors import RefusedError
 from ..commit import upkeep
-from ..failures import TooLargeError, explained
+from ..failures import TooLargeError, translate_error
 from ..history.upkeep import make_room
-from ..refs import Row
-from ..write import Part, Write
+from ..refs import RowKey
+from ..write import Write, WritePart
 from .delivery import deliver
 from .writes import Block, BufferedWrite
 
@@ -54,13 +54,13 @@ class Outbox:
     def closed(self) -> list[BufferedWrite]:
         return [write for write in list(self.writes) if not write.is_open]
 
-    def send(self, patience: float | None, failed: Failures) -> None:
+    def send(self, timeout: float | None, failed: Failures) -> None:
         """Try each closed write that is not in `failed`, and add those that fail.
 
         An outage raises.
         """
         while batch := self._next_batch(failed):
-            with nullcontext() if patience is None else pymongo.timeout(patience):
+            with nullcontext() if timeout is None else pymongo.timeout(timeout):
                 _deliver_or_blame(batch)
             self.batches_sent += 1
             for write in batch:
@@ -124,7 +124,7 @@ class Outbox:
         """Keep a row that fails in every flush from filling the buffer with small writes."""
         waiting: dict[Hashable, BufferedWrite] = {}
         for write in self.closed():
-            if write.sequence or not write.ref.is_dependent:
+            if write.sequence or not write.ref.is_side_document:
                 continue
             earlier = waiting.get(write.ref.identity)
             waiting[write.ref.identity] = write
@@ -141,7 +141,7 @@ class Outbox:
 
 def _with_blocks(plans: Sequence[Write], origin: BufferedWrite) -> list[BufferedWrite]:
     """Return the writes of some plans, each with the blocks that wrote its share of `origin`."""
-    blocks: dict[tuple[str, Row | None], list[Block]] = {}
+    blocks: dict[tuple[str, RowKey | None], list[Block]] = {}
     for block, path, key in origin.blocks:
         blocks.setdefault((path, key), []).append(block)
     writes = [BufferedWrite.closed(plan) for plan in plans]
@@ -153,9 +153,9 @@ def _with_blocks(plans: Sequence[Write], origin: BufferedWrite) -> list[Buffered
 
 
 def _joined(one: BufferedWrite, other: BufferedWrite) -> BufferedWrite:
-    parts: dict[str, Part] = {}  # A side document has one key, so a tracker has one part.
+    parts: dict[str, WritePart] = {}  # A side document has one key, so a tracker has one part.
     for part in one.plan.parts + other.plan.parts:
-        empty = Part(part.layout, part.fmt, part.key, {})
+        empty = WritePart(part.storage, part.fmt, part.key, {})
         amounts = parts.setdefault(part.fmt.main_path, empty).amounts
         for start, amount in part.amounts.items():
             amounts[start] = amounts[start] + amount if start in amounts else amount
@@ -210,7 +210,7 @@ def _deliver_or_blame(batch: list[BufferedWrite], retry: bool = True) -> None:
 def _cause(label: str, error: Exception) -> Exception:
     """Return one of our errors, which drops a write, only for what is known to be final."""
     if isinstance(error, OperationFailure):
-        return explained(label, error)
+        return translate_error(label, error)
     if isinstance(error, InvalidOperation):
         return RefusedError(f"Call flush() before disconnect(). {error}")
     if isinstance(error, OverflowError):

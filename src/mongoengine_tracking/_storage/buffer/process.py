@@ -61,14 +61,14 @@ def flush() -> None:
 
 
 def flush_each(
-    some: Sequence[CollectionBuffer], block: Block | None, patience: float | None
+    some: Sequence[CollectionBuffer], block: Block | None, timeout: float | None
 ) -> None:
     """Flush, and raise what concerns the writes of `block` or, without one, any."""
     failures: list[FlushError] = []
     refused: Failures = {}
     for buffer in some:
         try:
-            failed = buffer.flush(patience)
+            failed = buffer.flush(timeout)
             refused |= {write: error for write, error in failed.items() if write.ended}
             buffer.raise_if_kept(failed)
         except FlushError as error:
@@ -95,7 +95,7 @@ def flush_at_exit() -> None:
     waiting = [buffer for buffer in list(buffers().values()) if buffer.size]
     for buffer in waiting:
         with suppress(FlushError):
-            buffer.flush(patience=1 / len(waiting))
+            buffer.flush(timeout=1 / len(waiting))
     for buffer in waiting:
         if unsent := buffer.unsent():
             amounts = "; ".join(f"{write.ref.label}: {write.describe()}" for write in unsent)
@@ -107,7 +107,7 @@ def flush_at_exit() -> None:
         if buffer.size:
             began = time.monotonic()
             try:
-                buffer.flush(patience=max(left, 0.01))
+                buffer.flush(timeout=max(left, 0.01))
             except FlushError:
                 left -= time.monotonic() - began
             outcome = "are lost" if buffer.size else "were sent after all"

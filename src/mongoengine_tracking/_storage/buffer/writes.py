@@ -9,13 +9,13 @@ from ..._results.timeline import Amount
 from ..._time.zones import UTC
 from ...errors import TrackingError
 from ..format import TrackerFormat
-from ..refs import DocumentRef, Row
-from ..write import Gathered, Layout, Part, Write
+from ..refs import DocumentRef, RowKey
+from ..write import Accumulated, Write, WritePart, WriteStorage
 
 # One call's write: its tracker, the start of its slot, its amount and its aggregate keys.
-Addition = tuple[Layout, TrackerFormat, int, Amount, Sequence[Row]]
+Addition = tuple[WriteStorage, TrackerFormat, int, Amount, Sequence[RowKey]]
 # Where one amount goes: a tracker's path, a key or `None` for the total, and a slot's start.
-Cell = tuple[str, Row | None, int]
+Cell = tuple[str, RowKey | None, int]
 
 
 class Block:
@@ -43,10 +43,10 @@ class BufferedWrite:
     def __init__(self, ref: DocumentRef) -> None:
         self.ref = ref
         self.pid = os.getpid()
-        self.cells: dict[Cell, Gathered] = {}
-        self.trackers: dict[str, tuple[Layout, TrackerFormat]] = {}  # By their paths.
+        self.cells: dict[Cell, Accumulated] = {}
+        self.trackers: dict[str, tuple[WriteStorage, TrackerFormat]] = {}  # By their paths.
         # The blocks that must hear of a refusal, each with the path and the key that it wrote to.
-        self.blocks: set[tuple[Block, str, Row | None]] = set()
+        self.blocks: set[tuple[Block, str, RowKey | None]] = set()
         self.size = 0  # Its share of the buffer's capacity.
         self.path_bytes = 0  # About what the paths of its update take.
 
@@ -68,7 +68,7 @@ class BufferedWrite:
         write = cls(plan.ref)
         write.is_open, write._plan = False, plan
         for part in plan.parts:
-            write.trackers[part.fmt.main_path] = part.layout, part.fmt
+            write.trackers[part.fmt.main_path] = part.storage, part.fmt
             write.size += len(part.amounts)
         return write
 
@@ -78,12 +78,12 @@ class BufferedWrite:
         if self._plan is not None:
             return self._plan
         is_final = not self.is_open
-        parts: dict[tuple[str, Row | None], Part] = {}
+        parts: dict[tuple[str, RowKey | None], WritePart] = {}
         for (path, key, start), gathered in self.cells.copy().items():
-            layout, fmt = self.trackers[path]
+            storage, fmt = self.trackers[path]
             if (path, key) not in parts:
-                parts[path, key] = Part(layout, fmt, key, {})
-            parts[path, key].amounts[start] = layout.amount_of(gathered)
+                parts[path, key] = WritePart(storage, fmt, key, {})
+            parts[path, key].amounts[start] = storage.amount_of(gathered)
         plan = Write(self.ref, list(parts.values()))
         if is_final:
             self._plan = plan
@@ -117,6 +117,6 @@ class BufferedWrite:
         return ", ".join(
             f"{part.fmt.path} {amount!r:.200} at {UTC.moment(start):%Y-%m-%d %H:%MZ}"
             for part in self.plan.parts
-            if part.key is None or self.ref.is_dependent
+            if part.key is None or self.ref.is_side_document
             for start, amount in part.amounts.items()
         )

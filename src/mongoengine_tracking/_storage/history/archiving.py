@@ -18,11 +18,11 @@ from ..._time.spans import ALL_DAYS, DAY, FOREVER
 from ..codec import Holder
 from ..collections import ModelCollections
 from ..decoding import Decoder
-from ..documents import Doc, batches, dig, storable
+from ..documents import Doc, batches, get_path, storable
 from ..expressions import inside, is_hash
 from ..failures import TooLargeError
 from ..format import TrackerFormat
-from ..packed import Packed
+from ..lazy_document import LazyDocument
 from ..refs import DocumentRef, document_ref
 from . import chunks
 
@@ -65,7 +65,7 @@ def size_of(document: Holder, fields: list[str]) -> int:
     size = 0
     for field in fields:
         value = document.get(field)
-        if type(value) is Packed:
+        if type(value) is LazyDocument:
             size += len(value.raw)
         elif isinstance(value, dict):
             size += len(bson.encode(value))
@@ -194,7 +194,7 @@ def _move(ref: DocumentRef, document: Doc, step: Mapping[TrackerFormat, list[_Bl
     unchanged: Doc = {}
     update: Doc = {"$set": {}, "$unset": {}}
     for fmt, blocks in step.items():
-        holder, rev = fmt.holder(document), dig(document, fmt.rev_path)
+        holder, rev = fmt.holder(document), get_path(document, fmt.rev_path)
         own, entries = _chunks_of(fmt, holder, blocks, earlier)
         new += [chunks.scope(ref, owner_id, fmt) | {"rev": rev or 0} | chunk for chunk in own]
         histories[fmt.path] = {"rev": (rev or 0) + 1, "chunks": entries}
@@ -247,7 +247,7 @@ def _announce_history(
     collections: ModelCollections, owner_id: Any, document: Doc, formats: list[TrackerFormat]
 ) -> None:
     """Mark the owner before its first chunks exist, since `set` and `erase` go by that mark."""
-    paths = [f.rev_path for f in formats if f.by_size and dig(document, f.rev_path) is None]
+    paths = [f.rev_path for f in formats if f.by_size and get_path(document, f.rev_path) is None]
     if paths:
         with suppress(TooLargeError):  # A full document needs the move more than the mark.
             document_ref(collections, owner_id).update({"$inc": dict.fromkeys(paths, 0)}, {})

@@ -13,7 +13,7 @@ from ..._time.spans import ALL_DAYS, Span
 from ...errors import CorruptDataError
 from ..collections import ModelCollections
 from ..decoding import MALFORMED, corrupt
-from ..documents import Doc, batches, dig
+from ..documents import Doc, batches, get_path
 from ..format import TrackerFormat
 from ..gateway import Change, Gateway
 from ..refs import DocumentRef, document_ref, row_ref
@@ -103,7 +103,9 @@ def restore(holders: Mapping[DocumentRef, Doc], fmt: TrackerFormat, span: Span) 
             update = {"$inc": {fmt.rev_path: 1}, "$pull": {fmt.chunks_path: {"id": {"$in": ids}}}}
             for id_ in ids:  # Chunks share no day, so their paths cannot clash.
                 fmt.extend_update(update, fetched[id_])
-            changes.append(Change(ref, update, {fmt.rev_path: dig(holders[ref], fmt.rev_path)}))
+            changes.append(
+                Change(ref, update, {fmt.rev_path: get_path(holders[ref], fmt.rev_path)})
+            )
     first.gateway.apply_all(changes)
 
 

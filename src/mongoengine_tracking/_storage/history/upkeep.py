@@ -16,7 +16,7 @@ from ..decoding import Decoder
 from ..format import TrackerFormat
 from ..refs import DocumentRef, matching_rows
 from ..sessions import detached, in_transaction
-from ..write import Layout, Part, Write
+from ..write import Write, WritePart, WriteStorage
 from .archiving import archive, first_kept_day, first_kept_day_if_crowded, worth_reading
 
 # Under a number of days, old ones move once this many have gathered, so a chunk is worth listing.
@@ -46,13 +46,13 @@ class _Watch:
 _watches: dict[Hashable, _Watch] = {}
 
 
-def archive_if_due(layout: Layout, writes: Sequence[Write], is_direct: bool) -> None:
+def archive_if_due(storage: WriteStorage, writes: Sequence[Write], is_direct: bool) -> None:
     """Archive what is due of one layout's trackers, after stored writes to one collection."""
     draw = chance.random() * SLOTS_A_CHECK  # One for all, so that they share a query.
     checks = []
     for write in writes:
         for part in write.parts:
-            if part.layout is layout and (watch := _watch_to_check(write, part, draw)):
+            if part.storage is storage and (watch := _watch_to_check(write, part, draw)):
                 checks.append((write.ref, part.fmt, watch))
     if not checks or in_transaction(checks[0][0].collections.client):
         return
@@ -88,18 +88,18 @@ def is_due(tracker: Decoder, size: int) -> bool:
     return old >= (1 if tracker.fmt.by_size else GATHERED_DAYS)
 
 
-def _can_archive(write: Write, part: Part) -> bool:
+def _can_archive(write: Write, part: WritePart) -> bool:
     """Whether a part goes into the write's own document, from which its days can move."""
-    return part.fmt.keep_days is not None and (part.key is None or write.ref.is_dependent)
+    return part.fmt.keep_days is not None and (part.key is None or write.ref.is_side_document)
 
 
-def _watch_to_check(write: Write, part: Part, draw: float) -> _Watch | None:
+def _watch_to_check(write: Write, part: WritePart, draw: float) -> _Watch | None:
     """Return a tracker's watch if it is time to ask the server whether its days are due."""
     fmt = part.fmt
     if fmt.by_size and fmt.child is None and write.may_be_due is None:
         return _Watch() if draw < len(part.amounts) and _can_archive(write, part) else None
     # Under a number of days, a row is archived with its owner.
-    if write.ref.is_dependent or not _can_archive(write, part):
+    if write.ref.is_side_document or not _can_archive(write, part):
         return None
 
     # A document is checked once a day, and again after a month's worth of backfilled days.

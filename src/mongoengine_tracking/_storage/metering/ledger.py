@@ -29,15 +29,15 @@ from bson import ObjectId
 from ..._time.spans import DAY, FOREVER, Span
 from ..._time.zones import UTC
 from ...errors import RefusedError
-from ..documents import Doc, dig, storable
+from ..documents import Doc, get_path, storable
 from ..expressions import select
-from ..failures import after_total, is_final
+from ..failures import is_final, reporting_partial_write
 from ..format import TrackerFormat
 from ..gateway import Change
 from ..refs import DocumentRef, row_ref
 from ..rows import RowFilter
 from ..store import Store
-from ..write import Guard, Part, Write
+from ..write import Guard, Write, WritePart
 
 LEDGER_ENTRIES = 32
 _LEDGER_BYTES = 4800  # Entries that name many rows fill it sooner.
@@ -115,13 +115,13 @@ class Ledger:
         """Complete the key's entries. Return `False` if the ledger has to be read again."""
         if not self._relevant:
             return True
-        with after_total(self._ref.label, "adding to its aggregate rows"):
+        with reporting_partial_write(self._ref.label, "adding to its aggregate rows"):
             changes = self._unfinished(self._relevant)
         if not changes and "rows" in self._relevant[-1]:
             return True  # Rows are written only after their entry is safe.
         if not self._is_safe(self._still_has(self._relevant)):
             return False
-        with after_total(self._ref.label, "adding to its aggregate rows"):
+        with reporting_partial_write(self._ref.label, "adding to its aggregate rows"):
             self._ref.collections.rows.apply_all(changes)
         return True
 
@@ -130,7 +130,7 @@ class Ledger:
         assert guard.on_sides is not None
         # A row that is missing has been erased since, together with the write's amount.
         changes = [write.change(guard.on_sides, upsert=False) for write in self._row_writes(entry)]
-        with after_total(self._ref.label, "changing its aggregate rows"):
+        with reporting_partial_write(self._ref.label, "changing its aggregate rows"):
             self._ref.collections.rows.apply_all(changes)
 
     def spill(self) -> bool:
@@ -202,15 +202,15 @@ class Ledger:
         return [
             write.change(_row_guard(self._path, self.epoch, entry))
             for write, entry in writes
-            if _token(entry) not in (dig(rows.get(write.ref), taken) or ())
+            if _token(entry) not in (get_path(rows.get(write.ref), taken) or ())
         ]
 
     def _row_writes(self, entry: Doc) -> list[Write]:
-        layout, fmt, writes = self._store.layout, self._store.fmt, []
+        storage, fmt, writes = self._store.storage, self._store.fmt, []
         for ns, key in entry.get("rows", ()):
             amounts = {entry["start"]: fmt.codec.amount({"total": entry["amount"]})}
             row = row_ref(self._ref.collections, self._owner_id, (ns, key))
-            writes.append(Write(row, [Part(layout, fmt, row.row, amounts)]))
+            writes.append(Write(row, [WritePart(storage, fmt, row.row, amounts)]))
         return writes
 
     def _is_safe(self, conditions: Doc) -> bool:
@@ -283,10 +283,10 @@ def new_entry(key: bytes, until: int, start: int, amount: object, rows: list[lis
     return entry
 
 
-def releasing(fmt: TrackerFormat, span: Span) -> Doc:
+def key_release_fields(fmt: TrackerFormat, span: Span) -> Doc:
     """Return the pipeline's fields that release a span's keys, in the update that erases it.
 
-    `after_erase` has to follow that update.
+    `finish_key_release` has to follow that update.
     """
     ledger = f"${fmt.once_path}"
     changed: Doc
@@ -300,9 +300,9 @@ def releasing(fmt: TrackerFormat, span: Span) -> Doc:
     return {fmt.once_path: {"$cond": [{"$ifNull": [f"{ledger}.id", False]}, changed, ledger]}}
 
 
-def after_erase(store: Store, document: Doc) -> None:
+def finish_key_release(store: Store, document: Doc) -> None:
     """Carry an erase to the spilled keys, and see that no repeat adds to its rows again."""
-    stored = dig(document, store.fmt.once_path) or {}
+    stored = get_path(document, store.fmt.once_path) or {}
     if "cleared" in stored:
         own = _spilled_keys(document["_id"], stored["cleared"])
         store.locate().collections.once.delete_many(own)
@@ -310,10 +310,10 @@ def after_erase(store: Store, document: Doc) -> None:
         _spill(store)
 
 
-def forget_rows(store: Store, filters: Sequence[RowFilter]) -> None:
+def detach_keys_from_rows(store: Store, filters: Sequence[RowFilter]) -> None:
     """Before some rows are cleared, see that no repeat or refund changes them again."""
     id_path = f"{store.fmt.once_path}.id"
-    if dig(store.locate().find({id_path: 1}), id_path) is None:
+    if get_path(store.locate().find({id_path: 1}), id_path) is None:
         return
     _spill(store)
     if (ledger := read_ledger(store, None)) is None or not ledger.exists:
@@ -330,7 +330,7 @@ def hashed(key: str) -> bytes:
     return blake2b(key.encode(), digest_size=16).digest()
 
 
-def contended(ref: DocumentRef) -> RefusedError:
+def contention_error(ref: DocumentRef) -> RefusedError:
     return RefusedError(
         f"Other writers kept changing {ref.label}, so nothing was counted. Try again."
     )
@@ -347,7 +347,7 @@ def _spill(store: Store) -> None:
             first_epoch = ledger.epoch
         if ledger.epoch != first_epoch or ledger.spill():
             return
-    raise contended(store.locate())
+    raise contention_error(store.locate())
 
 
 def _replayed(states: dict[bytes | None, Doc], entries: Sequence[Doc]) -> dict[bytes | None, Doc]:

@@ -33,15 +33,15 @@ from ..._time.spans import FOREVER
 from ...errors import PartialWriteError, RefusedError, TrackingError, UsageError
 from .. import rows
 from ..commit import upkeep
-from ..documents import Doc, batches, dig, equal_to
+from ..documents import Doc, batches, equal_to, get_path
 from ..failures import is_transient
-from ..refs import DocumentRef, Row
+from ..refs import DocumentRef, RowKey
 from ..request import EVERY_SLOT
 from ..rows import RowFilter
 from ..store import Store
-from ..write import Guard, Part, Write
+from ..write import Guard, Write, WritePart
 from . import old_merges
-from .ledger import ATTEMPTS, contended
+from .ledger import ATTEMPTS, contention_error
 from .old_merges import Slot
 
 _SLOTS_A_STEP = 1000  # In one update of one document.
@@ -66,13 +66,13 @@ class _Party:
         self.store = store
         self.label = f"{store.fmt.name} of {ref.label}"
         self.exists = document is not None
-        self.owner_id = dig(document, "_id")
-        self.stored: Doc | None = dig(document, path)
-        self.id: str | None = dig(self.stored, "id")
+        self.owner_id = get_path(document, "_id")
+        self.stored: Doc | None = get_path(document, path)
+        self.id: str | None = get_path(self.stored, "id")
         self.address = old_merges.address_of(store, self.owner_id)
         self.old_sources = old_merges.sources_of(store, self.owner_id, self.stored)
         self.records: dict[str, Doc] = {each: {"address": each} for each in self.old_sources}
-        self.records |= dig(self.stored, "from") or {}
+        self.records |= get_path(self.stored, "from") or {}
 
 
 def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: bool) -> None:
@@ -97,7 +97,7 @@ def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: 
             slots = _Copy(_slots_of(source, filters), file)
             if _is_as_before(theirs) and _merge_copy(ours, theirs, slots, force):
                 return
-    raise contended(target.locate())
+    raise contention_error(target.locate())
 
 
 def _check_apart(ours: _Party, theirs: _Party) -> None:
@@ -135,7 +135,7 @@ def _is_as_before(party: _Party) -> bool:
     """Whether a tracker has been neither cleared nor merged into since it was read."""
     store = party.store
     document = store.locate().find({store.fmt.merged_path: 1}, store.conditions)
-    return bool(dig(document, store.fmt.merged_path) == party.stored)
+    return bool(get_path(document, store.fmt.merged_path) == party.stored)
 
 
 def _merge_copy(ours: _Party, theirs: _Party, slots: _Copy, force: bool) -> bool:
@@ -157,7 +157,7 @@ def _merge_copy(ours: _Party, theirs: _Party, slots: _Copy, force: bool) -> bool
             ref.create()  # Any write through `upsert` creates its document.
         return True
 
-    if side := target.layout.side_collection(ref.collections, slots.last_key):
+    if side := target.storage.side_collection(ref.collections, slots.last_key):
         ref.collections.prepare(side)
     records = f"{target.fmt.merged_path}.from"
     path = f"{records}.{theirs.id}"
@@ -213,13 +213,13 @@ def _forget_earlier_ids(ours: _Party, theirs: _Party) -> None:
 
 def _add_all(target: Store, owner_id: Any, path: str, slots: Iterable[Slot], until: int) -> None:
     """Add some slots under the record at `path`, and note that it is done up to `until`."""
-    ref, layout, fmt = target.locate(), target.layout, target.fmt
+    ref, storage, fmt = target.locate(), target.storage, target.fmt
     recorded = target.conditions | {f"{path}.until": {"$exists": True}}
     with target.lock:
         target.cache = None
         for some in batches(slots, _SLOTS_A_BATCH):
             parts = [
-                Part(layout, fmt, key, {slot.start: slot.amount for slot in own})
+                WritePart(storage, fmt, key, {slot.start: slot.amount for slot in own})
                 for key, own in groupby(some, attrgetter("key"))
             ]
             if fmt.hashes and parts[0].key is None:
@@ -237,17 +237,17 @@ def _add(writes: list[Write], receipt: str, conditions: Doc) -> None:
         unfinished, steps, changes = [], [], []
         for write in writes:
             ref, (part,) = write.ref, write.parts
-            if ref not in found and not ref.is_dependent:
+            if ref not in found and not ref.is_side_document:
                 raise _gone(ref)
-            reached = dig(found.get(ref), receipt)
+            reached = get_path(found.get(ref), receipt)
             left = (start for start in part.amounts if reached is None or start > reached)
             amounts = {start: part.amounts[start] for start in islice(left, _SLOTS_A_STEP)}
             if amounts:
-                step = Write(ref, [Part(part.layout, part.fmt, part.key, amounts)])
+                step = Write(ref, [WritePart(part.storage, part.fmt, part.key, amounts)])
                 guard = Guard(conditions | {receipt: reached}, {"$set": {receipt: max(amounts)}})
                 unfinished.append(write)
                 steps.append(step)
-                changes.append(step.change(guard, upsert=ref.is_dependent))
+                changes.append(step.change(guard, upsert=ref.is_side_document))
         gateway.apply_all(changes)
         upkeep(steps, is_direct=True)
         writes = unfinished
@@ -290,7 +290,7 @@ def _slots_of(source: Store, filters: Sequence[RowFilter]) -> Iterator[Slot]:
         yield from Slot.each_of(None, timeline)
     if filters and (scope := source.scope()) is not None:
         for each in filters:
-            for found in source.layout.scan(scope._replace(rows=each), EVERY_SLOT):
+            for found in source.storage.scan(scope._replace(rows=each), EVERY_SLOT):
                 yield from Slot.each_of(found.row, found.timeline)
 
 
@@ -300,7 +300,7 @@ class _Copy:
     def __init__(self, slots: Iterable[Slot], file: IO[bytes]) -> None:
         self.last_start = _NOTHING_YET
         # The total comes first, so this stays `None` only if there are no rows.
-        self.last_key: Row | None = None
+        self.last_key: RowKey | None = None
         self._file = file
         self._batches = 0
         for some in batches(slots, _SLOTS_A_STEP):

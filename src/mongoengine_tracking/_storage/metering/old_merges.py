@@ -13,8 +13,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..._results.timeline import Amount, Timeline
-from ..documents import Doc, batches, dig, frozen
-from ..refs import Row, row_ref, slot_ref
+from ..documents import Doc, batches, get_path, hashable
+from ..refs import RowKey, row_ref, slot_ref
 from ..store import Store
 
 _FIELDS_OF_FORMAT_3 = ("id", "from")
@@ -24,12 +24,12 @@ _HOLDERS_A_QUERY = 200
 class Slot(NamedTuple):
     """One amount of a tracker: of its total, or with a `key` of one of its rows."""
 
-    key: Row | None
+    key: RowKey | None
     start: int
     amount: Amount
 
     @classmethod
-    def each_of(cls, key: Row | None, timeline: Timeline) -> Iterator[Slot]:
+    def each_of(cls, key: RowKey | None, timeline: Timeline) -> Iterator[Slot]:
         """Yield a timeline's slots. One that is both archived and in its holder is added up."""
         amounts: dict[int, Amount] = {}
         for start, amount in zip(*timeline, strict=True):
@@ -41,13 +41,13 @@ class Slot(NamedTuple):
 class Taken(NamedTuple):
     """The key and the start of each slot that was merged, and whether all are still the same."""
 
-    slots: set[tuple[Row | None, int]]
+    slots: set[tuple[RowKey | None, int]]
     is_unchanged: bool
 
 
 def address_of(store: Store, owner_id: Any) -> str:
     """Return the hash of where a tracker is stored."""
-    address = store.locate().gateway.collection.full_name, frozen(owner_id), store.fmt.path
+    address = store.locate().gateway.collection.full_name, hashable(owner_id), store.fmt.path
     return blake2b(repr(address).encode(), digest_size=8).hexdigest()
 
 
@@ -73,7 +73,7 @@ def taken(
         pairs = _of_holders(target, owner_id, stored or {}, address, slots)
     else:
         pairs = _of_sketches(target, owner_id, address, slots)
-    found: set[tuple[Row | None, int]] = set()
+    found: set[tuple[RowKey | None, int]] = set()
     all_unchanged = True
     for merged, is_unchanged in pairs:
         all_unchanged &= is_unchanged
@@ -91,7 +91,7 @@ def _of_holders(
         refs = {key: row_ref(collections, owner_id, key) for key, _ in some if key}
         rows = collections.rows.find_each(list(refs.values()), {path: 1})
         for key, own in some:
-            receipt = dig(rows.get(refs[key]), path) if key else stored.get(address)
+            receipt = get_path(rows.get(refs[key]), path) if key else stored.get(address)
             # An erase takes a row's receipt away with the row, so the document has one for all.
             until = receipt["until"] if receipt else stored.get(f"{address}_rows")
             merged = [slot for slot in own if until is not None and slot.start <= until]
@@ -116,7 +116,7 @@ def _of_sketches(
         refs = [slot_ref(collections, owner_id, target.fmt.name, s.key, s.start) for s in some]
         found = collections.sketches.find_each(refs, {path: 1})
         for ref, slot in zip(refs, some, strict=True):
-            if (fingerprint := dig(found.get(ref), path)) is not None:
+            if (fingerprint := get_path(found.get(ref), path)) is not None:
                 now = [slot.amount[field] for field in ("count", "sum", "min", "max")]
                 yield [slot], fingerprint == now and not (has_gap and slot.key is None)
             else:

@@ -14,7 +14,7 @@ from ..write import NO_GUARD, Write
 from .ledger import (
     ATTEMPTS,
     Ledger,
-    contended,
+    contention_error,
     hashed,
     new_entry,
     now_in_milliseconds,
@@ -45,7 +45,7 @@ class Once:
                 return ledger
             elif ledger.finish():
                 return None
-        raise contended(ref)
+        raise contention_error(ref)
 
 
 def _milliseconds(duration: timedelta) -> int:
@@ -67,7 +67,7 @@ def add_once(
             continue
         if (document := store.commit(write, guard, days)) is not None:
             return document
-    raise contended(write.ref)
+    raise contention_error(write.ref)
 
 
 def refund(store: DocumentStore, key: str) -> Number:
@@ -102,4 +102,4 @@ def refund(store: DocumentStore, key: str) -> Number:
             ledger.refund_rows(entry, guard)
             refunded: Number = amount
             return refunded
-    raise contended(ref)
+    raise contention_error(ref)

@@ -16,14 +16,14 @@ from ..._time.slots import stored_minutes
 from ..._time.spans import ALL_DAYS, DAY, FOREVER, HOUR, MINUTE, MINUTES_A_DAY, Span
 from ..codec import NOTHING
 from ..document_store import DocumentStore
-from ..documents import Doc, dig, equal_to, storable
+from ..documents import Doc, equal_to, get_path, storable
 from ..expressions import Expression, each, entries, inside
 from ..format import TrackerFormat
 from ..request import Request
 from ..snapshot import Snapshot, with_chunks
 from ..trackoid import TrackoidCodec
 from ..write import NO_GUARD, Guard, Write
-from .ledger import ATTEMPTS, contended
+from .ledger import ATTEMPTS, contention_error
 from .once import Once, add_once
 
 # Past this many stored days, comparing them costs the server more than adding them up.
@@ -55,7 +55,7 @@ def consume(
         return Outcome("repeat" if add_once(store, write, key, None) is None else "applied", {})
 
     ref, conflicts = write.ref, 0
-    store.gather()
+    store.adopt_inline_counts()
     ref.gateway.flush_for_write(ref)
     at_hand = None if just_read is None else store.snapshot_of(just_read, {})
     if not amount:
@@ -87,7 +87,7 @@ def consume(
             holder = store.fmt.with_days(known.holder, store.fmt.holder(document), days)
             return Outcome("applied", _totals(store.snapshot_of(holder, known.chunks), limits))
         conflicts += is_fresh
-    raise contended(ref)
+    raise contention_error(ref)
 
 
 def _limits_guard(
@@ -173,7 +173,7 @@ def unchanged(known: Snapshot, start: int, spare: Mapping[Span, Number]) -> Guar
         least_spare[hash_] = min(room, least_spare.get(hash_, room))
     for hash_, room in least_spare.items():
         path = f"{hash_}.{today}.{open_cells[hash_]}"
-        conditions[fmt.prefix + path] = _at_most(codec, dig(holder, path), room)
+        conditions[fmt.prefix + path] = _at_most(codec, get_path(holder, path), room)
     return Guard(conditions, {})
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..._api.ranking import earlier_total
 from ..._results.timeline import NO_SLOTS, Amount
-from ..._storage.request import Found, Merged, Request
+from ..._storage.request import Answer, AnswerSum, Request
 from ..._time.periods import cuts_utc_hours
 from ..._time.spans import FOREVER, Span
 from .rankings import Listing, Row
@@ -32,7 +32,7 @@ class Overview:
             whole = self._read_and_rank(listings.pop(0))
         else:
             request = self._request([])
-            whole = Merged(request, report.read().find(request))
+            whole = AnswerSum(request, report.read().find(request))
         self.timeline = whole.timeline
         own_totals = whole.totals[: len(self._spans)]  # Any after these were for the ranking.
         self._totals = dict(zip(self._spans, own_totals, strict=True))
@@ -44,16 +44,16 @@ class Overview:
         sub_hour = cuts_utc_hours(both, period.zone)
         return Request(both, sub_hour=sub_hour, totals=[*self._spans, *more_totals])
 
-    def _read_and_rank(self, documents: Listing) -> Merged:
+    def _read_and_rank(self, documents: Listing) -> AnswerSum:
         """Rank the documents, and return the sum of the same answers."""
         request = self._request(documents.order.spans)
-        whole = Merged(request)
+        whole = AnswerSum(request)
 
-        def answers() -> Iterator[Found]:
+        def answers() -> Iterator[Answer]:
             """Add each answer to the sum, and pass on only the totals that are ranked."""
             for found in documents.read.find(request):
                 whole.add(found)
-                yield Found(found.group, found.key, NO_SLOTS, found.totals[len(self._spans) :])
+                yield Answer(found.group, found.key, NO_SLOTS, found.totals[len(self._spans) :])
 
         self.rankings.append((documents, documents.leaders(answers())))
         return whole

@@ -19,7 +19,7 @@ from ...errors import InputError
 from . import wording
 from .address import Address
 from .export import export
-from .panels import explained, read
+from .panels import read, translate_error
 from .period import ALL_TIME, PRESETS, UNITS, Period, period_of
 from .probe import AWAY, unanswered
 from .report import Report
@@ -98,7 +98,7 @@ def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
             raise ServiceUnavailable(AWAY)
         if request.path == "/panel":
             return Response(_show(chosen[0], address, root).body, mimetype="text/html")
-        with explained(chosen[0]):
+        with translate_error(chosen[0]):
             return export(chosen[0], address)
     except InputError as error:
         return text(str(error), 400)
@@ -129,7 +129,7 @@ def _understand(address: Address, panels: list[Panel]) -> tuple[Period, list[Pan
 
 def _show(panel: Panel, address: Address, root: str) -> Shown:
     address = replace(address, source=panel.name, tracker=panel.tracker)
-    with explained(panel):
+    with translate_error(panel):
         template, data = read(panel, address)
         body = _render(f"{template}.html", panel=panel, address=address, root=root, **data)
         return Shown(panel, Markup(body), report=data.get("report"))

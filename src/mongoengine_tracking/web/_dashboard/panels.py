@@ -56,7 +56,7 @@ def minutes(panel: Panel, address: Address) -> Any:
 
 
 @contextmanager
-def explained(panel: Panel) -> Iterator[None]:
+def translate_error(panel: Panel) -> Iterator[None]:
     """Turn any error into one that is fit to show. A driver's names the database's address."""
     try:
         yield

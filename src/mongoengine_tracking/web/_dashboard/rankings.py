@@ -10,7 +10,7 @@ from werkzeug.exceptions import NotFound
 from ..._api.ranking import Order, rank_groups, to_rank
 from ..._mongoengine.selecting import load_ranked
 from ..._storage.documents import batches
-from ..._storage.request import Found
+from ..._storage.request import Answer
 from ...errors import InputError
 from . import documents
 from .address import DOCUMENTS
@@ -72,7 +72,7 @@ class Listing:
             return [main, f"earlier_{main}"]
         return [self.report.address.order or main]
 
-    def leaders(self, answers: Iterable[Found] | None = None) -> list[Row]:
+    def leaders(self, answers: Iterable[Answer] | None = None) -> list[Row]:
         """Return the first few rows. See `rank_groups` for `answers`."""
         return _told_apart(list(self._rows(self.order._replace(n=_LEADERS), answers)))
 
@@ -99,7 +99,7 @@ class Listing:
         return address.opened(id=row.id) if row.id else None
 
     def _rows(
-        self, order: Order, answers: Iterable[Found] | None = None, search: Search | None = None
+        self, order: Order, answers: Iterable[Answer] | None = None, search: Search | None = None
     ) -> Iterator[Row]:
         """Rank once, so that no row repeats or goes missing, and load names a batch at a time."""
         for entries in batches(self._placed(order, answers), _BATCH):
@@ -116,7 +116,7 @@ class Listing:
             if search is None or _is_found(search, row, document):
                 yield row
 
-    def _placed(self, order: Order, answers: Iterable[Found] | None) -> Iterator[tuple[Any, ...]]:
+    def _placed(self, order: Order, answers: Iterable[Answer] | None) -> Iterator[tuple[Any, ...]]:
         """Yield each stored id or key, its place and its figures."""
         place = order.skip
         for group, *figures in rank_groups(self.read, order, answers):

@@ -7,7 +7,7 @@ import bson
 from bson.raw_bson import RawBSONDocument
 
 
-class Packed(RawBSONDocument):
+class LazyDocument(RawBSONDocument):
     """A `RawBSONDocument` that is four times cheaper to make: opening a hash makes one a day."""
 
     __slots__ = ("_fields", "_options", "raw")
@@ -56,8 +56,8 @@ class Packed(RawBSONDocument):
 
 def decoded(value: Any) -> Any:
     """Return one of our values with nothing in it left as bytes."""
-    if type(value) is Packed:
+    if type(value) is LazyDocument:
         return bson.decode(value.raw)
-    if type(value) is dict and not {Packed, dict}.isdisjoint(map(type, value.values())):
+    if type(value) is dict and not {LazyDocument, dict}.isdisjoint(map(type, value.values())):
         return {key: decoded(item) for key, item in value.items()}
     return value
