@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from fractions import Fraction
 from functools import partial
 from math import ceil, log
@@ -43,13 +44,13 @@ class Readings(dict[str, Any]):
     def __repr__(self) -> str:
         return f"{self['count']} readings from {self['min']} to {self['max']}"
 
-    def __pos__(self) -> Readings:
-        copy = Readings(self, buckets=dict(self["buckets"]))
-        copy.shown = getattr(self, "shown", 50)
-        return copy
+    def __copy__(self) -> Readings:
+        same = Readings(self, buckets=dict(self["buckets"]))
+        same.shown = getattr(self, "shown", 50)
+        return same
 
     def __add__(self, other: Readings) -> Readings:
-        return (+self).__iadd__(other)
+        return copy(self).__iadd__(other)
 
     def __iadd__(self, other: Readings) -> Readings:
         if other["min"] < self["min"]:

@@ -36,9 +36,6 @@ class Exact(Decimal):
     def __rsub__(self, other: Any) -> Exact:
         return Exact(_AS_THE_SERVER.subtract(other, self))
 
-    def __pos__(self) -> Exact:
-        return self
-
 
 def _exact(stored: Any) -> Exact:
     """The server turns a float that a counter held before into 15 digits, and so do we."""

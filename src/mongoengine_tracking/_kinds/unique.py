@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from functools import cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -54,11 +55,11 @@ class Ids:
         yield from self.hashes
         yield from self.sketches
 
-    def __pos__(self) -> Ids:
+    def __copy__(self) -> Ids:
         return Ids(set(self.hashes), self.sketches)
 
     def __add__(self, other: Ids) -> Ids:
-        return (+self).__iadd__(other)
+        return copy(self).__iadd__(other)
 
     def __iadd__(self, other: Ids) -> Ids:
         self.hashes |= other.hashes

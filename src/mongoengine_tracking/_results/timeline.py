@@ -4,14 +4,26 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from copy import copy
+from decimal import Decimal
+from typing import NamedTuple, Protocol, TypeVar
 
 from .._time.spans import Span
 
 Number = int | float
-# What one slot holds. Its type is the kind's. Any two of one kind add up with `+`, or with `+=`,
-# which may change the left one. Unary `+` makes a copy.
-Amount = Any
+# What a report says of a range. Only a decimal counter gives a `Decimal`.
+Figure = int | float | Decimal
+AmountT = TypeVar("AmountT", bound="Amount")
+
+
+class Amount(Protocol):
+    """What one slot holds: a number, a summary of readings, or a set of ids.
+
+    Each kind has its own type of amount. The shared code only adds amounts of the same kind. `+=`
+    may change its left side, so a sum starts from a `copy()` of the first amount.
+    """
+
+    def __add__(self: AmountT, other: AmountT, /) -> AmountT: ...
 
 
 class Timeline(NamedTuple):
@@ -37,14 +49,14 @@ class Timeline(NamedTuple):
 NO_SLOTS = Timeline([], [])  # Nothing changes a timeline, so this one can be shared.
 
 
-def add_up(amounts: Iterable[Amount | None]) -> Amount | None:
+def add_up(amounts: Iterable[AmountT | None]) -> AmountT | None:
     """Return the sum of some amounts, and leave them as they are. `None` stands for no amount."""
     total = None
     for amount in amounts:
         if amount is None:
             continue
         if total is None:
-            total = +amount
+            total = copy(amount)
         else:
             total += amount
     return total
@@ -80,7 +92,7 @@ class TimelineSum:
             if start in amounts:
                 amounts[start] += amount
             else:
-                amounts[start] = +amount
+                amounts[start] = copy(amount)
 
 
 def sum_timelines(timelines: Sequence[Timeline]) -> Timeline:

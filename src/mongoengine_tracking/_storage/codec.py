@@ -42,8 +42,8 @@ class Fields(dict[str, Any]):
 
     operators: ClassVar[Mapping[str, Operator]]
 
-    def __pos__(self: FieldsT) -> FieldsT:
-        return self  # A copy is wanted only of an amount that `+=` changes.
+    def __copy__(self: FieldsT) -> FieldsT:
+        return self  # It has no `+=` of its own, so nothing ever changes it.
 
     def __add__(self: FieldsT, other: Mapping[str, Any]) -> FieldsT:
         merged = type(self)(self)

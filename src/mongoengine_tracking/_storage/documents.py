@@ -14,7 +14,9 @@ from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
 from ..errors import InputError
 
 T = TypeVar("T")
-Doc = dict[str, Any]
+# Whatever BSON can hold, such as an id or the value of a field. Its type is known only to the data.
+BsonValue = Any
+Doc = dict[str, BsonValue]
 
 INT64 = 2**63
 # These come back from the server as they were sent, and cannot pass for an operator.

@@ -1,6 +1,7 @@
 """What a reader asks of the stored data, and what each document, row or run of slots answers."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Any, Literal, NamedTuple
 
 from .._results.timeline import Amount, Timeline, TimelineSum
@@ -85,6 +86,6 @@ class AnswerSum:
             if amount is None:
                 continue
             if totals[index] is None:
-                totals[index] = +amount
+                totals[index] = copy(amount)
             else:
                 totals[index] += amount
