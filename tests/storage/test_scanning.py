@@ -33,7 +33,7 @@ def small_batches(monkeypatch):
     for module in (scope, scanning, sketches):
         monkeypatch.setattr(module, "BATCH", 2)
     monkeypatch.setattr(scanning, "_MOST_WAITING", 2)
-    monkeypatch.setattr(sketches, "_SLOTS_AN_ANSWER", 2)
+    monkeypatch.setattr(sketches, "_SLOTS_PER_ANSWER", 2)
 
 
 def archived_blog():

@@ -1,1 +1,1 @@
-"""What an application touches, written once for every kind of tracker."""
+"""The classes that an application uses, written once for every kind of tracker."""

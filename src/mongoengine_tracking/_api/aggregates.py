@@ -1,10 +1,17 @@
-"""Aggregates: their declaration, the rows that a write selects, and crossing two of them."""
+"""Aggregates: their declaration, the rows that a write goes to, and crossing two aggregates.
+
+An *aggregate* breaks a model's trackers down by keys, such as browsers. Each key of each document
+has a *row* in a side collection, which a `RowKey` names: the aggregate's stored name (`ns`), and
+the key. If two aggregates are *crossed*, each pair of their keys has a row too.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
-from typing import Any, overload
+from typing import TypeVar, cast, overload
+
+from mongoengine import Document
 
 from .._mongoengine.fields import AggregateField, check_name
 from .._mongoengine.schema import Model, Schema, family, root_of, schema_of
@@ -15,58 +22,45 @@ from .._storage.rows import RowFilter, pair_row
 from ..errors import DeclarationError, InputError, UsageError
 from .keys import key_texts
 
+ArgumentT = TypeVar("ArgumentT")
 
-class Aggregate(AggregateField):
-    @overload
-    def __get__(self, document: None, model: type) -> Aggregate: ...
-    @overload
-    def __get__(self, document: object, model: type) -> Keys: ...
-    def __get__(self, document: object, model: type) -> Aggregate | Keys:
-        return self if document is None else Keys(document, self.ns)
-
-    def __set__(self, document: Any, value: Any) -> None:
-        raise UsageError(f"{type(document).__name__}.{self.name} is an aggregate, not a value.")
-
-
-class Keys:
-    """One aggregate of one document: `page.browsers`."""
-
-    def __init__(self, document: Any, ns: str) -> None:
-        self._document = document
-        self._ns = ns
-
-    def keys(self) -> list[str]:
-        """Return the keys that any of the document's trackers has used, sorted."""
-        state = state_of(self._document)
-        if not state.stored:
-            return []
-        ref = state.locator(self._document)()
-        return rows.keys(ref.collections, ref.match["_id"], self._ns)
+MAX_PAIRS = 1000  # For each two crossed aggregates, in one write.
 
 
 def aggregate(
-    key_of: Callable[[Any], object] | None = None,
+    key_of: Callable[[ArgumentT], object] | None = None,
     *,
     name: str | None = None,
     cross: Iterable[str] = (),
 ) -> Aggregate:
-    """Declare a breakdown of the model's trackers.
+    """Declare a way to break down all of the model's trackers, such as by browser or by country.
+
+    A write names its keys, as in `page.visits(browsers="firefox").inc()`, and counts in the total
+    and under each key. `page.visits.browsers` then reads the breakdown.
 
     Args:
-        key_of: Turns the argument of `page.visits(argument)` into a key, or into `None` to skip it.
-        name: The name to store it under, if that is not the attribute's.
+        key_of: A function that turns the argument of `page.visits(argument)` into a key, or into a
+            list of keys. It can return `None` to skip this aggregate.
+        name: The name to store the aggregate under. The default is the attribute's name.
         cross: The attribute names of other aggregates. A write that has a key of this aggregate
-            and a key of one of those also counts under that pair of keys.
+            and a key of a crossed aggregate also counts under that pair of keys.
 
     Returns:
-        The declaration, to be assigned to an attribute of the model.
+        The declaration, to assign to an attribute of the model. On a document, that attribute has
+        a `keys()` method.
 
-    Example:
+    Raises:
+        DeclarationError: An option is not valid, or the model is an embedded document.
+
+    Examples:
         >>> class Article(Tracking, Document):
         ...     views = track()
         ...     referrers = aggregate()
         ...     countries = aggregate(cross=["referrers"])
+        >>> article = Article().save()
         >>> article.views(referrers="google.com", countries="IN").inc()
+        >>> article.views.referrers.today
+        {'google.com': 1}
         >>> article.views.referrers("google.com").countries.today
         {'IN': 1}
     """
@@ -81,20 +75,66 @@ def aggregate(
         raise DeclarationError(
             f"cross= takes a list of names, such as cross=['referrers'], and not {cross!r}."
         )
-    others = tuple(check_name(each, "an aggregate in cross=") for each in cross)
-    return Aggregate(key_of, name, others)
+    crossed = tuple(check_name(other, "an aggregate in cross=") for other in cross)
+    return Aggregate(cast("Callable[[object], object] | None", key_of), name, crossed)
 
 
-def rows_for(
-    aggregates: Mapping[str, AggregateField], arguments: tuple[Any, ...], keys: dict[str, object]
+class Aggregate(AggregateField):
+    """The descriptor that `aggregate()` puts on a model."""
+
+    @overload
+    def __get__(self, document: None, model: type) -> Aggregate: ...
+
+    @overload
+    def __get__(self, document: object, model: type) -> Keys: ...
+
+    def __get__(self, document: object, model: type) -> Aggregate | Keys:
+        return self if document is None else Keys(document, self.ns)
+
+    def __set__(self, document: object, value: object) -> None:
+        raise UsageError(f"{type(document).__name__}.{self.name} is an aggregate, not a value.")
+
+
+class Keys:
+    """One aggregate of one document, such as `page.browsers`."""
+
+    def __init__(self, document: Document, ns: str) -> None:
+        self._document = document
+        self._ns = ns
+
+    def keys(self) -> list[str]:
+        """List the keys that any of the document's trackers has used.
+
+        Returns:
+            The keys, sorted.
+
+        Examples:
+            >>> page.visits(browsers="firefox").inc()
+            >>> page.browsers.keys()
+            ['firefox']
+        """
+        state = state_of(self._document)
+        if not state.stored:
+            return []
+        ref = state.locator(self._document)()
+        return rows.keys(ref.collections, ref.match["_id"], self._ns)
+
+
+def rows_to_write(
+    aggregates: Mapping[str, AggregateField], arguments: tuple[object, ...], keys: dict[str, object]
 ) -> tuple[RowKey, ...]:
-    """Return the rows that a tracker's call selects, by key functions and by direct keys."""
-    if unknown := keys.keys() - aggregates.keys():
+    """Return the rows that a call such as `page.visits(request, countries="IN")` selects.
+
+    `arguments` has at most one item, which goes to the key function of each aggregate that `keys`
+    does not name.
+    """
+    unknown = keys.keys() - aggregates.keys()
+    if unknown:
         raise UsageError(
             f"There is no aggregate {unknown.pop()!r}. The model declares {list(aggregates)}."
         )
     if arguments:
-        functions = {name: each.key_of for name, each in aggregates.items() if each.key_of}
+        functions = {name: field.key_of for name, field in aggregates.items() if field.key_of}
         if len(arguments) > 1 or not functions:
             raise UsageError(
                 "A tracker takes one argument for the model's aggregate(function) declarations, "
@@ -108,73 +148,80 @@ def rows_for(
                     f"The key function of {name} raised {error!r}, so nothing was written. "
                     "Have it return None to skip an argument."
                 ) from error
-    return tuple(
-        (aggregates[name].ns, text) for name, key in keys.items() for text in key_texts(name, key)
-    )
+    row_keys = []
+    for name, key in keys.items():
+        for text in key_texts(name, key):
+            row_keys.append((aggregates[name].ns, text))
+    return tuple(row_keys)
 
 
-MOST_PAIRS = 1000
-
-
-def with_pairs(schema: Schema, rows: Sequence[RowKey]) -> tuple[RowKey, ...]:
-    """Return some rows, and the row of each two of them whose aggregates are crossed."""
-    found = list(rows)
+def with_pairs(schema: Schema, row_keys: Sequence[RowKey]) -> tuple[RowKey, ...]:
+    """Return the given rows, and the row of each pair of them whose aggregates are crossed."""
+    all_rows = list(row_keys)
     for first_ns, second_ns in schema.crosses:
-        firsts = [row for row in rows if row[0] == first_ns]
-        seconds = [row for row in rows if row[0] == second_ns]
+        firsts = [(ns, key) for ns, key in row_keys if ns == first_ns]
+        seconds = [(ns, key) for ns, key in row_keys if ns == second_ns]
         check_pair_count(first_ns, len(firsts), second_ns, len(seconds))
-        found += [pair_row(first, second) for first, second in product(firsts, seconds)]
-    return tuple(dict.fromkeys(found))
+        all_rows += [pair_row(first, second) for first, second in product(firsts, seconds)]
+    return tuple(dict.fromkeys(all_rows))
 
 
-def check_pair_count(one: str, keys_of_one: int, other: str, keys_of_other: int) -> None:
-    if keys_of_one * keys_of_other > MOST_PAIRS:
+def check_pair_count(first: str, first_key_count: int, second: str, second_key_count: int) -> None:
+    if first_key_count * second_key_count > MAX_PAIRS:
         raise InputError(
-            f"{keys_of_one:,} keys of {one} and {keys_of_other:,} of {other} make more than "
-            f"{MOST_PAIRS:,} pairs, which is the most for one write. Give it fewer keys."
+            f"{first_key_count:,} keys of {first} and {second_key_count:,} of {second} make more "
+            f"than {MAX_PAIRS:,} pairs, which is the most for one write. Give it fewer keys."
         )
 
 
-def check_crossed(model: Model, one: str, other: str) -> None:
-    """Refuse to read the keys of one aggregate by another, unless their pairs are stored."""
-    if one == other:
-        raise UsageError(f"{one} cannot be crossed with itself. Name all of its keys in one call.")
-    if other not in schema_of(model).crossed_with(one):
+def check_crossed(model: Model, first: str, second: str) -> None:
+    """Refuse to break the keys of one aggregate down by another, unless their pairs are stored."""
+    if first == second:
         raise UsageError(
-            f"The keys of {one} are not counted by {other}. To count their pairs from now on, "
-            f"declare {other} = aggregate(cross=[{one!r}]), or give a rollup "
-            f"cross=[({one!r}, {other!r})]."
+            f"{first} cannot be crossed with itself. Name all of its keys in one call."
+        )
+    if second not in schema_of(model).crossed_with(first):
+        raise UsageError(
+            f"The keys of {first} are not counted by {second}. To count their pairs from now on, "
+            f"declare {second} = aggregate(cross=[{first!r}]), or give a rollup "
+            f"cross=[({first!r}, {second!r})]."
         )
 
 
 def rows_to_clear(model: Model, chosen: RowFilter) -> list[RowFilter]:
-    """Return some rows, and their pairs with any other aggregate of the model's collection.
+    """Return filters for the chosen rows, and for their pairs with every other aggregate.
 
-    Two aggregates that are not crossed today may have been, and a cleared key must be nowhere.
+    Two aggregates that are not crossed today may have been crossed earlier, and a cleared key must
+    not remain anywhere. So this covers all of the aggregates in the model's collection.
     """
     if chosen.paired_with is not None:
         return [chosen]
-    others: set[str] = set()
+    other_names: set[str] = set()
     for member in family(root_of(model)):
-        others.update(each.ns for each in schema_of(member).aggregates.values())
-    others.discard(chosen.ns)
-    return [chosen, *(chosen._replace(paired_with=RowFilter(ns)) for ns in sorted(others))]
+        other_names |= _stored_names(schema_of(member))
+    other_names.discard(chosen.ns)
+    pairs = [chosen._replace(paired_with=RowFilter(ns)) for ns in sorted(other_names)]
+    return [chosen, *pairs]
 
 
 def rows_to_merge(target: Model, source: Model) -> list[RowFilter]:
-    """Return the rows of the aggregates, and of the pairs, that two models both have."""
-    ours, theirs = schema_of(target), schema_of(source)
-    for name in ours.aggregates.keys() & theirs.aggregates.keys():
-        if ours.aggregates[name].ns != theirs.aggregates[name].ns:
+    """Return filters for the rows of the aggregates, and of the pairs, that both models have."""
+    target_schema = schema_of(target)
+    source_schema = schema_of(source)
+    for name in target_schema.aggregates.keys() & source_schema.aggregates.keys():
+        if target_schema.aggregates[name].ns != source_schema.aggregates[name].ns:
             raise UsageError(
                 f"{target.__name__}.{name} and {source.__name__}.{name} are stored under "
                 "different names, so nothing was merged. merge matches aggregates by their stored "
                 "names. To leave these two out, give their attributes different names as well."
             )
-    shared = {each.ns for each in ours.aggregates.values()}
-    shared &= {each.ns for each in theirs.aggregates.values()}
-    filters = [RowFilter(ns) for ns in sorted(shared)]
-    for first_ns, second_ns in ours.crosses:
-        if (first_ns, second_ns) in theirs.crosses:
+    shared_names = _stored_names(target_schema) & _stored_names(source_schema)
+    filters = [RowFilter(ns) for ns in sorted(shared_names)]
+    for first_ns, second_ns in target_schema.crosses:
+        if (first_ns, second_ns) in source_schema.crosses:
             filters.append(RowFilter(first_ns, paired_with=RowFilter(second_ns)))
     return filters
+
+
+def _stored_names(schema: Schema) -> set[str]:
+    return {field.ns for field in schema.aggregates.values()}

@@ -1,10 +1,12 @@
-"""What a key is: of an aggregate, and of anything else that is kept apart by name."""
+"""Turning what a user passes as a key into the text that is stored.
+
+The same rules apply to an aggregate's key, a `once` key, a visitor's id and a tail's scope. In each
+function, `name` says what the key is for, and is used only in error messages.
+"""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from enum import Enum
-from operator import is_
-from typing import Any
 
 from bson import DBRef, ObjectId
 from mongoengine import Document
@@ -14,12 +16,12 @@ from .._storage.documents import check_storable
 from ..errors import InputError, UsageError
 
 LONGEST_KEY = 8192
-# The default texts of Python's objects and of MongoEngine's, also inside another object's.
+# Matches Python's and MongoEngine's default text for an object, also inside another object's text.
 _DEFAULT_TEXT = re.compile(r"<.* at 0x[0-9a-fA-F]+>|<(\w+): \1 object>")
 
 
 def key_text(name: str, key: object) -> str:
-    """Return the text that stands for one thing, and for no other."""
+    """Return the text of one key. Raise if the text would not identify the key."""
     if type(key) is str:
         text = key
     elif type(key) in (int, ObjectId):
@@ -29,7 +31,7 @@ def key_text(name: str, key: object) -> str:
     elif isinstance(key, list | Set):
         raise UsageError(f"{name} takes one key here, not a {type(key).__name__}. A tuple is one.")
     else:
-        text = str(_identity(name, key))
+        text = str(_identity(name, key, str))
     if len(text) > LONGEST_KEY:
         raise InputError(
             f"A key of {name} has {len(text):,} characters, and the most is {LONGEST_KEY:,}. "
@@ -41,55 +43,78 @@ def key_text(name: str, key: object) -> str:
 
 
 def nonempty_key(name: str, key: object) -> str:
-    """For a key that stands for one event or one person, where a blank would merge them all."""
+    """Return the text of a key that identifies an event or a person.
+
+    A blank key is refused, because all the events or people without a key would count as one.
+    """
     if isinstance(key, bool):
         raise UsageError(f"{key} cannot be {name}. Pass what tells them apart, such as an id.")
-    if key is None or not (text := key_text(name, key)).strip() or text == "b''":
+    text = "" if key is None else key_text(name, key)
+    if not text.strip() or text == "b''":
         raise InputError(f"{key!r} is empty, so it cannot be {name}. Pass what tells them apart.")
     return text
 
 
 def key_texts(name: str, keys: object) -> list[str]:
-    """Return the different keys in a list or a set; of anything else, the one. `None` is none."""
-    several = keys if isinstance(keys, list | Set) else [keys]
-    return list({key_text(name, key): None for key in several if key is not None})
+    """Return the keys of a write, which are one key, or a list or a set. `None` is skipped."""
+    if not isinstance(keys, list | Set):
+        return [] if keys is None else [key_text(name, keys)]
+    texts = [key_text(name, key) for key in keys if key is not None]
+    return list(dict.fromkeys(texts))
 
 
 def keys_to_read(name: str, keys: tuple[object, ...]) -> tuple[str, ...]:
-    """Return the different keys among the arguments of `visits.browsers(...)`."""
+    """Return the different keys among the arguments of a call such as `visits.browsers(...)`."""
     for key in keys:
         if isinstance(key, list | Set):
-            shown = ", ".join(f'"{each!s:.50}"' for each in list(key)[:5]) or "key"
+            shown = ", ".join(f'"{item!s:.50}"' for item in list(key)[:5]) or "key"
             raise UsageError(
                 f"{name} takes each key as an argument of its own, not a {type(key).__name__}. "
                 f"To read several as one, write {name}({shown}), or {name}(*keys)."
             )
-    return tuple({key_text(name, key): None for key in keys})
+    return tuple(dict.fromkeys(key_text(name, key) for key in keys))
 
 
-def _identity(name: str, key: Any, show: Any = str) -> Any:
-    """Return what a thing is. Inside a container, its text will be its `repr`."""
+def _identity(name: str, key: object, to_text: Callable[[object], str]) -> object:
+    """Return a value whose text identifies a key, and is the same in every process.
+
+    A document becomes its id, and an enum member becomes its value. `to_text` is how the result
+    will be turned into text: `str` for a whole key, and `repr` for an item inside a container.
+    """
     if isinstance(key, Document | DBRef):
         id_ = key.pk if isinstance(key, Document) else key.id
         if id_ is None:
             raise InputError(f"An unsaved {type(key).__name__} is no key of {name}. Save it first.")
-        return _identity(name, id_, show)
+        return _identity(name, id_, to_text)
     if isinstance(key, Enum):
-        return _identity(name, key.value, show)
+        return _identity(name, key.value, to_text)
+
+    # Mappings and sets are sorted, so that equal containers give the same text.
     if isinstance(key, Mapping):
         entries = {_identity(name, k, repr): _identity(name, v, repr) for k, v in key.items()}
-        return {k: entries[k] for k in sorted(entries, key=repr)}  # Equal mappings are one key.
-    if isinstance(key, Set):  # Its own order differs from one process to the next.
+        return {k: entries[k] for k in sorted(entries, key=repr)}
+    if isinstance(key, Set):
         return sorted((_identity(name, item, repr) for item in key), key=repr)
     if isinstance(key, tuple | list):
         items = [_identity(name, item, repr) for item in key]
-        if all(map(is_, items, key)):
+        if all(new is old for new, old in zip(items, key, strict=True)):
             return key
-        return items if isinstance(key, list) else getattr(key, "_make", tuple)(items)
-    unnamed = isinstance(key, BaseDocument) and str(key) == f"{type(key).__name__} object"
-    if unnamed or (not isinstance(key, str | bytes) and _DEFAULT_TEXT.search(show(key))):
+        if isinstance(key, list):
+            return items
+        make_tuple = getattr(key, "_make", tuple)  # A named tuple keeps its class.
+        return make_tuple(items)
+
+    if _has_default_text(key, to_text):
         raise UsageError(
-            f"{show(key):.100} is no key of {name}: that text does not say which "
-            f"{type(key).__name__} it is. Pass its id, or give its class a __{show.__name__}__."
+            f"{to_text(key):.100} is no key of {name}: that text does not say which "
+            f"{type(key).__name__} it is. Pass its id, or give its class a __{to_text.__name__}__."
         )
     return key
+
+
+def _has_default_text(key: object, to_text: Callable[[object], str]) -> bool:
+    if isinstance(key, str | bytes):
+        return False
+    if isinstance(key, BaseDocument) and str(key) == f"{type(key).__name__} object":
+        return True
+    return _DEFAULT_TEXT.search(to_text(key)) is not None

@@ -1,112 +1,132 @@
-"""All that the shared code asks of a kind of tracker."""
+"""`Kind`: everything that the shared code needs to know about a kind of tracker."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from fractions import Fraction
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from .._results.day import Day
 from .._results.series import Series
-from .._results.timeline import Amount, Number
+from .._results.timeline import AmountT, Figure, Number, Timeline
 from .._storage.documents import INT64
-from .._storage.format import TrackerFormat
 from .._storage.store import Storage
-from .._time.periods import whole_number
+from .._time.periods import Bucket
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
 
-T = TypeVar("T")
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     import typing_extensions
 
+    # The types of one day's value and of a series. The defaults are those of a counter.
     DayT = typing_extensions.TypeVar("DayT", default=Day)
     SeriesT = typing_extensions.TypeVar("SeriesT", default=Series[Day])
 else:
-    DayT, SeriesT = TypeVar("DayT"), TypeVar("SeriesT")
+    DayT = TypeVar("DayT")
+    SeriesT = TypeVar("SeriesT")
+
+MethodT = TypeVar("MethodT")
+
+# A function that gives one figure of a range, such as its sum or its mean. The argument is the sum
+# of the range's amounts, or `None` if the range has no data.
+Measure = Callable[[AmountT | None], Figure | None]
 
 
-def number(value: object) -> Number:
-    """Return a number that MongoDB can add: a plain `int` or `float` within 64 bits."""
-    plain: Number
+def checked_number(value: object) -> Number:
+    """Convert a user's value to a number that MongoDB can add: a plain 64-bit `int` or `float`."""
+    number: Number
     if type(value) is int or type(value) is float:
-        plain = value
+        number = value
     elif isinstance(value, Real) and not isinstance(value, bool):
-        plain = int(value) if isinstance(value, Integral) else float(value)
+        number = int(value) if isinstance(value, Integral) else float(value)
     else:
         raise UsageError(
             f"An amount is an int or a float, not the {type(value).__name__} {value!r:.100}. "
             "Convert it first, or for money declare track(decimal=True)."
         )
-    if not -INT64 <= plain < INT64:  # NaN fails this too.
-        shown = plain if isinstance(plain, float) else "an integer this large"
+    if not -INT64 <= number < INT64:  # NaN fails this test too.
+        shown = number if isinstance(number, float) else "an integer this large"
         raise InputError(f"Cannot store {shown}. An amount is finite and within ±2**63.")
-    return plain
+    return number
 
 
-def month_day(value: Any) -> int:
-    return whole_number(value, "month_start", 1, 31)
-
-
-# Gives one figure of a merged amount. It gets `None` for a period that has nothing.
-Measure = Callable[[Amount | None], Any]
-
-
-def _all_or_nothing(amount: Amount, share: Fraction) -> Amount | None:
-    """An amount that cannot be divided counts if most of its slot does. That leans neither way."""
+def _all_or_nothing(amount: AmountT, share: Fraction) -> AmountT | None:
+    """Count an amount that cannot be divided if most of its slot counts, which is unbiased."""
     return amount if share >= Fraction(1, 2) else None
 
 
-class Kind(NamedTuple):
+class SeriesClass(Protocol):
+    """A subclass of `Series`, whatever the type of its values. The class itself is the value."""
+
+    @property
+    def _day(self) -> type[Day]: ...
+
+    def _from_timeline(
+        self,
+        timeline: Timeline,
+        buckets: Sequence[Bucket],
+        zone: Zone,
+        month_start: int | None = 1,
+        empty_values: dict[int, Day | None] | None = None,
+    ) -> Sequence[Day | None]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Kind(Generic[AmountT]):
+    """One kind of tracker, such as the counter or the gauge. `AmountT` is what one slot holds."""
+
+    # The word for the kind, in error messages and in `Model.tracker.kind`.
     name: str
-    # Where and how amounts are stored: `InDocument` for small ones, or `InSlots` for large ones.
+    # Where amounts are stored: `InDocument` for small amounts, or `InSlots` for large amounts.
     storage: Storage
-    # What readers return. Its `_day` turns amounts into a value.
-    series: type[Series[Any]]
-    # What `top(by=)` ranks by. The first is the default, and is what `overall` gives.
-    measures: Mapping[str, Measure]
-    # What the dashboard shows of a range, by its column in a CSV. The default measure is first.
-    columns: Mapping[str, Measure]
-    # The figure of a period that has nothing.
-    nothing: Any = None
-    # The attributes of a value that `records` gives beside it.
+    # The class that readers return. Its `_day` is the class of each value.
+    series: SeriesClass
+    # The figures that `top(by=...)` can rank by. The first is the default, which `overall` gives.
+    measures: Mapping[str, Measure[AmountT]]
+    # The figures that the dashboard shows, by the headings of their CSV columns. The default
+    # measure must be the first.
+    columns: Mapping[str, Measure[AmountT]]
+    # The figure of a range with no data: 0 for a kind that counts, and `None` for readings.
+    nothing: Figure | None = None
+    # The attributes of a day that `records` gives beside the day's value.
     details: tuple[str, ...] = ()
-    # Whether its figures are levels, such as temperatures, whose zero may be arbitrary.
+    # Whether the figures are levels, such as temperatures, so that a chart need not start at 0.
     is_level: bool = False
-    # Gives the part of a slot's amount that stands for a share of its time, in a comparison.
-    share_of: Callable[[Amount, Fraction], Amount | None] = _all_or_nothing
-    # The days that stay under `keep_days="auto"`, unless the document is crowded.
-    least_days: int = 7
-    # Checks a number that the user gave.
-    number: Callable[[object], Any] = number
-    # The options of its own that it was declared with, which `Model.tracker` shows.
-    options: Mapping[str, Any] = {}
+    # Returns the part of a slot's amount that stands for a share of the slot's time. `trending`
+    # needs this for the slot in which the earlier range stops.
+    share_of: Callable[[AmountT, Fraction], AmountT | None] = _all_or_nothing
+    # How many days stay in a large document under `keep_days="auto"`.
+    auto_keep_days: int = 7
+    # Checks and converts a number that the user gave.
+    check_number: Callable[[object], Figure] = checked_number
+    # The kind's own options as they were declared, for `Model.tracker.decimal` and the like.
+    options: Mapping[str, Number] = field(default_factory=dict)
 
     @property
     def counts(self) -> bool:
-        """Whether it counts things, so that a period with nothing has the figure 0."""
+        """Whether the kind counts things, so that a range with no data has the figure 0."""
         return self.nothing is not None
 
-    def measure(self, name: str | None = None) -> Measure:
-        if name is not None and name not in self.measures:
+    def measure(self, name: str | None = None) -> Measure[AmountT]:
+        """Return the measure that has a name, or the default measure."""
+        if name is None:
+            return next(iter(self.measures.values()))
+        if name not in self.measures:
             raise InputError(
                 f"A {self.name} can be ranked by {', '.join(self.measures)}, not {name!r}."
             )
-        return self.measures[name or next(iter(self.measures))]
+        return self.measures[name]
+
+    def plain(self, number: Figure) -> Figure:
+        """Convert a number to the built-in type in which this kind gives numbers to the user."""
+        return self.series._day._plain(number)
 
 
-class TrackerOptions(Protocol):
-    """What a tracker was declared with."""
-
-    name: str
-    kind: Kind
-    fmt: TrackerFormat
-    buffer_seconds: float | None
-    zone: Zone | None
-    zone_from: Callable[[Any], Any] | None
-    month_start: int | Callable[[Any], Any]
-
-
-def writer(method: T) -> T:
-    """Keep Django's templates, and Jinja's sandbox, from calling a method."""
+def writer(method: MethodT) -> MethodT:
+    """Mark a method as one that writes, so that Django's templates and Jinja's sandbox skip it."""
     method.alters_data = True  # type: ignore[attr-defined]
     return method

@@ -1,138 +1,202 @@
-"""A tracker on its class: `Page.visits`, for documents that are not loaded."""
+"""`ModelTracker`: a tracker on its class, such as `Page.visits`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from datetime import tzinfo
+from decimal import Decimal
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from mongoengine import Document, QuerySet
 
 from .._mongoengine.locating import collections_of, of_class, ref_by_pk
 from .._mongoengine.schema import Model, is_embedded
 from .._mongoengine.upserting import Upsert
-from .._results.timeline import Number
+from .._results.timeline import FigureT, Number
 from .._storage.buffer.blocks import current_block
 from .._storage.history.archiving import archive, worth_reading
 from .._storage.refs import DocumentRef, matching_holders
 from .._storage.scope import Scope, Selection
 from .._storage.total_field import recount
 from .._storage.trackoid import migrate_all
+from .._time.moments import When
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
-from .kind import DayT, SeriesT, TrackerOptions, writer
+from .kind import DayT, SeriesT, writer
+from .options import TrackerOptions, ZoneFunction
 from .progress import Progress, count_changes
 from .ranking import Ranking
 from .read import Read
-from .sources import ManyDocuments, Unloaded
-from .tracker import Tracker
+from .sources import ManyDocuments, Owner, StoreGetter, Unloaded
 from .views import Across
 
-TrackerT = TypeVar("TrackerT", bound=Tracker[Any, Any])
-TrackerT_co = TypeVar("TrackerT_co", bound=Tracker[Any, Any], covariant=True)
+TrackerT = TypeVar("TrackerT")
+# A subclass of `Tracker`, such as `Counter`.
+TrackerClass = Callable[[TrackerOptions, Owner, StoreGetter], TrackerT]
 
 
-class TrackerDeclaration(TrackerOptions, Protocol[TrackerT_co]):
-    """A tracker's options, and the class of the tracker that each document has."""
+class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
+    """A tracker on its class, such as `Page.visits`, for documents that are not loaded.
 
-    @property
-    def tracker(self) -> type[TrackerT_co]: ...
+    On an embedded document's class, every method raises `UsageError`.
+    """
 
-
-class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
-    """A tracker over all of a model's documents."""
-
-    def __init__(self, field: TrackerDeclaration[TrackerT], model: Model) -> None:
-        self._field = field
+    def __init__(
+        self, options: TrackerOptions, tracker_class: TrackerClass[TrackerT], model: Model
+    ) -> None:
+        self._options = options
+        self._tracker_class = tracker_class
         self._model = model
         self._is_embedded = is_embedded(model)
 
-    def __repr__(self) -> str:
-        return f"<{self._model.__name__}.{self._field.name}>"
+    def of(self, pk: object, /, **shard_key: object) -> TrackerT:
+        """Get the tracker of a document by its primary key, without loading the document.
 
-    if not TYPE_CHECKING:
+        Args:
+            pk: The document's primary key.
+            shard_key: On a sharded collection, the values of the shard key's fields.
 
-        def __getattr__(self, name):
-            raise AttributeError(
-                f"A tracker on its class has no {name!r}. Use it on a document, or through "
-                "of(pk), upsert(key=...) or across(queryset)."
-            )
+        Returns:
+            The document's tracker. A write needs no read first, and every read sends a query. Both
+            raise the model's `DoesNotExist` if there is no such document.
 
-    @property
-    def kind(self) -> str:
-        """The name of its kind, such as "counter"."""
-        return self._field.kind.name
+        Raises:
+            InputError: `pk` is not a valid primary key for the model.
 
-    @property
-    def timezone(self) -> Any:
-        """The `tzinfo` or the function that it was declared with, or `None`."""
-        return self._field.zone.info if self._field.zone else self._field.zone_from
-
-    @property
-    def decimal(self) -> bool:
-        return "decimal" in self._field.kind.options
-
-    @property
-    def percentile(self) -> Number | None:
-        return self._field.kind.options.get("percentile")
-
-    def of(self, pk: Any, /, **shard_key: Any) -> TrackerT:
-        """Return the tracker of a document by its primary key, without loading it."""
-        return self._unloaded(ref_by_pk(self._root("of"), pk, shard_key))
-
-    def upsert(self, *, defaults: Mapping[str, Any] | None = None, **key: Any) -> TrackerT:
-        """Return the tracker of a document by a unique key. Its first write creates the document.
-
-        `defaults` gives the other fields of a new one.
+        Examples:
+            >>> Page.visits.of(page.pk).inc()
+            >>> Page.visits.of(page.pk).today
+            1
         """
-        upsert = Upsert(self._root("upsert"), key, dict(defaults or {}))
+        return self._unloaded(ref_by_pk(self._root_model("of"), pk, shard_key))
+
+    def upsert(self, *, defaults: Mapping[str, object] | None = None, **key: object) -> TrackerT:
+        """Get the tracker of a document by a unique key. The first write creates the document.
+
+        Args:
+            defaults: The other fields of a new document. Their values may be checked only by the
+                write that creates the document. If the model has a `SequenceField`, give it a
+                value here, or calls may use up sequence numbers without creating a document.
+            key: The values of the fields of a unique index, by the fields' names.
+
+        Returns:
+            The document's tracker. Until the document exists, the tracker reads as empty.
+
+        Raises:
+            DeclarationError: The model has no unique index on exactly those fields.
+
+        Examples:
+            >>> Page.visits.upsert(url="/new", defaults={"section": "news"}).inc()
+            >>> Page.objects.get(url="/new").visits.today
+            1
+        """
+        upsert = Upsert(self._root_model("upsert"), key, dict(defaults or {}))
         ref = upsert.ref()
-        if self._field.buffer_seconds is None and current_block.get() is None:
-            _ = ref.options  # Finds the unique index. A buffered write leaves that to its flush.
+        if self._options.buffer_seconds is None and current_block.get() is None:
+            # Getting the options looks up the unique index, and raises if there is none. A buffered
+            # write must not wait for the server, so it leaves that check to the flush.
+            _ = ref.options
         return self._unloaded(ref, upsert)
 
-    def across(self, queryset: Any) -> Across[DayT, SeriesT]:
-        """Return this tracker merged over the documents of a queryset."""
-        documents = ManyDocuments(self._field, self._root("across"), queryset)
-        return Across(Read(self._field, documents))
+    def across(self, queryset: QuerySet) -> Across[DayT, SeriesT, FigureT]:
+        """Read this tracker over all the documents of a queryset.
 
-    def top(self, n: int | None = 10, **options: Any) -> Ranking[tuple[Any, Number]]:
-        """Short for `across(Model.objects).top(...)`."""
-        return self.across(self._root("top").objects).top(n, **options)
+        Args:
+            queryset: A queryset of this model, such as `Page.objects(section="news")`.
 
-    @writer
-    def archive(self, progress: Progress | None = None) -> int:
-        """Move all days past `keep_days` to the history. Return how many documents and rows moved.
+        Returns:
+            An `Across`, which has the readers, the breakdowns and the rankings.
 
-        `progress` is called with that number so far. It is safe to interrupt or to run twice.
+        Raises:
+            UsageError: The argument is not a queryset of this model.
+
+        Examples:
+            >>> page.visits.add(3)
+            >>> Page.visits.across(Page.objects(section="news")).today
+            3
         """
-        fmt = self._field.fmt
-        if fmt.keep_days is None:
-            raise UsageError(
-                f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
-            )
-        collections = collections_of(self._root("archive"))
-        holders = matching_holders(collections, worth_reading(collections, fmt))
-        return count_changes((archive(ref, [fmt]) for ref in holders), progress)
+        documents = ManyDocuments(self._options, self._root_model("across"), queryset)
+        return Across(Read(self._options, documents))
+
+    def top(
+        self,
+        n: int | None = 10,
+        *,
+        days: int | None = None,
+        first: When | None = None,
+        last: When | None = None,
+        skip: int = 0,
+        by: str | None = None,
+        lowest: bool = False,
+        zeros: bool = False,
+        at_least: float | Decimal | None = None,
+    ) -> Ranking[tuple[Document, FigureT]]:
+        """Rank all of the model's documents. This is short for `across(Model.objects).top(...)`.
+
+        Args:
+            n: How many documents to return, or `None` for all of them.
+            days: The range is this many days, ending with today. The default range is all time.
+            first: As in `Ranker.top`.
+            last: As in `Ranker.top`.
+            skip: As in `Ranker.top`.
+            by: As in `Ranker.top`.
+            lowest: As in `Ranker.top`.
+            zeros: As in `Ranker.top`.
+            at_least: As in `Ranker.top`.
+
+        Returns:
+            A `Ranking` of `(document, figure)`, largest first.
+
+        Raises:
+            InputError: The range, `n`, `skip` or `by` is not valid.
+
+        Examples:
+            >>> page.visits.add(3)
+            >>> [(each.url, visits) for each, visits in Page.visits.top(10, days=7)]
+            [('/home', 3)]
+        """
+        every_document = self.across(self._root_model("top").objects)
+        return every_document.top(
+            n,
+            days=days,
+            first=first,
+            last=last,
+            skip=skip,
+            by=by,
+            lowest=lowest,
+            zeros=zeros,
+            at_least=at_least,
+        )
 
     @writer
     def recount(self, progress: Progress | None = None) -> int:
         """Set the counter's `total_field` to the counter's sum, in every document.
 
-        It is exact while other processes write, and is safe to interrupt or to run twice.
+        Any other value that the field had is lost. The result is exact while other processes
+        write, and the call is safe to interrupt or to run twice.
 
         Args:
-            progress: Called now and then with the number of documents changed so far.
+            progress: A function that is called now and then with the number of documents changed
+                so far.
 
         Returns:
-            How many documents changed.
+            The number of documents that changed.
 
         Raises:
             UsageError: The tracker has no `total_field`.
             InputError: The field's type cannot hold a document's sum.
 
-        Example:
-            >>> Article.views.recount()
-            2
+        Examples:
+            >>> page.visits.add(3)
+            >>> page.update(visit_count=100)
+            1
+            >>> Page.visits.recount()
+            1
+            >>> page.reload().visit_count
+            3
         """
-        model, fmt = self._root("recount"), self._field.fmt
+        model = self._root_model("recount")
+        fmt = self._options.fmt
         if fmt.total_field is None:
             raise UsageError(
                 f'{self!r} has no field to recount. A counter takes total_field="view_count".'
@@ -141,21 +205,89 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT]):
         return count_changes(recount(Scope(collections_of(model), fmt, every_document)), progress)
 
     @writer
-    def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:
-        """Convert what Trackoid before 0.3 stored, whose days were those of `zone`.
+    def archive(self, progress: Progress | None = None) -> int:
+        """Move the days that are older than `keep_days` to the history collection, now.
 
-        Return how many documents and rows changed. It is safe to interrupt or to run twice.
+        Writes do this on their own, so the call is needed only for documents that are no longer
+        written to. No reading changes. The call is safe to interrupt or to run twice.
+
+        Args:
+            progress: A function that is called now and then with the count so far.
+
+        Returns:
+            The number of documents and aggregate rows that had days moved.
+
+        Raises:
+            UsageError: The tracker has `keep_days=None`, or is a unique count or a histogram.
         """
-        collections = collections_of(self._root("migrate"))
-        return count_changes(
-            migrate_all(collections, self._field.fmt.name, zone_of(zone)), progress
-        )
+        fmt = self._options.fmt
+        if fmt.keep_days is None:
+            raise UsageError(
+                f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
+            )
+        collections = collections_of(self._root_model("archive"))
+        holders = matching_holders(collections, worth_reading(collections, fmt))
+        return count_changes((archive(ref, [fmt]) for ref in holders), progress)
+
+    @writer
+    def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:
+        """Convert data that the Ruby gem Trackoid stored before its version 0.3.
+
+        The call is safe to interrupt or to run twice.
+
+        Args:
+            zone: The time zone of the Ruby application, whose local days the old data has.
+            progress: A function that is called now and then with the count so far.
+
+        Returns:
+            The number of documents and aggregate rows that were converted.
+
+        Raises:
+            CorruptDataError: The old data has a date or a value that is not valid.
+            RefusedError: The old application is still writing.
+        """
+        collections = collections_of(self._root_model("migrate"))
+        steps = migrate_all(collections, self._options.fmt.name, zone_of(zone))
+        return count_changes(steps, progress)
+
+    @property
+    def kind(self) -> str:
+        """The tracker's kind: `"counter"`, `"gauge"`, `"unique"` or `"histogram"`."""
+        return self._options.kind.name
+
+    @property
+    def timezone(self) -> tzinfo | ZoneFunction | None:
+        """The `tzinfo` or the function that the tracker was declared with, or `None`."""
+        zone = self._options.zone
+        return zone.info if zone else self._options.zone_function
+
+    @property
+    def decimal(self) -> bool:
+        """Whether the tracker is a counter that was declared with `decimal=True`."""
+        return "decimal" in self._options.kind.options
+
+    @property
+    def percentile(self) -> Number | None:
+        """The percentile that a histogram was declared with, or `None` for another kind."""
+        return self._options.kind.options.get("percentile")
+
+    def __repr__(self) -> str:
+        return f"<{self._model.__name__}.{self._options.name}>"
+
+    if not TYPE_CHECKING:  # A type checker would take every attribute to be valid.
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"A tracker on its class has no {name!r}. Use it on a document, or through "
+                "of(pk), upsert(key=...) or across(queryset)."
+            )
 
     def _unloaded(self, ref: DocumentRef, upsert: Upsert | None = None) -> TrackerT:
-        owner = Unloaded(self._model, self._field, ref, upsert)
-        return self._field.tracker(self._field, owner, Unloaded.store)
+        owner = Unloaded(self._model, self._options, ref, upsert)
+        return self._tracker_class(self._options, owner, Unloaded.store)
 
-    def _root(self, call: str) -> Model:
+    def _root_model(self, call: str) -> Model:
+        """Return the model, or refuse a call that needs a model with a collection of its own."""
         if self._is_embedded:
             raise UsageError(
                 f"{self._model.__name__} is embedded, so it has no {call}(). "

@@ -1,59 +1,67 @@
-"""The answer of `consume`, and the periods that its limits are for."""
+"""The limits that `Counter.consume` is given, and the `Quota` that it returns.
+
+The write itself, which the server declines if it would pass a limit, is in
+`_storage/metering/quotas.py`.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, NamedTuple
+from math import inf
+from typing import Generic, NamedTuple, cast
 
-from .._results.timeline import Number
+from .._results.timeline import Figure, FigureT, Number
 from .._storage.metering.quotas import Outcome
 from .._time.moments import When, bound_of
-from .._time.periods import period_at
+from .._time.periods import Unit, period_at
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
 
 _PERIODS = ("hour", "day", "week", "month", "year", "total")
-# Sums of floats are rounded, so a sum this close to a threshold has reached the threshold.
+# Sums of floats are rounded, so a sum that is this close to a threshold has reached the threshold.
 _NEARLY = 1 - Fraction(1, 10**12)
 
 
-class Limit(NamedTuple):
-    """The most that one period may hold."""
-
-    span: Span
-    most: Number
-
-
 @dataclass(frozen=True)
-class Usage:
-    """How much of one limit is used, after a call to `consume`. See `Quota`.
+class Usage(Generic[FigureT]):
+    """How much of one limit is used after a call to `consume`, such as `quota["month"]`.
 
-    A limit of `None` is not measured, so then every field is `None`.
+    A limit of `None` is not measured, so its `used`, `limit`, `remaining` and `resets_at` are
+    all `None`.
     """
 
-    used: Any = None
-    """What the limit's period holds."""
-    limit: Any = None
-    remaining: Any = None
-    """The room left under the limit, never below 0."""
+    used: FigureT | None = None
+    """The amount that the limit's period holds."""
+    limit: FigureT | None = None
+    """The limit that the call gave."""
+    remaining: FigureT | None = None
+    """The room that is left under the limit. It is never below 0."""
     resets_at: datetime | None = None
-    """When the period ends, or `None` if it never does."""
-    counted: Any = field(default=0, repr=False)
-    """What this call has added to `used`."""
+    """When the period ends, or `None` if the period has no end."""
+    counted: FigureT | int = field(default=0, repr=False)
+    """The amount that this call added to `used`."""
 
     def crossed(self, share: float | Decimal) -> bool:
-        """Return whether this very call took usage from below a share of the limit to that or more.
+        """Tell whether this very call took the usage past a share of the limit, to send an alert.
 
         Args:
-            share: A number above 0 and up to 1, such as 0.8.
+            share: A number above 0 and at most 1, such as 0.8.
 
         Returns:
-            True for one call among any that race. False for a refusal, a repeat and `consume(0)`.
+            `True` if the usage was below that share before the call, and is not below it now. Among
+            racing calls, that is true of exactly one. It is `False` for a refused call, for a
+            repeated `once` key and for `consume(0)`.
 
-        Example:
+        Raises:
+            InputError: The share is out of range.
+            UsageError: The share is not a number.
+
+        Examples:
             >>> [account.calls.consume(4, day=10)["day"].crossed(0.8) for _ in range(3)]
             [False, True, False]
         """
@@ -66,75 +74,92 @@ class Usage:
         threshold = Fraction(str(share)) * Fraction(str(self.limit))
         if isinstance(self.used, float):
             threshold *= _NEARLY
-        used = Fraction(self.used)
-        return used - Fraction(self.counted) < threshold <= used
+        after = Fraction(cast("Figure", self.used))
+        before = after - Fraction(cast("Figure", self.counted))
+        return before < threshold <= after
 
 
 @dataclass(frozen=True)
-class Quota:
-    """The answer of `consume`, which is true if the call was allowed.
+class Quota(Generic[FigureT]):
+    """The result of `consume`. It is true if the call was allowed, and false if it was refused.
 
-    Example:
+    Iterating over a quota gives the names of its limits.
+
+    Examples:
         >>> quota = account.calls.consume(5, day=10, month=200)
-        >>> bool(quota), quota.remaining, quota["month"].used
-        (True, 5, 120)
+        >>> bool(quota), quota.remaining, quota["month"].remaining
+        (True, 5, 195)
     """
 
     allowed: bool
-    remaining: Any
-    """The least room left under any limit, never below 0. `None` without limits."""
+    """Whether the call was allowed."""
+    remaining: FigureT | None
+    """The least room that is left under any limit, never below 0. `None` if no limit applied."""
     resets_at: datetime | None
-    """When that limit's period ends, or the last of those that refused. `None` for `total`."""
+    """When the period with the least room ends or, after a refusal, when the last of the periods
+    that refused ends. It is `None` if that period has no end."""
     repeat: bool = False
-    """Whether it was allowed because its `once` key had been, and so counted nothing."""
+    """Whether the call counted nothing because its `once` key was already used. It is allowed."""
     refused_by: tuple[str, ...] = field(default=(), compare=False)
     """The names of the limits that refused the call."""
-    limits: Mapping[str, Usage] = field(default_factory=dict, compare=False, repr=False)
-    """Each limit that the call gave, by its name."""
+    limits: Mapping[str, Usage[FigureT]] = field(default_factory=dict, compare=False, repr=False)
+    """The `Usage` of each limit that the call gave, by the limit's name."""
 
     def __bool__(self) -> bool:
         return self.allowed
 
     def __iter__(self) -> Iterator[str]:
-        """Yield the names of the limits."""
         return iter(self.limits)
 
-    def __getitem__(self, name: str) -> Usage:
-        """Return the usage of one limit, by the name that `consume` was given, such as "month"."""
+    def __getitem__(self, name: str) -> Usage[FigureT]:
+        """Get the usage of one limit, as in `quota["month"]`.
+
+        Args:
+            name: The name under which the limit was given to `consume`.
+
+        Returns:
+            The limit's `Usage`.
+
+        Raises:
+            UsageError: The call gave no such limit.
+        """
         if name not in self.limits:
             given = ", ".join(map(repr, self.limits))
             raise UsageError(f"This call to consume() gave no limit {name!r}. It gave {given}.")
         return self.limits[name]
 
 
-def check_names(names: Mapping[str, object], since: When | None, until: When | None) -> None:
-    if unknown := [name for name in names if name not in (*_PERIODS, "limit")]:
-        raise UsageError(
-            f"consume() has no period {unknown[0]!r}. Use {', '.join(_PERIODS)}, or limit= with "
-            "since=."
-        )
-    if "limit" not in names and (since is not None or until is not None):
+class Limit(NamedTuple):
+    """A period, and the most that the period may hold."""
+
+    span: Span
+    maximum: Number
+
+
+def check_names(limits: Mapping[str, object], since: When | None, until: When | None) -> None:
+    """Refuse a call to `consume` whose keyword arguments do not describe limits."""
+    for name in limits:
+        if name not in _PERIODS and name != "limit":
+            raise UsageError(
+                f"consume() has no period {name!r}. Use {', '.join(_PERIODS)}, or limit= with "
+                "since=."
+            )
+    if "limit" not in limits and (since is not None or until is not None):
         raise UsageError(
             "since= and until= give the period of limit=, which is missing. Write "
             "consume(limit=1000, since=start)."
         )
-    if since is None and (names.get("limit") is not None or until is not None):
+    if since is None and (limits.get("limit") is not None or until is not None):
         raise UsageError(
             "limit= needs since=, the start of its period. For a period of the calendar, use a "
             "name such as month=1000."
         )
-    if not names:
+    if not limits:
         raise UsageError("consume() needs a limit, such as day=1000. To only count, use add().")
 
 
-def period_span(name: Any, instant: int, zone: Zone, month_start: int | None) -> Span:
-    if name == "total":
-        return FOREVER
-    return period_at(instant, name, zone, month_start)
-
-
-def own_span(since: When, until: When | None, instant: int, zone: Zone) -> Span:
-    """Return the period of `limit=`, which has to hold the instant that is counted in."""
+def custom_period(since: When, until: When | None, instant: int, zone: Zone) -> Span:
+    """Return the period of `limit=`. It must contain the instant at which the call counts."""
     span = Span(bound_of(since, zone), FOREVER.end if until is None else bound_of(until, zone))
     if span.end <= span.start:
         raise InputError(f"until ({until}) is not after since ({since}). Give a later until.")
@@ -147,44 +172,95 @@ def own_span(since: When, until: When | None, instant: int, zone: Zone) -> Span:
     return span
 
 
-def quota(
+def resolve_limits(
+    given: Mapping[str, object],
+    instant: int,
+    zone: Zone,
+    custom_span: Span | None,
+    month_start: Callable[[], int],
+    check_number: Callable[[object], Number],
+) -> dict[str, Limit | None]:
+    """Find the period of each limit that `consume` was given. An unlimited period is `None`.
+
+    `month_start` is a function because it may have to load the document.
+    """
+    limits: dict[str, Limit | None] = {}
+    for name, value in given.items():
+        if value is None or value == inf:
+            limits[name] = None
+            continue
+        if name == "limit":
+            assert custom_span is not None
+            span = custom_span
+        elif name == "total":
+            span = FOREVER
+        elif name == "month":
+            span = period_at(instant, "month", zone, month_start())
+        else:
+            span = period_at(instant, cast("Unit", name), zone, 1)
+        limits[name] = Limit(span, check_number(value))
+    return limits
+
+
+def tightest_by_period(limits: Mapping[str, Limit | None]) -> dict[Span, Number]:
+    """Return the most that each period may hold. Two limits can have the same period."""
+    maximums: dict[Span, Number] = {}
+    for limit in limits.values():
+        if limit is not None:
+            maximums[limit.span] = min(limit.maximum, maximums.get(limit.span, limit.maximum))
+    return maximums
+
+
+def quota_of(
     outcome: Outcome,
-    asked: Number,
+    amount: Number,
     limits: Mapping[str, Limit | None],
     zone: Zone,
-    plain: Callable[[Number], Any],
-) -> Quota:
-    """Return the answer of a call that asked for an amount. `plain` gives a number to the user."""
+    plain: Callable[[Figure], Figure],
+) -> Quota[Figure]:
+    """Describe the outcome of consuming an amount. `plain` converts each number for the user."""
     state = outcome.state
-    counted = plain(asked) if state == "applied" else 0
-    usages: dict[str, Usage] = {}
-    rooms: list[tuple[Number, int]] = []  # Each limit less what is used, and its period's end.
-    refusals: dict[str, int] = {}  # The ends of the periods that refused.
+    counted = plain(amount) if state == "applied" else 0
+    usages: dict[str, Usage[Figure]] = {}
+    rooms: list[tuple[Number, int]] = []  # For each limit: the room left, and its period's end.
+    refusals: dict[str, int] = {}  # For each limit that refused the call: its period's end.
     for name, limit in limits.items():
         if limit is None:
             usages[name] = Usage()
             continue
-        used, end = outcome.used[limit.span], limit.span.end
-        room = limit.most - used
-        remaining = plain(_not_below_zero(room))
-        usages[name] = Usage(plain(used), plain(limit.most), remaining, _end(end, zone), counted)
+        used = outcome.used[limit.span]
+        room = limit.maximum - used
+        end = limit.span.end
+        usages[name] = Usage(
+            used=plain(used),
+            limit=plain(limit.maximum),
+            remaining=plain(_not_below_zero(room)),
+            resets_at=_end_as_datetime(end, zone),
+            counted=counted,
+        )
         rooms.append((room, end))
-        if state in ("declined", "looked") and used + asked > limit.most:
+        if state in ("declined", "looked") and used + amount > limit.maximum:
             refusals[name] = end
 
     remaining = resets_at = None
     if rooms:
-        least = min(room for room, _ in rooms)
-        remaining = plain(_not_below_zero(least))
-        deciding = [end for room, end in rooms if room == least]
-        resets_at = _end(max([*deciding, *refusals.values()]), zone)
-    allowed = state != "declined" and not refusals
-    return Quota(allowed, remaining, resets_at, state == "repeat", tuple(refusals), usages)
+        least_room = min(room for room, _ in rooms)
+        remaining = plain(_not_below_zero(least_room))
+        tightest_ends = [end for room, end in rooms if room == least_room]
+        resets_at = _end_as_datetime(max([*tightest_ends, *refusals.values()]), zone)
+    return Quota(
+        allowed=state != "declined" and not refusals,
+        remaining=remaining,
+        resets_at=resets_at,
+        repeat=state == "repeat",
+        refused_by=tuple(refusals),
+        limits=usages,
+    )
 
 
 def _not_below_zero(number: Number) -> Number:
-    return max(number, number - number)  # The zero has the number's own type.
+    return max(number, number - number)  # Subtracting gives a zero of the number's own type.
 
 
-def _end(instant: int, zone: Zone) -> datetime | None:
+def _end_as_datetime(instant: int, zone: Zone) -> datetime | None:
     return None if instant == FOREVER.end else zone.moment(instant)

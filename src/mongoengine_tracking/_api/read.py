@@ -1,97 +1,121 @@
-"""The value that describes a read, and the protocol for where its amounts come from."""
+"""`Read`: a description of what a reader is about, apart from the range of time.
+
+In `Page.visits.across(pages).browsers.last_days(7)`, everything before `last_days` builds a `Read`:
+the tracker `visits`, the documents of `pages`, and each key of `browsers`. `last_days` then makes a
+`Request` for seven days, and passes it to `Read.by_group`, which adds up the `Answer` of each
+document or row.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+
+from mongoengine import QuerySet
 
 from .._mongoengine.schema import Model, schema_of
-from .._storage.documents import sort_key
+from .._storage.documents import BsonValue, sort_key
 from .._storage.failures import reading
 from .._storage.request import Answer, AnswerSum, Request
 from .._storage.rows import RowFilter
 from .._storage.scope import TOGETHER, Grouping, Scope
+from .._time.moments import When
+from .._time.periods import chosen_span
 from .._time.settings import zone_in_force
-from .._time.zones import Zone
+from .._time.spans import FOREVER, Span
+from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import UsageError
 from .aggregates import check_crossed
-from .kind import TrackerOptions
+from .options import TrackerOptions
 from .progress import Progress
 
-K = TypeVar("K")
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
+
+# What a read gives a separate result for: an aggregate's key, the value of a field, or a document's
+# id. A read with a single result has the one group `None`.
+Group = BsonValue
 
 
 class Source(Protocol):
-    """The documents that a read is about: `OneDocument`, or `ManyDocuments`."""
+    """The documents that a read is about: `OneDocument` or `ManyDocuments`."""
 
     @property
     def model(self) -> Model: ...
 
     @property
-    def queryset(self) -> Any:
+    def queryset(self) -> QuerySet | None:
         """The queryset of many documents, or `None` for one document."""
 
     def for_new_call(self) -> Source:
-        """Return the source for a new call, without what earlier calls have read of documents."""
+        """Return this source without anything that an earlier call has read from a document."""
 
     def declared_zone(self) -> Zone | None:
-        """Return the tracker's own zone, if it was declared with one."""
+        """Return the tracker's own zone, if the tracker was declared with a zone."""
 
     def month_start(self) -> int | None:
-        """Return the day on which months start, or `None` if the documents share no such day."""
+        """Return the day on which months start, or `None` if each document has its own day."""
 
     def find(self, read: Read, request: Request) -> Iterable[Answer]:
-        """Return the answers to a request. Those of one document come together."""
+        """Return the answers to a request. The answers of one document are adjacent."""
 
-    def primary_key(self, stored_id: Any) -> Any:
-        """Return the primary key of a document that has answered in the group of its id."""
+    def primary_key(self, stored_id: BsonValue) -> BsonValue:
+        """Convert a document's stored `_id` to its primary key, as the model would give it."""
 
     def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> int | None:
-        """Forget what the tracker has in some rows. Of many documents, return how many changed."""
+        """Remove the tracker from the matching rows. For many documents, count those changed."""
 
 
 class Read(NamedTuple):
-    """What is read. `in_zone`, `.browsers`, `("firefox")` and `group_by` each change one part."""
+    """What is read. `in_zone`, `.browsers`, `("firefox")` and `group_by` each change one field."""
 
     tracker: TrackerOptions
     source: Source
+    # The zone from `in_zone`.
     chosen_zone: Zone | None = None
-    # An aggregate, and the keys of it that are read as one. Without `keys`, each is read apart.
+    # The aggregate that is read, or `None` to read the documents' totals.
     aggregate: str | None = None
+    # The keys of that aggregate that are read as one. With `None`, every key is read separately.
     keys: tuple[str, ...] | None = None
+    # Text that a key must contain, from `top(containing=...)`.
     containing: str | None = None
-    # Another aggregate and some of its keys, if only what was also written under those is read.
+    # A crossed aggregate and its keys. Only what was also written under those keys is read.
     within: tuple[str, tuple[str, ...]] | None = None
-    # How documents are told apart, and the name of the field if that is `group_by`'s.
+    # How documents are put into groups, and the field's name if the groups are from `group_by`.
     grouping: Grouping = TOGETHER
     group_field: str | None = None
-    # See `Scope`.
+    # Whether a document or a key gives an answer even if it has no data in the range.
     with_empty: bool = False
+    # Whether documents answer in the order of their ids.
     in_order: bool = False
 
     @property
     def is_by_key(self) -> bool:
+        """Whether each key of an aggregate is read separately."""
         return self.aggregate is not None and self.keys is None
 
     @property
     def is_grouped(self) -> bool:
-        """Whether its readers return a dict: by an aggregate's keys, or by a field's values."""
+        """Whether readers return a dict: by an aggregate's keys, or by a field's values."""
         return self.is_by_key or self.group_field is not None
 
     @property
     def rows(self) -> RowFilter | None:
-        """The rows that are read, or `None` for the documents' own totals."""
+        """The rows that are read, or `None` if the documents' totals are read."""
         if self.aggregate is None:
             return None
-        aggregates, paired_with = schema_of(self.source.model).aggregates, None
+        aggregates = schema_of(self.source.model).aggregates
+        paired_with = None
         if self.within is not None:
             name, keys = self.within
             paired_with = RowFilter(aggregates[name].ns, keys)
         return RowFilter(aggregates[self.aggregate].ns, self.keys, self.containing, paired_with)
 
     def by(self, name: str) -> Read:
-        """Return this read by the keys of an aggregate. Any keys that it has still narrow it."""
+        """Return this read broken down by an aggregate. Keys chosen earlier still apply."""
         if self.aggregate is None:
             return self._replace(aggregate=name)
         if self.within is not None:
@@ -108,13 +132,14 @@ class Read(NamedTuple):
         return self._replace(aggregate=name, keys=None, within=(self.aggregate, self.keys))
 
     def zone(self, fallback: Zone | None = None) -> Zone:
+        """Return the zone whose days are read. `fallback` comes before the application's zone."""
         return self.chosen_zone or self.source.declared_zone() or fallback or zone_in_force()
 
     def find(self, request: Request) -> Iterable[Answer]:
         return self.source.find(self, request)
 
     def scan(self, documents: Scope, request: Request) -> Iterable[Answer]:
-        """Ask the server for this read's part of what some documents have."""
+        """Query the server for this read's rows and groups. A source calls this from `find`."""
         scope = documents._replace(
             rows=self.rows,
             grouping=self.grouping,
@@ -124,42 +149,94 @@ class Read(NamedTuple):
         with reading(self.tracker.name):
             yield from self.tracker.kind.storage.scan(scope, request)
 
-    def by_group(self, request: Request) -> dict[Any, AnswerSum]:
-        """Read and add up every group, in sorted order. An ungrouped read's group is `None`."""
+    def by_group(self, request: Request) -> dict[Group, AnswerSum]:
+        """Read the data, and add up the answers of each group. The groups are sorted."""
         if not self.is_grouped:
             return {None: AnswerSum(request, self.find(request))}
-        groups = self.merged(self._replace(with_empty=True).find(request), request)
-        return {group: groups[group] for group in sorted(groups, key=sort_key)}
+        answers = self._replace(with_empty=True).find(request)
+        sums = self.sum_by_group(answers, request)
+        return {group: sums[group] for group in sorted(sums, key=sort_key)}
 
-    def merged(self, answers: Iterable[Answer], request: Request) -> dict[Any, AnswerSum]:
+    def sum_by_group(self, answers: Iterable[Answer], request: Request) -> dict[Group, AnswerSum]:
         """Add up the answers of each key, or of each group of documents."""
-        groups: dict[Any, AnswerSum] = {}
+        sums: dict[Group, AnswerSum] = {}
         is_by_key = self.is_by_key
-        for found in answers:
-            group = found.key if is_by_key else found.group
-            if group not in groups:
-                groups[group] = AnswerSum(request)
-            groups[group].add(found)
-        return groups
+        for answer in answers:
+            group = answer.key if is_by_key else answer.group
+            if group not in sums:
+                sums[group] = AnswerSum(request)
+            sums[group].add(answer)
+        return sums
 
-    def result(self, by_group: dict[Any, Any]) -> Any:
-        """Return what a reader returns, given its value for each group."""
-        return ByKey(by_group) if self.is_grouped else by_group[None]
+    def overall(self, span: Span) -> object:
+        """Return the kind's default figure for a span, in the form that `result` gives."""
+        measure = self.tracker.kind.measure()
+        sums = self.by_group(Request(totals=[span]))
+        return self.result({group: measure(total.totals[0]) for group, total in sums.items()})
+
+    def result(self, values: dict[Group, ValueT]) -> object:
+        """Return what the user gets: a dict by group or, for an ungrouped read, the only value."""
+        return ByKey(values) if self.is_grouped else values[None]
 
 
-class ByKey(dict[K, T]):
-    """A dict that a Django template can loop over whatever its keys are.
+class BaseReader:
+    """The base of every object that reads: a tracker, a breakdown, `across(...)` and so on."""
 
-    Django tries `d["items"]` before `d.items`, and visitors choose the keys. But first it calls
-    whatever can be called, and goes on with the result.
+    __slots__ = ("_given_read",)
+    # Django's templates would otherwise call the readers that can be called with keys.
+    do_not_call_in_templates = True
+
+    def __init__(self, read: Read) -> None:
+        self._given_read = read
+
+    @property
+    def _read(self) -> Read:
+        """The `Read` for one call. A call keeps it in a variable, to load a document only once."""
+        return self._given_read._replace(source=self._given_read.source.for_new_call())
+
+    def in_zone(self, zone: ZoneLike | None) -> Self:
+        """Use another time zone's days and hours.
+
+        Args:
+            zone: A name such as `"Europe/Madrid"`, or any `tzinfo`. `None` changes nothing.
+
+        Returns:
+            The same kind of object, in that zone. On a document's tracker, the zone also applies
+            to the dates and times that are given to writes.
+
+        Raises:
+            InputError: The zone's name is unknown.
+
+        Examples:
+            >>> page.visits.inc(at="2025-06-14 23:00 UTC")
+            >>> page.visits.today, page.visits.in_zone("Asia/Tokyo").today
+            (0, 1)
+        """
+        if zone is None:
+            return self
+        return type(self)(self._read._replace(chosen_zone=zone_of(zone)))
+
+    def _span(self, days: int | None, first: When | None, last: When | None) -> Span:
+        """Return the range that the arguments `days`, `first` and `last` describe."""
+        if days is None and first is None and last is None:
+            return FOREVER  # All time is the same in every zone, so no zone is needed.
+        return chosen_span(days, first, last, self._read.zone())
+
+
+class ByKey(dict[KeyT, ValueT]):
+    """A dict that a Django template can loop over, whatever its keys are.
+
+    For `d.items`, Django tries `d["items"]` first, and visitors can choose keys such as "items".
+    But before any lookup, Django calls an object that can be called, and goes on with the result.
+    So calling this dict returns a copy that hides those keys from a lookup.
     """
 
-    def __call__(self) -> dict[K, T]:
+    def __call__(self) -> dict[KeyT, ValueT]:
         return _ForTemplates(self)
 
 
-class _ForTemplates(dict[K, T]):
-    def __getitem__(self, key: K) -> T:
+class _ForTemplates(dict[KeyT, ValueT]):
+    def __getitem__(self, key: KeyT) -> ValueT:
         if key in ("items", "keys", "values"):
             raise KeyError(key)
         return super().__getitem__(key)

@@ -1,72 +1,145 @@
-"""The readers, written once for a document, a child, keys, groups and many documents."""
+"""`Reader`: `today`, `last_days` and the other readers, written once for everything that reads.
+
+Each reader takes the same three steps. It works out the local days or hours that are wanted, as
+*buckets*. It has the `Read` fetch their slots. Then the kind's `Series` class puts each slot in its
+bucket, and makes a value of each bucket.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Generic, NamedTuple, TypeVar, cast, overload
 
+from .._results.day import Day
 from .._storage.request import End, Request
 from .._time import periods
-from .._time.comparing import chosen_comparison
 from .._time.moments import When, bound_of, day_of, own_zone
 from .._time.periods import Bucket, Unit, whole_number
 from .._time.spans import FOREVER, Span, to_date
-from .._time.zones import Zone, ZoneLike, zone_of
+from .._time.zones import Zone
 from ..errors import InputError
-from .ranking import Order, Ranking, rank, to_rank
-from .read import Read
-from .records import records
+from .read import BaseReader, Group, Read
+from .records import Record, records
 
-# What each sort of reader returns. Keys and groups wrap all four in a dict.
-DayT = TypeVar("DayT")
-SeriesT = TypeVar("SeriesT")
-DateT = TypeVar("DateT")
-ValueT = TypeVar("ValueT")
-SelfT = TypeVar("SelfT", bound="Reader[Any, Any, Any, Any]")
+# The types that the readers return. For a breakdown or for groups, each of them is a dict.
+DayT = TypeVar("DayT")  # Of `today`.
+SeriesT = TypeVar("SeriesT")  # Of `last_days`.
+DateT = TypeVar("DateT")  # Of `first_date`.
+HourT = TypeVar("HourT")  # Of `first_value`.
+OverallT = TypeVar("OverallT")  # Of `overall`.
 
 
-class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
-    """Answers questions about one `Read`. Its subclasses only say what the results are."""
+class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
+    """The readers that every tracker, breakdown and report has.
 
-    __slots__ = ("_given_read",)
+    The results below are those of a tracker. A `Breakdown` returns a dict with such a result for
+    each key, and `Groups` returns a dict with such a result for each group.
 
-    # Django would otherwise call the trackers that take keys.
-    do_not_call_in_templates = True
+    A loaded counter or gauge reads from the loaded document. It sends a query only for days that
+    were not loaded or are archived, and only once. Any reader raises `CorruptDataError` if the
+    stored data is not in the format.
+    """
 
-    def __init__(self, read: Read) -> None:
-        self._given_read = read
-
-    @property
-    def _read(self) -> Read:
-        return self._given_read._replace(source=self._given_read.source.for_new_call())
-
-    def in_zone(self: SelfT, zone: ZoneLike | None) -> SelfT:
-        """Return the same reader in another zone. `None` changes nothing."""
-        return self if zone is None else type(self)(self._read._replace(chosen_zone=zone_of(zone)))
+    __slots__ = ()
 
     @property
     def today(self) -> DayT:
+        """Today's value, as a `Day`.
+
+        Examples:
+            >>> page.visits.inc()
+            >>> page.visits.today
+            1
+        """
         read = self._read
         zone = read.zone()
         return self._day(read, zone.day_at(time.time()), zone)
 
     @property
     def yesterday(self) -> DayT:
+        """Yesterday's value, as a `Day`."""
         read = self._read
         zone = read.zone()
         return self._day(read, zone.day_at(time.time()) - 1, zone)
 
+    def last_days(self, n: int = 7) -> SeriesT:
+        """Read the days that end with today.
+
+        Args:
+            n: The number of days, including today. 0 gives today alone, as in Trackoid.
+
+        Returns:
+            A `Series` of `n` days, oldest first.
+
+        Raises:
+            InputError: `n` is negative, or is more than 200 years of days.
+
+        Examples:
+            >>> page.visits.add(2, at="2025-06-13")
+            >>> page.visits.inc()
+            >>> page.visits.last_days(7)
+            [0, 0, 0, 0, 2, 0, 1]
+        """
+        read = self._read
+        zone = read.zone()
+        return self._series(read, _axis_of_days(periods.last_days(n, zone), zone))
+
+    def last_hours(self, n: int = 24) -> SeriesT:
+        """Read the clock hours that end with the current hour.
+
+        Args:
+            n: The number of hours, including the current hour.
+
+        Returns:
+            A `Series` of `n` hours, oldest first.
+
+        Raises:
+            InputError: `n` is negative, or is more than 100,000.
+
+        Examples:
+            >>> page.visits.inc(at="2025-06-15 10:20 UTC")
+            >>> page.visits.last_hours(3)
+            [1, 0, 0]
+        """
+        n = periods.check_hours(whole_number(n, "The number of hours"))
+        read = self._read
+        zone = read.zone()
+        hours = [zone.clock_hour(time.time())]
+        while len(hours) < n:
+            hours.append(zone.clock_hour(hours[-1].start - 1))
+        buckets: list[Bucket] = [(zone.moment(start), start, end) for start, end in reversed(hours)]
+        return self._series(read, _axis_of(buckets, zone))
+
     @overload
     def on(self, first: When, /) -> DayT: ...
+
     @overload
     def on(self, first: When, last: When) -> SeriesT: ...
-    def on(self, first: When, last: When | None = None) -> DayT | SeriesT:
-        """Return one day, or the days from `first` to `last` with both ends included.
 
-        An aware time that is not in UTC picks the day in its own zone, unless `in_zone` or the
-        tracker names one.
+    def on(self, first: When, last: When | None = None) -> DayT | SeriesT:
+        """Read one day, or a range of days.
+
+        An aware datetime that is not in UTC picks the day in the datetime's own zone, unless
+        `in_zone` or the tracker's declaration names a zone.
+
+        Args:
+            first: The day, or the first day of the range, as a date, a datetime or text.
+            last: The last day of the range, which is included.
+
+        Returns:
+            A `Day` or, with `last`, a `Series` of days.
+
+        Raises:
+            InputError: A date is ambiguous, or the range is reversed or longer than 200 years.
+
+        Examples:
+            >>> page.visits.add(5, at=date(2025, 6, 2))
+            >>> page.visits.on(date(2025, 6, 2))
+            5
+            >>> page.visits.on("2025-06-01", "2025-06-03")
+            [0, 5, 0]
         """
         read = self._read
         zone = read.zone(own_zone(first))
@@ -76,10 +149,26 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         return self._series(read, _axis_of_days(days, zone))
 
     def between(self, start: When, end: When | None = None) -> SeriesT:
-        """Return the days from one instant up to, but not including, another, or up to now.
+        """Read from one instant up to another, such as a billing period that starts at 09:00.
 
-        The first and the last day hold only their share. Each bound is a date, the start of a
-        clock hour, or :00, :15 or :30 of an hour in UTC.
+        Each bound is a date, the start of a clock hour, or :00, :15 or :30 of an hour in UTC.
+
+        Args:
+            start: The instant at which the range starts. A date means the start of that day.
+            end: The instant at which the range ends, which is not included. The default is the end
+                of the current hour.
+
+        Returns:
+            A `Series` of days. The first and the last day hold only their part of the range.
+
+        Raises:
+            InputError: A bound is at another minute, or the range is reversed or too long.
+
+        Examples:
+            >>> page.visits.add(1, at="2025-06-14 08:00 UTC")
+            >>> page.visits.add(2, at="2025-06-14 09:00 UTC")
+            >>> page.visits.between("2025-06-14 09:00 UTC")
+            [2, 0]
         """
         read = self._read
         zone = read.zone()
@@ -90,103 +179,108 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         periods.check_length(span, zone)
         return self._series(read, _axis_of(periods.buckets(span, "day", zone), zone))
 
-    def last_days(self, n: int = 7) -> SeriesT:
-        """Return the `n` days that end with today, oldest first."""
-        read = self._read
-        zone = read.zone()
-        return self._series(read, _axis_of_days(periods.last_days(n, zone), zone))
-
-    def last_hours(self, n: int = 24) -> SeriesT:
-        """Return the `n` clock hours that end with the current one, oldest first."""
-        n = periods.check_hours(whole_number(n, "The number of hours"))
-        read = self._read
-        zone = read.zone()
-        hours = [zone.clock_hour(time.time())]
-        while len(hours) < n:
-            hours.append(zone.clock_hour(hours[-1].start - 1))
-        buckets: list[Bucket] = [(zone.moment(start), start, end) for start, end in hours[::-1]]
-        return self._series(read, _axis_of(buckets, zone))
-
     @property
     def this_week(self) -> SeriesT:
-        return self._this("week")
+        """A `Series` of the days of this week, up to today. `configure` sets the first weekday."""
+        return self._current_period("week")
 
     @property
     def this_month(self) -> SeriesT:
-        return self._this("month")
+        """A `Series` of the days of this month, up to today. It starts on `month_start`.
+
+        Examples:
+            >>> page.visits.add(5, at="2025-06-01")
+            >>> page.visits.this_month.sum
+            5
+        """
+        return self._current_period("month")
 
     @property
     def this_year(self) -> SeriesT:
-        return self._this("year")
+        """A `Series` of the days of this year, up to today."""
+        return self._current_period("year")
 
     @property
     def last_week(self) -> SeriesT:
-        return self._previous("week")
+        """A `Series` of the days of the calendar week before this week."""
+        return self._previous_period("week")
 
     @property
     def last_month(self) -> SeriesT:
-        return self._previous("month")
+        """A `Series` of the days of the month before this month. It starts on `month_start`."""
+        return self._previous_period("month")
 
     @property
     def last_year(self) -> SeriesT:
-        return self._previous("year")
+        """A `Series` of the days of the calendar year before this year."""
+        return self._previous_period("year")
 
     @property
     def all_values(self) -> SeriesT:
-        """Every day from the first with data to the last."""
+        """A `Series` of every day from the first day with data to the last day with data."""
         read = self._read
-        zone, month_start = read.zone(), read.source.month_start()
+        zone = read.zone()
+        month_start = read.source.month_start()
+        series_class = read.tracker.kind.series
         series = {}
-        for group, merged in read.by_group(Request(FOREVER, sub_hour=True)).items():
-            timeline, days = merged.timeline, range(0)
+        for group, total in read.by_group(Request(FOREVER, sub_hour=True)).items():
+            timeline = total.timeline
+            days = range(0)
             if timeline.starts:
                 first, last = timeline.starts[0], timeline.starts[-1]
                 days = periods.day_range(zone.day_at(first), zone.day_at(last))
             buckets = _axis_of_days(days, zone).buckets
-            series[group] = read.tracker.kind.series._from_timeline(
-                timeline, buckets, zone, month_start
-            )
-        result: SeriesT = read.result(series)
-        return result
+            series[group] = series_class._from_timeline(timeline, buckets, zone, month_start)
+        return cast("SeriesT", read.result(series))
 
     @property
     def first_date(self) -> DateT:
-        """The start of the first clock hour with data."""
-        return self._end_date("first")
+        """The start of the first clock hour with data, as an aware `datetime`, or `None`."""
+        return self._date_at_end("first")
 
     @property
     def last_date(self) -> DateT:
-        """The start of the last clock hour with data."""
-        return self._end_date("last")
+        """The start of the last clock hour with data, as an aware `datetime`, or `None`."""
+        return self._date_at_end("last")
 
     @property
-    def first_value(self) -> ValueT:
-        result: ValueT = self._read.result(self._end_hours("first"))
-        return result
+    def first_value(self) -> HourT:
+        """The value of the first clock hour with data, or `None` if there is no data."""
+        return cast("HourT", self._read.result(self._hours_at_end("first")))
 
     @property
-    def last_value(self) -> ValueT:
-        result: ValueT = self._read.result(self._end_hours("last"))
-        return result
+    def last_value(self) -> HourT:
+        """The value of the last clock hour with data, or `None` if there is no data."""
+        return cast("HourT", self._read.result(self._hours_at_end("last")))
 
     def overall(
         self, *, days: int | None = None, first: When | None = None, last: When | None = None
-    ) -> Any:
-        """Return the one figure of a range, or of all time, as `top` would rank it.
+    ) -> OverallT:
+        """Read the one number that describes a range, or all time if no range is given.
+
+        That number is the *figure* by which `top` ranks: a counter's sum, a gauge's mean, a unique
+        count's number of different ids, or a histogram's declared percentile.
 
         Args:
-            days: The range is this many days, ending with today.
-            first: Or it starts with this date's day, or this instant's clock hour.
-            last: And it ends with this date's day, or this instant's clock hour.
+            days: The range is this many days, ending with today. Give either `days`, or `first`
+                and `last`.
+            first: The range starts with this date's day, or with this datetime's clock hour.
+            last: The range ends with this date's day, or with this datetime's clock hour.
 
-        Example:
-            >>> page.visitors.overall(days=30)
-            1204
+        Returns:
+            The figure. For a gauge or a histogram with no readings in the range, it is `None`.
+
+        Raises:
+            InputError: A date is ambiguous, or the range is reversed or longer than 200 years.
+            UsageError: `days` is given together with `first` or `last`.
+
+        Examples:
+            >>> page.visits.add(5, at="2025-01-01")
+            >>> page.visits.add(2)
+            >>> page.visits.overall(days=30), page.visits.overall()
+            (2, 7)
         """
-        read = self._read
-        measure = read.tracker.kind.measure()
-        groups = read.by_group(Request(totals=[self._span(days, first, last)]))
-        return read.result({group: measure(merged.totals[0]) for group, merged in groups.items()})
+        return cast("OverallT", self._read.overall(self._span(days, first, last)))
 
     def records(
         self,
@@ -196,147 +290,85 @@ class Reader(Generic[DayT, SeriesT, DateT, ValueT]):
         last: When | None = None,
         by: Unit = "day",
         per: str | None = None,
-    ) -> Iterator[dict[str, Any]]:
-        """Stream a plain dict for each document, key and period that has something.
+    ) -> Iterator[Record]:
+        """Stream a plain dict for each document and period that has data, for an export.
+
+        Documents come in the order of their ids, unless the queryset is a slice.
 
         Args:
-            days, first, last: The range, as in `overall`.
-            by: The length of a period, from "hour" to "year".
-            per: An aggregate, whose keys each get records of their own.
+            days: As in `overall`.
+            first: As in `overall`.
+            last: As in `overall`.
+            by: The length of a period: `"hour"`, `"day"`, `"week"`, `"month"`, `"quarter"` or
+                `"year"`.
+            per: The name of an aggregate. Each of its keys then gets records of its own.
 
         Returns:
-            Dicts with `id`, `date`, `value`, the name of `per` and what else the kind knows. After
-            `group_by`, a record is of a group, and has the field's name in place of `id`.
+            An iterator of dicts with `id`, `date` and `value`, and with the key under the name of
+            `per`. The records of a gauge or a histogram also have `min`, `max`, `mean` and
+            `readings`. After `group_by`, a record describes a group, and has the field's name in
+            place of `id`.
 
-        Example:
-            >>> next(Page.visits.across(Page.objects).records(days=30, per="browsers"))
-            {'id': ObjectId('...'), 'date': datetime.date(2025, 6, 15), 'browsers': 'a', 'value': 2}
+        Raises:
+            InputError: The range or `by` is not valid.
+            UsageError: The model has no aggregate named `per`.
+
+        Examples:
+            >>> page.visits(browsers="firefox").add(2)
+            >>> list(Page.visits.across(Page.objects).records(days=30, per="browsers"))
+            [{'id': ObjectId('...'), 'date': datetime.date(2025, 6, 15), 'browsers': 'firefox',
+              'value': 2}]
         """
         return records(self._read, self._span(days, first, last), by, per)
 
-    def top(
-        self,
-        n: int | None = 10,
-        *,
-        days: int | None = None,
-        first: When | None = None,
-        last: When | None = None,
-        skip: int = 0,
-        by: str | None = None,
-        lowest: bool = False,
-        zeros: bool = False,
-        at_least: Any = None,
-        containing: str | None = None,
-    ) -> Ranking[tuple[Any, Any]]:
-        """Return the documents, keys or groups that have the largest figures.
-
-        Args:
-            n: How many to return, or `None` for all.
-            days, first, last: The range, as in `overall`.
-            skip: How many to leave out at the top, for a later page.
-            by: Which of the kind's figures to rank by, such as a gauge's "max".
-            lowest: Put the smallest first.
-            zeros: Include those that have nothing in the range.
-            at_least: Include only those that reach this figure.
-            containing: Include only a breakdown's keys that have this text, in any letter case.
-
-        Returns:
-            Pairs of a document, key or group and its figure, in a list that also has `.matches`.
-
-        Example:
-            >>> page.visits.browsers.top(2, days=7)
-            [('chrome', 12), ('firefox', 7)]
-        """
-        if at_least is not None:
-            at_least = self._read.tracker.kind.number(at_least)
-        span = self._span(days, first, last)
-        return self._ranked(Order(span, by, n, skip, lowest, zeros, at_least), containing)
-
-    def trending(
-        self,
-        n: int | None = 10,
-        *,
-        days: int | None = None,
-        first: When | None = None,
-        last: When | None = None,
-        skip: int = 0,
-        by: str | None = None,
-        lowest: bool = False,
-        containing: str | None = None,
-    ) -> Ranking[tuple[Any, Any, Any]]:
-        """Return the documents, keys or groups that rose most over the range before.
-
-        The range is 7 days unless given. While it is running, the earlier range stops at the same
-        point. The arguments are those of `top`, and `lowest` puts the largest fall first.
-
-        Returns:
-            Each document, key or group with its figure in the range and in the one before.
-
-        Example:
-            >>> page.visits.browsers.trending(1, days=7)
-            [('firefox', 7, 2)]
-        """
-        comparison = chosen_comparison(days, first, last, self._read.zone())
-        return self._ranked(Order(comparison, by, n, skip, lowest), containing)
-
-    def _ranked(self, order: Order, containing: str | None) -> Ranking[Any]:
-        if order.n is not None:
-            whole_number(order.n, "The length of a ranking")
-        whole_number(order.skip, "skip")
-        return rank(to_rank(self._read, containing), order)
-
-    def _span(self, days: int | None, first: When | None, last: When | None) -> Span:
-        if days is None and first is None and last is None:
-            return FOREVER  # It is the same in every zone, so it needs none.
-        return periods.chosen_span(days, first, last, self._read.zone())
-
-    def _this(self, unit: Unit) -> SeriesT:
+    def _current_period(self, unit: Unit) -> SeriesT:
         read = self._read
         zone = read.zone()
         today = zone.day_at(time.time())
         period = periods.period_days(today, unit, read.source.month_start())
         return self._series(read, _axis_of_days(range(period.start, today + 1), zone))
 
-    def _previous(self, unit: Unit) -> SeriesT:
+    def _previous_period(self, unit: Unit) -> SeriesT:
         read = self._read
-        zone, month_start = read.zone(), read.source.month_start()
+        zone = read.zone()
+        month_start = read.source.month_start()
         current = periods.period_days(zone.day_at(time.time()), unit, month_start)
         previous = periods.period_days(current.start - 1, unit, month_start)
         return self._series(read, _axis_of_days(previous, zone))
 
-    def _day(self, read: Read, day: int, zone: Zone) -> DayT:
-        series = _series_by_group(read, _axis_of_days(range(day, day + 1), zone), 1)
-        result: DayT = read.result({group: days[0] for group, days in series.items()})
-        return result
-
     def _series(self, read: Read, axis: _Axis) -> SeriesT:
-        result: SeriesT = read.result(_series_by_group(read, axis, read.source.month_start()))
-        return result
+        series = _series_by_group(read, axis, read.source.month_start())
+        return cast("SeriesT", read.result(series))
 
-    def _end_date(self, end: End) -> DateT:
-        hours = self._end_hours(end)
+    def _day(self, read: Read, day: int, zone: Zone) -> DayT:
+        """Read one day as a series of one value. That series needs no real `month_start`."""
+        series = _series_by_group(read, _axis_of_days(range(day, day + 1), zone), month_start=1)
+        return cast("DayT", read.result({group: days[0] for group, days in series.items()}))
+
+    def _date_at_end(self, end: End) -> DateT:
+        hours = self._hours_at_end(end)
         dates = {group: None if hour is None else hour.date for group, hour in hours.items()}
-        result: DateT = self._read.result(dates)
-        return result
+        return cast("DateT", self._read.result(dates))
 
-    def _end_hours(self, end: End) -> dict[Any, Any]:
+    def _hours_at_end(self, end: End) -> dict[Group, Day | None]:
         """Return the value of each group's first, or last, clock hour with data."""
         read = self._read
         zone = read.zone()
-        hours: dict[Any, Any] = {}
-        for group, merged in read.by_group(Request(FOREVER, sub_hour=True, end=end)).items():
-            timeline = merged.timeline
-            if timeline.starts:
-                start, stop = zone.clock_hour(timeline.starts[0 if end == "first" else -1])
-                bucket = zone.moment(start), start, stop
-                hours[group] = read.tracker.kind.series._from_timeline(timeline, [bucket], zone)[0]
-            else:
+        hours: dict[Group, Day | None] = {}
+        for group, total in read.by_group(Request(FOREVER, sub_hour=True, end=end)).items():
+            timeline = total.timeline
+            if not timeline.starts:
                 hours[group] = None
+                continue
+            slot = timeline.starts[0] if end == "first" else timeline.starts[-1]
+            start, stop = zone.clock_hour(slot)
+            bucket = zone.moment(start), start, stop
+            (hours[group],) = read.tracker.kind.series._from_timeline(timeline, [bucket], zone)
         return hours
 
 
 class _Axis(NamedTuple):
-    """The adjacent buckets of a series, and what has to be read to fill them."""
+    """The time axis of a series: its adjacent buckets, and the request for their slots."""
 
     buckets: tuple[Bucket, ...]
     zone: Zone
@@ -344,18 +376,28 @@ class _Axis(NamedTuple):
 
 
 def _axis_of(buckets: list[Bucket], zone: Zone) -> _Axis:
-    span = Span(buckets[0][1], buckets[-1][2]) if buckets else Span(0, 0)
+    span = Span(0, 0)
+    if buckets:
+        _, start, _ = buckets[0]
+        _, _, end = buckets[-1]
+        span = Span(start, end)
     return _Axis(tuple(buckets), zone, Request(span, sub_hour=periods.cuts_utc_hours(span, zone)))
 
 
 @lru_cache(maxsize=32)
 def _axis_of_days(days: range, zone: Zone) -> _Axis:
+    """Return the axis of local days. Most pages ask for the same few ranges, hence the cache."""
     return _axis_of([(to_date(day), *zone.day_span(day)) for day in days], zone)
 
 
-def _series_by_group(read: Read, axis: _Axis, month_start: int | None) -> dict[Any, Any]:
-    series_of, by_group = read.tracker.kind.series._from_timeline, {}
-    blanks: dict[int, Any] = {}
-    for group, merged in read.by_group(axis.request).items():
-        by_group[group] = series_of(merged.timeline, axis.buckets, axis.zone, month_start, blanks)
-    return by_group
+def _series_by_group(
+    read: Read, axis: _Axis, month_start: int | None
+) -> dict[Group, Sequence[Day | None]]:
+    series_class = read.tracker.kind.series
+    empty_values: dict[int, Day | None] = {}
+    series = {}
+    for group, total in read.by_group(axis.request).items():
+        series[group] = series_class._from_timeline(
+            total.timeline, axis.buckets, axis.zone, month_start, empty_values
+        )
+    return series

@@ -1,14 +1,19 @@
-"""Where a read gets its amounts: from one document, loaded or not, or from those of a queryset."""
+"""Where a read gets its data: from one document, loaded or not, or from a queryset's documents."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeAlias, TypeVar
+
+from mongoengine import Document, QuerySet
+from mongoengine.base import BaseDocument
 
 from .._mongoengine.access import with_all_fields
 from .._mongoengine.locating import load_without_trackers, primary_key, shard_key_paths
 from .._mongoengine.schema import Model, schema_of
 from .._mongoengine.selecting import scope_of
 from .._mongoengine.upserting import Upsert
-from .._storage.documents import Doc
+from .._storage.documents import BsonValue, Doc
 from .._storage.erasing import Erasure
 from .._storage.format import TrackerFormat
 from .._storage.refs import DocumentRef, RowKey
@@ -19,29 +24,36 @@ from .._storage.type_registry import as_application_reads
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, UsageError
-from .kind import TrackerOptions, month_day
+from .options import TrackerOptions, checked_month_day
 from .progress import Progress, count_changes
 from .read import Read
 
+ResultT = TypeVar("ResultT")
+
 
 class Unloaded:
-    """Stands for a document that is not loaded: a write costs no read, and each read queries."""
+    """Stands for a document that is not loaded, as in `Page.visits.of(pk)` and `upsert(...)`.
+
+    Its store has no cache, so a write needs no read, and every read sends a query.
+    """
 
     def __init__(
-        self, model: Model, field: TrackerOptions, ref: DocumentRef, upsert: Upsert | None
+        self, model: Model, options: TrackerOptions, ref: DocumentRef, upsert: Upsert | None
     ) -> None:
         self.model = model
         self._ref = ref
         self._upsert = upsert
-        self._place = field.kind.storage.store(field.fmt, lambda: ref, None)
+        self._store = options.kind.storage.store(options.fmt, lambda: ref, None)
 
-    def store(self, field: TrackerOptions) -> Store:
-        return self._place
+    def store(self, options: TrackerOptions) -> Store:
+        """The `StoreGetter` of a document that is not loaded."""
+        return self._store
 
-    def load(self, counts_of: TrackerFormat | None) -> tuple[Any, Doc]:
-        """Read the document, for a tracker that takes its zone or its billing day from it.
+    def load(self, counts_of: TrackerFormat | None) -> tuple[Document, Doc]:
+        """Load the document, for a tracker whose zone or billing day is a function of it.
 
-        Return the document without its trackers, and what one of them stores if that is wanted.
+        Return the document without its trackers, and the stored fields of the tracker `counts_of`.
+        If an upsert has not created the document yet, return the document that it would create.
         """
         document, counts = load_without_trackers(self.model, self._ref, counts_of)
         if document is not None:
@@ -51,15 +63,28 @@ class Unloaded:
         return self._upsert.document, {}
 
 
-def model_of(owner: Any) -> Model:
+# What a tracker belongs to. `BaseDocument` has no type hints, so an `Unloaded` also passes as one.
+Owner: TypeAlias = BaseDocument
+# Returns an owner's store for one tracker. This is `store_of` for an instance, or `Unloaded.store`.
+StoreGetter = Callable[[Owner, TrackerOptions], Store]
+
+
+def model_of(owner: Owner) -> Model:
     return owner.model if isinstance(owner, Unloaded) else type(owner)
 
 
 class OneDocument:
-    """A `Source`. Its own total comes from its store, and so from its cache if it has one.
+    """The `Source` of one document. Its total comes from its store, and so from any cache.
 
-    Each call has its own, so a document that is not loaded is read at most once for that call.
-    With `with_counts`, that read also brings what the tracker stores, as `counts`.
+    Each call makes its own `OneDocument`, so that an `Unloaded` is loaded at most once in a call.
+
+    Args:
+        tracker: The tracker that is read.
+        owner: The document.
+        store_of: Returns the owner's store.
+        write_keys: The keys of a tracker such as `visits(browsers=key)`, which refuses to read.
+        with_counts: If an `Unloaded` has to be loaded, also fetch the tracker's stored fields in
+            that query, and keep them in `counts`. This saves `consume` a query.
     """
 
     __slots__ = (
@@ -75,20 +100,20 @@ class OneDocument:
     def __init__(
         self,
         tracker: TrackerOptions,
-        owner: Any,
-        store_of: Callable[[Any, Any], Store],
+        owner: Owner,
+        store_of: StoreGetter,
         write_keys: tuple[RowKey, ...] | None,
         with_counts: bool = False,
     ) -> None:
         self.tracker = tracker
-        self.owner = owner  # A document, or an `Unloaded`.
+        self.owner = owner
         self.store_of = store_of
-        self.write_keys = write_keys  # Those of `visits(browsers=key)`, which only writes.
+        self.write_keys = write_keys
         self.counts: Doc | None = None
         self._with_counts = with_counts
-        self._document: Any = None
+        self._document: Document | None = None
 
-    def for_new_call(self) -> "OneDocument":
+    def for_new_call(self) -> OneDocument:
         return OneDocument(self.tracker, self.owner, self.store_of, self.write_keys)
 
     @property
@@ -100,17 +125,17 @@ class OneDocument:
         return None
 
     def declared_zone(self) -> Zone | None:
-        if self.tracker.zone_from is None:
+        if self.tracker.zone_function is None:
             return self.tracker.zone
-        zone = self._ask_document(self.tracker.zone_from, "timezone")
+        zone = self._call_with_document(self.tracker.zone_function, "timezone")
         return zone_of(zone) if zone else None
 
     def month_start(self) -> int:
-        start = self.tracker.month_start
-        if not callable(start):
-            return start
-        own = self._ask_document(start, "month_start")
-        return 1 if own is None else month_day(own)
+        declared = self.tracker.month_start
+        if not callable(declared):
+            return declared
+        day = self._call_with_document(declared, "month_start")
+        return 1 if day is None else checked_month_day(day)
 
     def find(self, read: Read, request: Request) -> Iterable[Answer]:
         store = self._store()
@@ -119,11 +144,12 @@ class OneDocument:
         scope = store.scope()
         return [] if scope is None else read.scan(scope, request)
 
-    def primary_key(self, stored_id: Any) -> Any:
+    def primary_key(self, stored_id: BsonValue) -> BsonValue:
+        # A store's answer does not say which document it is from, so `stored_id` is of no use here.
         if isinstance(self.owner, Unloaded):
             ref = self._store().locate()
-            own = as_application_reads(ref.find_owner_id(), ref.collections.application_options)
-            return primary_key(self.owner.model, own)
+            id_ = as_application_reads(ref.find_owner_id(), ref.collections.application_options)
+            return primary_key(self.owner.model, id_)
         return getattr(self.owner, "pk", getattr(self.owner, "id", None))
 
     def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> None:
@@ -133,14 +159,18 @@ class OneDocument:
         if self.write_keys is not None:
             name = self.tracker.name
             ns, key = self.write_keys[0] if self.write_keys else ("<aggregate>", "key")
-            attributes = {a.ns: a.name for a in schema_of(self.model).aggregates.values()}
+            aggregates = schema_of(self.model).aggregates.values()
+            attribute = {field.ns: field.name for field in aggregates}.get(ns, ns)
             raise UsageError(
                 f"With keys, {name} only writes. Read one key with "
-                f"{name}.{attributes.get(ns, ns)}({key!r:.100}), or the total with {name} alone."
+                f"{name}.{attribute}({key!r:.100}), or the total with {name} alone."
             )
         return self.store_of(self.owner, self.tracker)
 
-    def _ask_document(self, function: Callable[[Any], Any], option: str) -> Any:
+    def _call_with_document(
+        self, function: Callable[[BaseDocument], ResultT], option: str
+    ) -> ResultT:
+        """Call the function that the user gave as an option, and load the document if needed."""
         if not isinstance(self.owner, Unloaded):
             self._document = with_all_fields(self.owner)
         elif self._document is None and self._with_counts:
@@ -149,7 +179,7 @@ class OneDocument:
             self._document, _ = self.owner.load(None)
         try:
             return function(self._document)
-        except AttributeError as error:  # A template would swallow it.
+        except AttributeError as error:  # A template would swallow this error.
             raise InputError(
                 f"The {option} function of {self.model.__name__}.{self.tracker.name} raised "
                 f"{error!r}."
@@ -157,19 +187,19 @@ class OneDocument:
 
 
 class ManyDocuments:
-    """A `Source` that asks the server each time."""
+    """The `Source` of a queryset's documents. Every read sends a query."""
 
-    def __init__(self, tracker: TrackerOptions, model: Model, queryset: Any) -> None:
+    def __init__(self, tracker: TrackerOptions, model: Model, queryset: QuerySet) -> None:
         self.tracker = tracker
         self.model = model
         self.queryset = queryset
         self._scope = scope_of(model, queryset, tracker.fmt)
 
-    def for_new_call(self) -> "ManyDocuments":
+    def for_new_call(self) -> ManyDocuments:
         return self
 
     def declared_zone(self) -> Zone | None:
-        if self.tracker.zone_from:
+        if self.tracker.zone_function:
             raise UsageError(
                 f"Each document has its own zone for {self.tracker.name}, so together they have "
                 "none. Choose one zone for all of them with across(...).in_zone(zone)."
@@ -177,13 +207,13 @@ class ManyDocuments:
         return self.tracker.zone
 
     def month_start(self) -> int | None:
-        start = self.tracker.month_start
-        return None if callable(start) else start
+        declared = self.tracker.month_start
+        return None if callable(declared) else declared
 
     def find(self, read: Read, request: Request) -> Iterable[Answer]:
         return read.scan(self._scope, request)
 
-    def primary_key(self, stored_id: Any) -> Any:
+    def primary_key(self, stored_id: BsonValue) -> BsonValue:
         options = self._scope.collections.application_options
         return primary_key(self.model, as_application_reads(stored_id, options))
 
@@ -193,6 +223,6 @@ class ManyDocuments:
     def erase(
         self, span: Span, progress: Progress | None, filters: Sequence[RowFilter] = ()
     ) -> int:
-        """Remove a span from each document, or from some rows. Return how many changed."""
+        """Remove a span from each document, or only from matching rows. Count changed documents."""
         erasure = Erasure(self.tracker.kind.storage, self._scope.on_primary(), span, filters)
         return count_changes(erasure.run(shard_key_paths(self.model)), progress)

@@ -1,1 +1,1 @@
-"""One file for each kind of tracker. Nothing outside this folder asks which kind it has."""
+"""One file for each kind of tracker. No code outside this folder asks which kind it has."""

@@ -1,4 +1,8 @@
-"""Unique counts: an amount is a set of hashed ids, folded into HyperLogLog sketches as it grows."""
+"""The unique count, which counts different ids, such as visitors.
+
+Its amount is a set of hashed ids. A set that grows large is folded into a HyperLogLog sketch, which
+estimates the number of different ids in a fixed amount of space.
+"""
 
 from __future__ import annotations
 
@@ -7,27 +11,36 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import cache
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, NoReturn
+from types import ModuleType
+from typing import TYPE_CHECKING, NoReturn, cast
 
-from .._api.declarations import Declared, MonthStart, TimezoneOption
+from .._api.declarations import Declared
 from .._api.keys import nonempty_key
 from .._api.kind import Kind, writer
+from .._api.options import MonthStart, TimezoneOption
 from .._api.tracker import Tracker
 from .._results.day import Day, Piece
 from .._results.series import Series
+from .._results.timeline import Figure, Number
 from .._storage.codec import Holder
 from .._storage.documents import Doc
 from .._storage.sketches import InSlots, SketchCodec
 from .._time.moments import When
 from ..errors import DeclarationError, UsageError
 
-_LG_K = 14  # A standard error of 0.81%, in 8 kB.
-# How many hashes may wait beside the sketch: in a stored slot, and in memory.
-_MOST_STORED, _MOST_HELD = 64, 512
+if TYPE_CHECKING:
+    from datasketches import hll_union
+
+_LG_K = 14  # A sketch has 2**14 registers, which gives a standard error of 0.81% in 8 kB.
+# Past these limits, the hashes and the sketches of an amount are folded into a single sketch.
+_MAX_STORED_HASHES = 64
+_MAX_HASHES_IN_MEMORY = 512
+_MAX_SKETCHES_IN_MEMORY = 4
 
 
 @cache
-def _library() -> Any:
+def _datasketches() -> ModuleType:
+    """Import the library of sketches, which only the users of `unique()` need to install."""
     try:
         import datasketches
     except ImportError as error:
@@ -35,11 +48,11 @@ def _library() -> Any:
             "unique() needs datasketches, which comes with the 'unique' extra: "
             "install mongoengine-tracking[unique]."
         ) from error
-    return datasketches
+    return cast("ModuleType", datasketches)
 
 
 class Ids:
-    """Some ids: those in `hashes`, and those in any of `sketches`. Adding is their union."""
+    """The amount: the ids in `hashes`, and the ids in any of `sketches`. `+` is their union."""
 
     __slots__ = ("hashes", "sketches")
 
@@ -51,7 +64,7 @@ class Ids:
         return f"{self.count()} ids"
 
     def __iter__(self) -> Iterator[int | bytes]:
-        """Yield all that is held, for the digest by which `merge` notices a change."""
+        """Yield the whole contents, from which `merge` makes a digest to notice a change."""
         yield from self.hashes
         yield from self.sketches
 
@@ -59,26 +72,29 @@ class Ids:
         return Ids(set(self.hashes), self.sketches)
 
     def __add__(self, other: Ids) -> Ids:
-        return copy(self).__iadd__(other)
+        union = copy(self)
+        union += other
+        return union
 
     def __iadd__(self, other: Ids) -> Ids:
         self.hashes |= other.hashes
         self.sketches += other.sketches
-        if len(self.hashes) > _MOST_HELD or len(self.sketches) > 4:
+        if len(self.hashes) > _MAX_HASHES_IN_MEMORY or len(self.sketches) > _MAX_SKETCHES_IN_MEMORY:
             self.hashes, self.sketches = set(), (self.folded(),)
         return self
 
     def folded(self) -> bytes:
-        return bytes(_union([self]).get_result(_library().HLL_4).serialize_compact())
+        """Return one serialized sketch of all the ids."""
+        return bytes(_union([self]).get_result(_datasketches().HLL_4).serialize_compact())
 
     def count(self) -> int:
-        return _count([self])
+        return _count_distinct([self])
 
 
-def _union(several: Iterable[Ids]) -> Any:
-    library = _library()
+def _union(amounts: Iterable[Ids]) -> hll_union:
+    library = _datasketches()
     union = library.hll_union(_LG_K)
-    for ids in several:
+    for ids in amounts:
         for sketch in ids.sketches:
             union.update(library.hll_sketch.deserialize(sketch))
         for hashed in ids.hashes:
@@ -86,70 +102,96 @@ def _union(several: Iterable[Ids]) -> Any:
     return union
 
 
-def _count(several: Iterable[Ids]) -> int:
-    union = _union(several)
-    union.update(union.get_result())  # Until it has merged, its estimate depends on the order.
+def _count_distinct(amounts: Iterable[Ids]) -> int:
+    union = _union(amounts)
+    # Until a union has merged a sketch, its estimate depends on the order in which ids arrived.
+    union.update(union.get_result())
     return round(float(union.get_estimate()))
 
 
-class _Codec(SketchCodec):
+def _amounts_in(pieces: Iterable[Piece]) -> list[Ids]:
+    all_amounts: list[Ids] = []
+    for _, _, amounts in pieces:
+        all_amounts += cast("list[Ids]", amounts)
+    return all_amounts
+
+
+class _IdsCodec(SketchCodec[Ids]):
+    """A write adds to a slot's arrays with `$addToSet`, and compaction later folds the arrays."""
+
     fields = ("hashes", "sketches")
-    crowded = {
-        "$or": [{f"hashes.{_MOST_STORED}": {"$exists": True}}, {"sketches.1": {"$exists": True}}]
+    needs_compaction = {
+        "$or": [
+            {f"hashes.{_MAX_STORED_HASHES}": {"$exists": True}},
+            {"sketches.1": {"$exists": True}},
+        ]
     }
 
-    def of_values(self, values: Sequence[int]) -> Ids:
-        return Ids(set(values))
+    def from_values(self, values: Sequence[Number]) -> Ids:
+        return Ids(set(cast("Sequence[int]", values)))
 
     def update(self, amount: Ids) -> Doc:
-        if len(amount.hashes) > _MOST_STORED or len(amount.sketches) > 1:
+        if len(amount.hashes) > _MAX_STORED_HASHES or len(amount.sketches) > 1:
             amount = Ids(set(), (amount.folded(),))
-        fields = {"hashes": list(amount.hashes), "sketches": list(amount.sketches)}
-        return {"$addToSet": {field: {"$each": new} for field, new in fields.items() if new}}
+        additions: Doc = {}
+        if amount.hashes:
+            additions["hashes"] = {"$each": list(amount.hashes)}
+        if amount.sketches:
+            additions["sketches"] = {"$each": list(amount.sketches)}
+        return {"$addToSet": additions}
 
     def amount(self, fields: Holder) -> Ids:
-        ids = Ids(
-            set(map(int.__int__, fields.get("hashes", ()))), tuple(fields.get("sketches", ()))
-        )
-        for sketch in ids.sketches:
-            if _library().hll_sketch.deserialize(sketch).lg_config_k != _LG_K:
+        # `int.__int__` turns an Int64 into an int, and raises for anything that is not an integer.
+        hashes = set(map(int.__int__, fields.get("hashes", ())))
+        sketches = tuple(fields.get("sketches", ()))
+        for sketch in sketches:
+            if _datasketches().hll_sketch.deserialize(sketch).lg_config_k != _LG_K:
                 raise ValueError("it is a sketch of another size")
-        return ids
+        return Ids(hashes, sketches)
 
-    def compacted(self, slot: Doc) -> tuple[list[Doc], Doc]:
-        """Swap what was read for its sketch. Whatever was added meanwhile stays."""
-        read = {field: slot.get(field, []) for field in self.fields}
-        left = {f: {"$setDifference": [{"$ifNull": [f"${f}", []]}, read[f]]} for f in read}
-        sketches = {"$setUnion": [left["sketches"], [self.amount(slot).folded()]]}
-        # Not after an erase, or after another compaction, which would leave two sketches.
-        still_there = {field: {"$all": values} for field, values in read.items() if values}
-        return [{"$set": {**left, "sketches": sketches}}], still_there
+    def compaction(self, slot: Doc) -> tuple[list[Doc], Doc]:
+        """Swap the values that were read for one sketch. Values added since the read remain."""
+        remaining: Doc = {}
+        still_there: Doc = {}
+        for field in self.fields:
+            values_read = slot.get(field, [])
+            remaining[field] = {"$setDifference": [{"$ifNull": [f"${field}", []]}, values_read]}
+            if values_read:
+                # This stops the update after an erase, or after another process's compaction.
+                still_there[field] = {"$all": values_read}
+        remaining["sketches"] = {"$setUnion": [remaining["sketches"], [self.amount(slot).folded()]]}
+        return [{"$set": remaining}], still_there
 
     def weight(self, amount: Ids) -> int:
-        return len(amount.hashes) + _MOST_STORED * len(amount.sketches)
+        return len(amount.hashes) + _MAX_STORED_HASHES * len(amount.sketches)
 
 
 class Distinct(Day):
-    """How many different ids a day, or another bucket, has."""
+    """The number of different ids in a day, or in another period."""
 
     @classmethod
-    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
-        several = [ids for piece in pieces for ids in piece[2]]
-        return cls._new(_count(several) if several else 0, date, pieces)
+    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Day:
+        amounts = _amounts_in(pieces)
+        return cls._new(_count_distinct(amounts) if amounts else 0, date, pieces)
+
+    @classmethod
+    def _from_number(cls, number: Figure) -> Distinct:
+        return IntDistinct(number)
 
 
-if not TYPE_CHECKING:
-
-    class IntDistinct(Distinct, int): ...
+class IntDistinct(Distinct, int):  # type: ignore[misc]
+    pass
 
 
 class UniqueSeries(Series[Day]):
+    """A unique count's `Series`. It has no `sum`, which would count an id once for each day."""
+
     _day = Distinct
 
     @property
     def distinct(self) -> int:
-        """How many different ids the whole series has."""
-        return _count(ids for _, pieces in self._pieces() for piece in pieces for ids in piece[2])
+        """The number of different ids in the whole series."""
+        return _count_distinct(_amounts_in(self._all_pieces()))
 
     @property
     def sum(self) -> NoReturn:
@@ -157,23 +199,46 @@ class UniqueSeries(Series[Day]):
 
     @property
     def mean(self) -> float | None:
+        """The average of the values, or `None` if the series is empty."""
         return sum(self._numbers()) / len(self) if self else None
 
 
-class Unique(Tracker[Day, UniqueSeries]):
-    """Counts different ids: exactly in practice up to 1,000, and beyond that within about 1%."""
+class Unique(Tracker[Day, UniqueSeries, int]):
+    """One document's count of different ids, such as `page.visitors`.
+
+    A count is exact in practice up to 1,000 ids, and within about 1% beyond that. Every read sends
+    a query.
+    """
 
     __slots__ = ()
 
     @property
     def distinct(self) -> int:
-        """How many different ids it has ever seen."""
-        count: int = self.overall()
-        return count
+        """The number of different ids of all time."""
+        return self.overall()
 
     @writer
     def add(self, id: object, at: When | None = None) -> None:
-        """Note an id, which is read as an aggregate's key is. Only its hash is stored."""
+        """Record that an id was seen. Only a hash of the id is stored.
+
+        Args:
+            id: What identifies the person or thing: text, a number, a saved document, or anything
+                else that can be a key.
+            at: When the id was seen, as a date, a datetime or text. The default is now.
+
+        Raises:
+            NotSavedError: The document has not been saved.
+            InputError: The id is `None` or blank, or the time is ambiguous.
+            UsageError: The id cannot be a key.
+
+        Examples:
+            >>> page.visitors.add("user-1", at="2025-06-14")
+            >>> page.visitors.add("user-1")
+            >>> page.visitors.add("user-2")
+            >>> days = page.visitors.last_days(2)
+            >>> days, days.distinct
+            ([1, 2], 2)
+        """
         digest = blake2b(nonempty_key("an id", id).encode(), digest_size=8).digest()
         self._write(int.from_bytes(digest, "little", signed=True), at)
 
@@ -182,9 +247,9 @@ def _distinct(ids: Ids | None) -> int:
     return 0 if ids is None else ids.count()
 
 
-_KIND = Kind(
+_UNIQUE: Kind[Ids] = Kind(
     "unique",
-    InSlots(_Codec()),
+    InSlots(_IdsCodec()),
     UniqueSeries,
     measures={"distinct": _distinct},
     columns={"distinct": _distinct},
@@ -198,7 +263,31 @@ def unique(
     timezone: TimezoneOption = None,
     buffer_seconds: float | None = None,
     month_start: MonthStart = 1,
-) -> Declared[Unique, Day, UniqueSeries]:
-    """Declare a count of different ids, such as visitors. The options are `track()`'s."""
-    _library()
-    return Declared(Unique, _KIND, name, timezone, buffer_seconds, None, month_start)
+) -> Declared[Unique, Day, UniqueSeries, int]:
+    """Declare a count of different ids, such as visitors. This needs the `unique` extra.
+
+    Args:
+        name: The name to store the count under. The default is the attribute's name.
+        timezone: As in `track`.
+        buffer_seconds: As in `track`.
+        month_start: As in `track`.
+
+    Returns:
+        The declaration, to assign to an attribute of the model. On a document, that attribute is
+        a `Unique`.
+
+    Raises:
+        DeclarationError: An option is not valid, the model is an embedded document, or the extra
+            is not installed.
+
+    Examples:
+        >>> class Podcast(Tracking, Document):
+        ...     listeners = unique()
+        >>> podcast = Podcast().save()
+        >>> podcast.listeners.add("user-1")
+        >>> podcast.listeners.add("user-1")
+        >>> podcast.listeners.today
+        1
+    """
+    _datasketches()
+    return Declared(Unique, _UNIQUE, name, timezone, buffer_seconds, None, month_start)

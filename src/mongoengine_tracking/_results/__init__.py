@@ -1,1 +1,1 @@
-"""What readers return. Nothing here talks to MongoDB."""
+"""The values that readers return. Nothing in this folder talks to MongoDB."""

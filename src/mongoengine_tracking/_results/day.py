@@ -1,78 +1,98 @@
-"""A real number that also knows its date and its hours."""
+"""`Day`: a number that also knows its date and its hours."""
 
 from __future__ import annotations
 
 import datetime as dt
-from numbers import Number
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, cast
 
 from .._time.zones import Zone
-from .timeline import Amount
+from .timeline import Amount, Figure, Number
 
-# The slots behind a value: the zone it was read in, their starts and their amounts.
+# A *piece* is the slots that one read gave to one value: the zone of the read, the starts of the
+# slots, and their amounts. A value has several pieces after days have been added or regrouped.
 Piece = tuple[Zone, list[int], list[Amount]]
 
+# A class cannot be both an `int` and a `float`, so at run time each subclass of `Day` adds one of
+# the two. A type checker is told `float`, which allows the same arithmetic.
 if TYPE_CHECKING:
-    _Number = float
+    _NumberBase = float
 else:
-    _Number = object  # Each kind's subclasses add `int` or `float`.
+    _NumberBase = object
 
 
-class Day(_Number):
-    """The total of a day, or of another bucket of a `Series`. It is an `int` or a `float`."""
+class Day(_NumberBase):
+    """A counter's total for one day, or for another period of a `Series`.
+
+    A `Day` is a real `int` or `float`, or a real `Decimal` for a decimal counter, so it compares,
+    prints and serializes as a plain number does. Adding two days also adds their hours.
+
+    Examples:
+        >>> page.visits.add(3)
+        >>> day = page.visits.today
+        >>> day, day.date, day.hourly[12]
+        (3, datetime.date(2025, 6, 15), 3)
+    """
 
     date: dt.date
-    """The local date; the first of a longer bucket; an aware datetime for a shorter one."""
+    """The local date. A longer period has its first date, and an hour has its aware start."""
 
     _pieces: tuple[Piece, ...]
-    _by_type: ClassVar[dict[type, Any]]  # The subclass that is a real number of each type.
-
-    def __init_subclass__(cls) -> None:
-        """`class IntDay(Day, int)` makes itself the class of each `Day` that is an `int`."""
-        kind, *others = cls.__bases__
-        if others and issubclass(others[0], Number):
-            assert issubclass(kind, Day)
-            kind._by_type = {**vars(kind).get("_by_type", {}), others[0]: cls}
-
-    @classmethod
-    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
-        """Return the value of some slots. A kind whose amounts are not numbers overrides this."""
-        total = 0
-        for _, _, amounts in pieces:
-            total += sum(amounts)
-        return cls._new(total, date, pieces)
-
-    @classmethod
-    def _new(cls, number: Any, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
-        number = cls._plain(number)
-        day = cls._by_type[type(number)](number)
-        day.date, day._pieces = date, pieces
-        return day
-
-    @classmethod
-    def _plain(cls, number: Any) -> Any:
-        """Return a number as its built-in type: no `Day`, and not BSON's subclass of `int`."""
-        return number.real
 
     @property
-    def hourly(self) -> list[Any]:
-        """The 24 values by local clock hour. A repeated hour is merged, a skipped one is empty."""
-        hours: list[list[Piece]] = [[] for _ in range(24)]
-        for zone, starts, amounts in self._pieces:
-            for start, amount in zip(starts, amounts, strict=True):
-                hours[zone.moment(start).hour].append((zone, [start], [amount]))
-        values = (self._from_slots(self.date, tuple(pieces)) for pieces in hours)
-        return [value if value is None else self._plain(value) for value in values]
+    def hourly(self) -> list[Number]:
+        """The 24 totals by local clock hour.
 
-    def __add__(self, other: Any) -> Any:
-        """Add two totals hour by hour, under the first one's date. Anything else adds as usual."""
-        if type(self) in Day._by_type.values() and type(other) in Day._by_type.values():
+        When the clocks change, a repeated hour holds both of its runs, and a skipped hour is 0.
+        """
+        return cast("list[Number]", self._hourly_figures())
+
+    def __add__(self, other: float) -> float:
+        if isinstance(self, IntDay | FloatDay) and isinstance(other, IntDay | FloatDay):
             return Day._new(self.real + other.real, self.date, self._pieces + other._pieces)
         return super().__add__(other)
 
+    def _hourly_figures(self) -> list[Figure | None]:
+        pieces_by_hour: list[list[Piece]] = [[] for _ in range(24)]
+        for zone, starts, amounts in self._pieces:
+            for start, amount in zip(starts, amounts, strict=True):
+                pieces_by_hour[zone.moment(start).hour].append((zone, [start], [amount]))
+        figures = []
+        for pieces in pieces_by_hour:
+            value = self._from_slots(self.date, tuple(pieces))
+            figures.append(None if value is None else self._plain(value))
+        return figures
 
-if not TYPE_CHECKING:
+    @classmethod
+    def _new(cls, number: Figure, date: dt.date, pieces: tuple[Piece, ...]) -> Day:
+        day = cls._from_number(number)
+        day.date = date
+        day._pieces = pieces
+        return day
 
-    class IntDay(Day, int): ...
+    # Each kind of tracker overrides the following three methods as it needs.
 
-    class FloatDay(Day, float): ...
+    @classmethod
+    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Day | None:
+        """Return the value of the slots in `pieces`, which is empty for a period with no data."""
+        total: Number = 0
+        for _, _, amounts in pieces:
+            total += sum(cast("list[Number]", amounts))
+        return cls._new(total, date, pieces)
+
+    @classmethod
+    def _from_number(cls, number: Figure) -> Day:
+        """Return an instance of the subclass that matches the number's type."""
+        return IntDay(number) if isinstance(number, int) else FloatDay(number)
+
+    @classmethod
+    def _plain(cls, number: Figure) -> Figure:
+        """Convert a `Day`, or BSON's subclass of `int`, to the built-in type of number."""
+        return number.real
+
+
+class IntDay(Day, int):  # type: ignore[misc]
+    pass
+
+
+class FloatDay(Day, float):
+    pass

@@ -15,6 +15,7 @@ class Svg(str):
 
 
 def sparkline(values: Sequence[float | None], width: int, height: int) -> Svg:
+    """Draw values from left to right, scaled to fill the height. `None` leaves a gap."""
     width = whole_number(width, "The width", least=2 * _MARGIN)
     height = whole_number(height, "The height", least=2 * _MARGIN)
     values = [None if value is None else float(value) for value in values]
@@ -25,10 +26,14 @@ def sparkline(values: Sequence[float | None], width: int, height: int) -> Svg:
 
     path = []
     for index, value in enumerate(values):
-        if value is not None:
-            point = f"{_MARGIN + index * step:.1f} {height - _MARGIN - (value - low) * scale:.1f}"
-            # A gap lifts the pen, and `h0` draws a lone reading as a dot.
-            path.append(f"L{point}" if index and values[index - 1] is not None else f"M{point}h0")
+        if value is None:
+            continue
+        x = _MARGIN + index * step
+        y = height - _MARGIN - (value - low) * scale
+        if index > 0 and values[index - 1] is not None:
+            path.append(f"L{x:.1f} {y:.1f}")
+        else:  # Start a new line after a gap. `h0` makes a lone reading show as a dot.
+            path.append(f"M{x:.1f} {y:.1f}h0")
     return Svg(
         f'<svg xmlns="http://www.w3.org/2000/svg" class="sparkline" width="{width}" '
         f'height="{height}" viewBox="0 0 {width} {height}" role="img" '

@@ -1,76 +1,103 @@
-"""Results for the kinds that keep readings, whose amounts have a min, a max, a sum and a count."""
+"""The results that gauges and histograms share.
+
+The amount of both kinds is a *summary* of readings: a dict with at least their `min`, `max`, `sum`
+and `count`. A period with no readings has no summary, which is written as `None`.
+"""
 
 from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, Protocol, cast
 
 from ..errors import UsageError
 from .day import Day, Piece
-from .series import Series
+from .series import Series, ValueT
 from .timeline import Amount, Number, add_up
 
-T = TypeVar("T", bound=Day | None)
+
+class SummaryLike(Protocol):
+    """The amount of a gauge or of a histogram, as far as the two are alike."""
+
+    def __getitem__(self, field: str, /) -> Number: ...
 
 
-def count_of(summary: Amount | None) -> int:
+def count_of(summary: SummaryLike | None) -> int:
     return 0 if summary is None else int(summary["count"])
 
 
-def min_of(summary: Amount | None) -> Number | None:
-    return None if summary is None else summary["min"].real
+def min_of(summary: SummaryLike | None) -> Number | None:
+    return None if summary is None else summary["min"].real  # `real` turns an Int64 into an int.
 
 
-def max_of(summary: Amount | None) -> Number | None:
+def max_of(summary: SummaryLike | None) -> Number | None:
     return None if summary is None else summary["max"].real
 
 
-def mean_of(summary: Amount | None) -> float | None:
+def mean_of(summary: SummaryLike | None) -> float | None:
     return None if summary is None else float(summary["sum"] / summary["count"])
 
 
-class OfReadings:
-    """What is exact of any number of readings. Each is `None` if there are none."""
+class ReadingStatistics:
+    """The statistics that a gauge's or a histogram's `Day` and `Series` both have.
 
-    _summary: Amount
+    Each statistic is exact, and covers every reading in the day or the series.
+    """
+
+    def _merged_summary(self) -> SummaryLike | None:
+        raise NotImplementedError
 
     @property
     def readings(self) -> int:
-        """How many there are."""
-        return count_of(self._summary)
+        """The number of readings."""
+        return count_of(self._merged_summary())
 
     @property
     def min(self) -> Number | None:
-        return min_of(self._summary)
+        """The smallest reading, or `None` if there are no readings."""
+        return min_of(self._merged_summary())
 
     @property
     def max(self) -> Number | None:
-        return max_of(self._summary)
+        """The largest reading, or `None` if there are no readings."""
+        return max_of(self._merged_summary())
 
     @property
     def mean(self) -> float | None:
-        return mean_of(self._summary)
+        """The average of the readings, or `None` if there are no readings."""
+        return mean_of(self._merged_summary())
 
 
-class SummaryDay(OfReadings, Day):
-    """One figure that stands for a day's readings. A day without any is `None`."""
+class SummaryDay(ReadingStatistics, Day):
+    """The one number that stands for a day's readings. A day without readings is `None`."""
+
+    _summary: SummaryLike
+
+    @property
+    def hourly(self) -> list[Number | None]:  # type: ignore[override]
+        """The 24 values by local clock hour. An hour without readings is `None`."""
+        return cast("list[Number | None]", self._hourly_figures())
+
+    def _merged_summary(self) -> SummaryLike:
+        return self._summary
 
     @classmethod
-    def _figure(cls, summary: Amount) -> Number:
+    def _number_of(cls, summary: SummaryLike) -> Number:
+        """Return the number that stands for the readings, such as the last reading."""
         raise NotImplementedError
 
     @classmethod
-    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Any:
-        if (summary := _merged(pieces)) is None:
+    def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Day | None:
+        summary = _summary_of(pieces)
+        if summary is None:
             return None
-        day = cls._new(cls._figure(summary), date, pieces)
+        day = cast("SummaryDay", cls._new(cls._number_of(summary), date, pieces))
         day._summary = summary
         return day
 
 
-class SummarySeries(OfReadings, Series[T]):
-    """Its minimum, maximum and mean are those of all the readings behind it."""
+class SummarySeries(ReadingStatistics, Series[ValueT, Number | None]):
+    """A series whose `min`, `max` and `mean` cover all of its readings, not only its values."""
 
     @property
     def sum(self) -> NoReturn:
@@ -78,10 +105,12 @@ class SummarySeries(OfReadings, Series[T]):
             "The readings of a gauge or a histogram have no sum. Use min, max or mean."
         )
 
-    @property
-    def _summary(self) -> Amount:
-        return _merged(piece for _, pieces in self._pieces() for piece in pieces)
+    def _merged_summary(self) -> SummaryLike | None:
+        return _summary_of(self._all_pieces())
 
 
-def _merged(pieces: Iterable[Piece]) -> Amount | None:
-    return add_up(amount for _, _, amounts in pieces for amount in amounts)
+def _summary_of(pieces: Iterable[Piece]) -> SummaryLike | None:
+    summaries: list[Amount] = []
+    for _, _, amounts in pieces:
+        summaries += amounts
+    return cast("SummaryLike | None", add_up(summaries))

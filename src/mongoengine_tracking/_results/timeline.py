@@ -1,4 +1,9 @@
-"""Stored amounts in time order, and how they are added up."""
+"""Amounts in time order, and how amounts are added up.
+
+A *slot* is the shortest stretch of time that is stored, and is identified by its start, in seconds
+since 1970. An *amount* is what one slot holds. Stored data is decoded into a `Timeline` of slots,
+and a reader then divides the timeline into local days or hours.
+"""
 
 from __future__ import annotations
 
@@ -6,51 +11,65 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from decimal import Decimal
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from .._time.spans import Span
 
 Number = int | float
-# What a report says of a range. Only a decimal counter gives a `Decimal`.
+# A *figure* is the one number that describes a range of time, such as a counter's sum or a gauge's
+# mean. Only a decimal counter gives a `Decimal`.
 Figure = int | float | Decimal
-AmountT = TypeVar("AmountT", bound="Amount")
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # The standard library has defaults for type variables only from Python 3.13.
+    AmountT = typing_extensions.TypeVar("AmountT", bound="Amount", default="Amount")
+    FigureT = typing_extensions.TypeVar("FigureT", default=Number)
+else:
+    AmountT = TypeVar("AmountT")
+    FigureT = TypeVar("FigureT")
+
+_SameAmountT = TypeVar("_SameAmountT", bound="Amount")
 
 
 class Amount(Protocol):
     """What one slot holds: a number, a summary of readings, or a set of ids.
 
-    Each kind has its own type of amount. The shared code only adds amounts of the same kind. `+=`
-    may change its left side, so a sum starts from a `copy()` of the first amount.
+    Each kind of tracker has its own type of amount. The shared code never looks inside an amount,
+    and only adds amounts of the same kind. `+=` may change its left side, so a running sum starts
+    from a `copy()` of the first amount.
     """
 
-    def __add__(self: AmountT, other: AmountT, /) -> AmountT: ...
+    def __add__(self: _SameAmountT, other: _SameAmountT, /) -> _SameAmountT: ...
 
 
 class Timeline(NamedTuple):
-    """The starts of slots in ascending order, and the amount in each. A start may repeat."""
+    """The starts of slots in ascending order, and the amount in each slot. A start may repeat."""
 
     starts: list[int]
     amounts: list[Amount]
 
     @staticmethod
     def of(amounts: Mapping[int, Amount]) -> Timeline:
-        """Return the timeline of some amounts, given by the starts of their slots."""
+        """Return the timeline of amounts that are keyed by the starts of their slots."""
         starts = sorted(amounts)
-        if starts == list(amounts):  # They usually are in order already.
+        if starts == list(amounts):  # The slots are usually in order already.
             return Timeline(starts, list(amounts.values()))
-        return Timeline(starts, list(map(amounts.__getitem__, starts)))
+        return Timeline(starts, [amounts[start] for start in starts])
 
     def total(self, span: Span) -> Amount | None:
-        """Add up the slots that start in a span. Return `None` if there are none."""
-        low, high = bisect_left(self.starts, span.start), bisect_left(self.starts, span.end)
+        """Add up the slots that start in a span. Return `None` if the span has no slots."""
+        low = bisect_left(self.starts, span.start)
+        high = bisect_left(self.starts, span.end)
         return add_up(self.amounts[low:high])
 
 
-NO_SLOTS = Timeline([], [])  # Nothing changes a timeline, so this one can be shared.
+NO_SLOTS = Timeline([], [])  # No code changes a timeline, so this empty one can be shared.
 
 
 def add_up(amounts: Iterable[AmountT | None]) -> AmountT | None:
-    """Return the sum of some amounts, and leave them as they are. `None` stands for no amount."""
+    """Return the sum of amounts without changing any of them. `None` stands for no amount."""
     total = None
     for amount in amounts:
         if amount is None:
@@ -63,28 +82,30 @@ def add_up(amounts: Iterable[AmountT | None]) -> AmountT | None:
 
 
 class TimelineSum:
-    """The sum of any number of timelines, slot by slot."""
+    """A running sum of timelines, slot by slot."""
 
-    __slots__ = ("_amounts", "_only")
+    __slots__ = ("_amounts", "_only_timeline")
 
     def __init__(self) -> None:
         self._amounts: dict[int, Amount] = {}
-        # Most sums are of one timeline, which then need not be taken apart.
-        self._only: Timeline | None = None
+        # Most sums have one timeline. It is kept whole until a second timeline arrives.
+        self._only_timeline: Timeline | None = None
 
     def add(self, timeline: Timeline) -> None:
         if not timeline.starts:
             return
-        if self._only is not None:
-            self._add_slots(self._only)
-            self._only = None
+        if self._only_timeline is not None:
+            self._add_slots(self._only_timeline)
+            self._only_timeline = None
         if self._amounts:
             self._add_slots(timeline)
         else:
-            self._only = timeline
+            self._only_timeline = timeline
 
     def result(self) -> Timeline:
-        return Timeline.of(self._amounts) if self._only is None else self._only
+        if self._only_timeline is not None:
+            return self._only_timeline
+        return Timeline.of(self._amounts)
 
     def _add_slots(self, timeline: Timeline) -> None:
         amounts = self._amounts

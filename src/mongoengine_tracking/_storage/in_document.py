@@ -1,10 +1,14 @@
-"""The storage of small amounts: in the owner and its rows, and later in the history."""
+"""`InDocument`: the storage of counters and gauges, whose amounts are small.
+
+A tracker's total is kept in the user's own document, the *owner*. Its share for each aggregate key
+is kept in that key's row, which has the same fields. Old days of both move to the history.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import cast
 
-from .._results.timeline import Amount
+from .._results.timeline import Amount, Number
 from ..errors import InputError
 from .codec import Codec
 from .collections import ModelCollections
@@ -21,34 +25,36 @@ from .store import LoadedDocument, Locate
 from .total_field import StoreWithTotal
 from .write import WritePart
 
-_LEAST_INT = -INT64
+_MIN_INT64 = -INT64
 
 
 class InDocument:
-    """A `Storage`. Given a tracker's name, `codecs` says how its amounts are spelled.
+    """A `Storage`. The protocols `Storage` and `WriteStorage` describe each method.
 
-    Writes go to the first codec, and reads merge all of them.
+    Args:
+        make_codecs: Given a tracker's name, returns its codecs. Writes go to the first codec, and
+            reads add up what all of the codecs find.
     """
 
-    def __init__(self, codecs: Callable[[str], list[Codec]]) -> None:
-        self._codecs = codecs
+    def __init__(self, make_codecs: Callable[[str], list[Codec]]) -> None:
+        self._make_codecs = make_codecs
 
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
-        return TrackerFormat(name, self._codecs(name), keep_days, by_size)
+        return TrackerFormat(name, self._make_codecs(name), keep_days, by_size)
 
     def store(
         self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
     ) -> DocumentStore:
-        store = DocumentStore if fmt.total_field is None else StoreWithTotal
-        return store(self, fmt, locate, loaded)
+        store_class = DocumentStore if fmt.total_field is None else StoreWithTotal
+        return store_class(self, fmt, locate, loaded)
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         return scan_holders(scope, request)
 
     def accumulate(self, cell: Amount | None, value: Amount) -> Amount:
-        """A writer's value is already an amount, and small enough to add at once."""
+        """A writer's value is already an amount, so the buffer simply keeps the sum."""
         total = value if cell is None else cell + value
-        if type(total) is int and not _LEAST_INT <= total < INT64:
+        if type(total) is int and not _MIN_INT64 <= total < INT64:
             raise InputError(
                 f"Cannot add {value}: with the amounts that are buffered for this hour, the sum "
                 "would be past ±2**63. Count in larger units."
@@ -59,33 +65,48 @@ class InDocument:
         return cell
 
     def add_to_owner(self, update: Doc, part: WritePart) -> None:
-        self.add_to_side(update, part)  # An owner has the same fields as its rows.
-        if (total := part.fmt.total_field) is not None:
-            update["$inc"][total.path] = total.stored(sum(part.amounts.values()))
+        _add_amounts(update, part)
+        total_field = part.fmt.total_field
+        if total_field is not None:
+            numbers = cast("dict[int, Number]", part.amounts).values()
+            update["$inc"][total_field.path] = total_field.stored(sum(numbers))
 
     def add_to_side(self, update: Doc, part: WritePart) -> None:
-        fmt, amounts = part.fmt, part.amounts
-        if len(amounts) == 1 and not update:
-            ((start, amount),) = amounts.items()
-            if type(amount) is int:  # The commonest write, whose paths are worked out once a slot.
-                guards, counts = _paths_of_slot(fmt, start)
-                update["$pull"] = dict.fromkeys(guards, 1)
-                update["$inc"] = dict.fromkeys(counts, amount)
-                return
-        fmt.extend_update(update, fmt.encode(amounts))
+        _add_amounts(update, part)
 
     def side_collection(self, collections: ModelCollections, key: RowKey | None) -> Gateway | None:
         return None if key is None else collections.rows
 
     def side_documents(
-        self, collections: ModelCollections, owner_id: Any, part: WritePart
+        self, collections: ModelCollections, owner_id: object, part: WritePart
     ) -> list[tuple[DocumentRef, WritePart]]:
-        return [] if part.key is None else [(row_ref(collections, owner_id, part.key), part)]
+        if part.key is None:
+            return []
+        return [(row_ref(collections, owner_id, part.key), part)]
 
     upkeep = archive_if_due
 
 
+def _add_amounts(update: Doc, part: WritePart) -> None:
+    """Extend the update of an owner or a row so that the update adds the amounts of `part`."""
+    fmt, amounts = part.fmt, part.amounts
+    if len(amounts) == 1 and not update:
+        ((start, amount),) = amounts.items()
+        if type(amount) is int:
+            # This is the commonest write. It gets the same update as below, from cached paths.
+            check_paths, count_paths = _paths_of_slot(fmt, start)
+            update["$pull"] = dict.fromkeys(check_paths, 1)
+            update["$inc"] = dict.fromkeys(count_paths, amount)
+            return
+    fmt.extend_update(update, fmt.encode(amounts))
+
+
 @lru_cache(maxsize=256)
 def _paths_of_slot(fmt: TrackerFormat, start: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the paths under `$pull` and under `$inc` in the update that adds to one slot.
+
+    The `$pull` changes nothing. It makes the update fail on a corrupt hash, as
+    `TrackerFormat.extend_update` explains.
+    """
     update = fmt.extend_update({}, fmt.encode({start: 1}))
     return tuple(update["$pull"]), tuple(update["$inc"])

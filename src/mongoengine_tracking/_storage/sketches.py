@@ -1,7 +1,9 @@
-"""The storage of sketches, whose amounts are too large to keep in the owner.
+"""`InSlots`: the storage of unique counts and histograms, whose amounts are *sketches*.
 
-Each slot is a document of its own in a side collection. The server finds the slots, and the client
-merges their amounts as they stream in.
+A sketch is a summary of many values in a few kilobytes, which is too large to keep in the user's
+document. So each slot, of the total or of an aggregate key, is a document of its own in a side
+collection. To read a range, the server finds the slots, and the client merges their sketches as
+they stream in.
 """
 
 from __future__ import annotations
@@ -11,11 +13,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Generic, cast
 
 from pymongo.errors import PyMongoError
 
-from .._results.timeline import NO_SLOTS, Amount, Number, Timeline
+from .._results.timeline import NO_SLOTS, Amount, AmountT, Number, Timeline
 from .._time.slots import stored_minutes
 from .._time.spans import DAY, FOREVER, HOUR, MINUTE, Span
 from .._time.zones import UTC
@@ -23,7 +25,7 @@ from ..errors import CorruptDataError, TrackingError
 from .codec import Holder
 from .collections import ModelCollections
 from .commit import commit
-from .documents import Doc, batches, hashable
+from .documents import BsonValue, Doc, batches, hashable
 from .format import TrackerFormat
 from .gateway import Change, Gateway
 from .history.upkeep import chance
@@ -33,48 +35,63 @@ from .rows import RowFilter, any_of
 from .scope import BATCH, Scope
 from .sessions import detached, in_transaction
 from .store import LoadedDocument, Locate, Storage, Store
-from .write import Amounts, Write, WritePart, WriteStorage
+from .write import Amounts, Write, WritePart
+
+# How many values the buffer keeps for a slot before it adds them to the slot's sketch.
+_MAX_WAITING_VALUES = 64
+# A slot is checked for compaction once in this many additions, on average.
+_ADDITIONS_PER_CHECK = 32
+# The most slots in one answer. A document that has more slots gives several answers.
+_SLOTS_PER_ANSWER = 200
+# What a codec, or the library of sketches, raises for a slot that is not in the format.
+_CORRUPT_SLOT_ERRORS = (AttributeError, KeyError, TypeError, ValueError, RuntimeError, IndexError)
+
+# What the buffer holds for a slot: the sketch of its earlier values, if it has had many, and the
+# values that are still to be added to that sketch.
+_Waiting = tuple[Amount | None, tuple[Number, ...]]
+
+_log = logging.getLogger("mongoengine_tracking")
 
 
-class SketchCodec(ABC):
-    """An amount as the top-level fields of a slot's document."""
+class SketchCodec(ABC, Generic[AmountT]):
+    """How one kind of sketch is stored, as top-level fields of a slot's document."""
 
-    # The fields of a slot's document that hold its amount.
+    # The fields of a slot's document that hold the sketch.
     fields: tuple[str, ...]
-    # Matches a slot that `compacted` would make smaller, if any can be.
-    crowded: Doc | None = None
+    # A filter for the slots that `compaction` would make smaller. `None` if slots never need that.
+    needs_compaction: Doc | None = None
 
     @abstractmethod
-    def of_values(self, values: Sequence[Any]) -> Amount:
-        """Return a new amount of one or more values, which are what the kind's writer gives."""
+    def from_values(self, values: Sequence[Number]) -> AmountT:
+        """Return a new sketch of one or more values, as the kind's writer gave them."""
 
     @abstractmethod
-    def update(self, amount: Amount) -> Doc:
-        """Return the update that adds an amount to a slot."""
+    def update(self, amount: AmountT) -> Doc:
+        """Return the update that adds a sketch to a slot's document."""
 
     @abstractmethod
-    def amount(self, fields: Holder) -> Amount:
-        """Return the amount of a stored slot."""
+    def amount(self, fields: Holder) -> AmountT:
+        """Return the sketch that a slot's document holds."""
 
-    def compacted(self, slot: Doc) -> tuple[list[Doc], Doc]:
-        """Return an update, and its conditions, that makes a slot smaller and loses nothing."""
+    def compaction(self, slot: Doc) -> tuple[list[Doc], Doc]:
+        """Return a pipeline update that makes a slot smaller without loss, and its conditions."""
         raise NotImplementedError
 
-    def weight(self, amount: Amount) -> int:
-        """How many single writes an amount stands for, in crowding a slot."""
+    def weight(self, amount: AmountT) -> int:
+        """Return how many single values would make a slot grow as much as this sketch does."""
         return 0
 
 
-# The amount of a slot's earlier values, if any, and the values that are yet to be added to it.
-_Accumulated = tuple[Amount | None, tuple[Number, ...]]
-_MOST_WAITING = 64
-
-
 class InSlots:
-    """A `Storage`, whose `codec` says how a slot's document holds an amount."""
+    """A `Storage`. The protocols `Storage` and `WriteStorage` describe each method.
 
-    def __init__(self, codec: SketchCodec) -> None:
-        self._codec = codec
+    Args:
+        codec: Says how a slot's document holds the kind's sketch.
+    """
+
+    def __init__(self, codec: SketchCodec[AmountT]) -> None:
+        # The codec only ever gets back the amounts that it made, so their type can be forgotten.
+        self._codec = cast("SketchCodec", codec)
 
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
         return TrackerFormat(name, [], None)
@@ -82,29 +99,29 @@ class InSlots:
     def store(
         self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
     ) -> SketchStore:
-        return SketchStore(self, self._codec, fmt, locate, loaded is not None)
+        return SketchStore(self, self._codec, fmt, locate, is_loaded=loaded is not None)
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         return scan_slots(self._codec, scope, request)
 
-    def accumulate(self, cell: _Accumulated | None, value: Number) -> _Accumulated:
+    def accumulate(self, cell: Amount | None, value: Amount) -> Amount:
         """A sketch is costly to copy, so values wait beside it and are added many at a time."""
         if cell is None:
             return None, (value,)
-        earlier, values = cell
-        if len(values) < _MOST_WAITING:
-            return earlier, (*values, value)
+        sketch, values = cast("_Waiting", cell)
+        if len(values) < _MAX_WAITING_VALUES:
+            return sketch, (*values, value)
         return self.amount_of(cell), (value,)
 
-    def amount_of(self, cell: _Accumulated) -> Amount:
-        earlier, values = cell
-        amount = self._codec.of_values(values)
-        if earlier is not None:
-            amount += earlier
+    def amount_of(self, cell: Amount) -> Amount:
+        sketch, values = cast("_Waiting", cell)
+        amount = self._codec.from_values(values)
+        if sketch is not None:
+            amount += sketch
         return amount
 
     def add_to_owner(self, update: Doc, part: WritePart) -> None:
-        """The owner stays as it is. Its empty update only shows that it exists."""
+        """The owner does not change. Its empty update only checks that the owner exists."""
 
     def add_to_side(self, update: Doc, part: WritePart) -> None:
         (amount,) = part.amounts.values()
@@ -114,7 +131,7 @@ class InSlots:
         return collections.sketches
 
     def side_documents(
-        self, collections: ModelCollections, owner_id: Any, part: WritePart
+        self, collections: ModelCollections, owner_id: object, part: WritePart
     ) -> list[tuple[DocumentRef, WritePart]]:
         slots = []
         for start, amount in part.amounts.items():
@@ -123,12 +140,48 @@ class InSlots:
         return slots
 
     def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
-        if self._codec.crowded and writes[0].ref.gateway is writes[0].ref.collections.sketches:
-            compact_if_due(self, self._codec, writes)
+        """Now and then, compact those of the written slots that have grown large."""
+        first = writes[0].ref
+        if not self._codec.needs_compaction or first.gateway is not first.collections.sketches:
+            return
+        # One random number serves all of the slots, so that their checks share a query.
+        threshold = chance.random() * _ADDITIONS_PER_CHECK
+        to_check = []
+        for write in writes:
+            (part,) = write.parts
+            if part.storage is not self:
+                continue
+            if threshold < sum(map(self._codec.weight, part.amounts.values())):
+                to_check.append(write.ref)
+        if not to_check:
+            return
+        try:
+            if in_transaction(first.collections.client):
+                self._compact(to_check)  # Only the transaction can change the slots that it wrote.
+            else:
+                detached(lambda: self._compact(to_check))
+        except (PyMongoError, TrackingError):
+            _log.exception("Could not compact %s; it stays as it is.", to_check[0].label)
+
+    def _compact(self, refs: list[DocumentRef]) -> None:
+        gateway = refs[0].gateway
+        changes = []
+        for ref, slot in gateway.find_each(refs, None, self._codec.needs_compaction).items():
+            try:
+                pipeline, conditions = self._codec.compaction(slot)
+            except _CORRUPT_SLOT_ERRORS:
+                _log.exception("%s is corrupt, and stays as it is.", ref.label)
+            else:
+                changes.append(Change(ref, pipeline, conditions))
+        if changes:
+            gateway.apply(changes, flush_first=False)
 
 
 class SketchStore(Store):
-    """`is_loaded` says whether an instance shows that the document has existed."""
+    """One sketch tracker of one document. Nothing is cached, so every read sends a query.
+
+    `is_loaded` is true for the tracker of an instance, which proves that the document has existed.
+    """
 
     def __init__(
         self,
@@ -136,6 +189,7 @@ class SketchStore(Store):
         codec: SketchCodec,
         fmt: TrackerFormat,
         locate: Locate,
+        *,
         is_loaded: bool,
     ) -> None:
         super().__init__(storage, fmt, locate)
@@ -143,22 +197,23 @@ class SketchStore(Store):
         self._is_loaded = is_loaded
 
     def read(self, request: Request) -> Answer:
-        merged, answered = AnswerSum(request), False
-        if (scope := self.scope()) is not None:
-            for found in scan_slots(self._codec, scope, request):
-                merged.add(found)
-                answered = True
-        if not answered and not self._is_loaded:
+        total = AnswerSum(request)
+        has_slots = False
+        for answer in self._scan(request):
+            total.add(answer)
+            has_slots = True
+        if not has_slots and not self._is_loaded:  # The document itself may be missing.
             ref = self.locate()
             if ref.find({"_id": 1}) is None and not ref.can_create:
                 raise ref.missing()
-        return Answer(None, None, merged.timeline, merged.totals)
+        return Answer(None, None, total.timeline, total.totals)
 
     def plan(self, amounts: Amounts, keys: Sequence[RowKey]) -> Write:
-        """The kind's writer gives a bare value, which first has to become an amount."""
-        of_values = self._codec.of_values
-        write = super().plan({start: of_values([value]) for start, value in amounts.items()}, keys)
-        write.may_grow = False  # The owner stays as it is.
+        """The kind's writer gives a bare value, which first has to become a sketch."""
+        values = cast("dict[int, Number]", amounts)
+        sketches = {start: self._codec.from_values([value]) for start, value in values.items()}
+        write = super().plan(sketches, keys)
+        write.may_grow = False  # The owner does not change.
         return write
 
     def commit(self, write: Write) -> Doc | None:
@@ -167,70 +222,85 @@ class SketchStore(Store):
     def replace(
         self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
     ) -> None:
+        """A sketch has no `set`, so this only ever erases a span, under every key."""
         ref = self.locate()
         document = ref.find({"_id": 1})
         if document is None:
             if not ref.can_create:
                 raise ref.missing()
             return
-        self._delete(document["_id"], {"tracker": self.fmt.name, **starting_in(span)})
+        self._delete_slots(document["_id"], starting_in(span))
         if span == FOREVER:
             ref.update({"$unset": {self.fmt.merged_path: 1}}, {})
 
     def clear_rows(self, filters: Sequence[RowFilter]) -> None:
-        if scope := self.scope():
-            self._delete(scope.owner_id, {"tracker": self.fmt.name, **any_of(filters)})
+        scope = self.scope()
+        if scope is not None:
+            self._delete_slots(scope.owner_id, any_of(filters))
 
     def every_slot(self) -> Iterator[Timeline]:
-        if (scope := self.scope()) is not None:
-            for found in scan_slots(self._codec, scope, EVERY_SLOT):
-                yield found.timeline
+        for answer in self._scan(EVERY_SLOT):
+            yield answer.timeline
 
-    def _delete(self, owner_id: Any, query: Doc) -> None:
-        self.locate().collections.sketches.delete_many({"tracked_id": {"$eq": owner_id}, **query})
+    def _scan(self, request: Request) -> Iterable[Answer]:
+        scope = self.scope()
+        return [] if scope is None else scan_slots(self._codec, scope, request)
 
-
-# The most slots in one answer. A document that has more answers several times.
-_SLOTS_AN_ANSWER = 200
+    def _delete_slots(self, owner_id: object, conditions: Doc) -> None:
+        query = {"tracked_id": {"$eq": owner_id}, "tracker": self.fmt.name, **conditions}
+        self.locate().collections.sketches.delete_many(query)
 
 
 def scan_slots(codec: SketchCodec, scope: Scope, request: Request) -> Iterator[Answer]:
-    """Yield the answers of each document's slots, or each key's. A document's come together."""
+    """Yield the answers of each document, or of each key. One document's answers are adjacent."""
+    row_query = {"ns": None, "key": None} if scope.rows is None else scope.rows.query
     for owners in scope.owners():
-        query = {"tracked_id": {"$in": owners.ids}, **_slot_query(scope)}
-        spans = request.spans if request.end is None else _around_ends(scope, request, query)
-        slots = _find(codec, scope, query, spans)
-        for _, own in groupby(slots, itemgetter("tracked_id", *_row_fields(scope))):
-            for some in batches(own, _SLOTS_AN_ANSWER):
-                group = owners.note_found(some[0]["tracked_id"])
-                starts = [slot["minute"] * MINUTE for slot in some]
-                amounts = [amount_of(codec, scope, slot) for slot in some]
-                yield _answer(scope, request, group, some[0], Timeline(starts, amounts))
+        query = {"tracked_id": {"$in": owners.ids}, "tracker": scope.fmt.name, **row_query}
+        spans = request.spans if request.end is None else _spans_around_ends(scope, request, query)
+        all_slots = _find_slots(codec, scope, query, spans)
+        for _, slots_of_row in groupby(all_slots, itemgetter("tracked_id", *_row_fields(scope))):
+            for slots in batches(slots_of_row, _SLOTS_PER_ANSWER):
+                group = owners.note_found(slots[0]["tracked_id"])
+                starts = [slot["minute"] * MINUTE for slot in slots]
+                amounts = [_decode(codec, scope, slot) for slot in slots]
+                yield _answer(scope, request, group, slots[0], Timeline(starts, amounts))
 
+        # A key or a document with no slot in the range gives an empty answer, if that is wanted.
         if scope.with_empty and scope.has_every_key:
-            for row in _every_row(scope, query):
-                yield _answer(scope, request, None, row, NO_SLOTS)
+            for row in _group_slots(scope, query, _row_id(scope)):
+                yield _answer(scope, request, None, row["_id"], NO_SLOTS)
         elif scope.with_empty:
             for _, group in owners.not_found():
                 yield _answer(scope, request, group, None, NO_SLOTS)
 
 
-def _slot_query(scope: Scope) -> Doc:
-    """Match a scope's slots, whoever their owner is."""
-    rows = {"ns": None, "key": None} if scope.rows is None else scope.rows.query
-    return {"tracker": scope.fmt.name, **rows}
-
-
 def starting_in(span: Span) -> Doc:
-    """Match the slots that start in a span."""
+    """Return a filter for the slots that start in a span."""
     minutes = stored_minutes(span)
     return {"minute": {"$gte": minutes.start, "$lt": minutes.stop}}
 
 
-def amount_of(codec: SketchCodec, scope: Scope, slot: Doc) -> Amount:
+def _find_slots(
+    codec: SketchCodec, scope: Scope, query: Doc, spans: Iterable[Span]
+) -> Iterable[Doc]:
+    """Stream the slots that match a query and start in any of the spans, in index order."""
+    clauses = [query | starting_in(span) for span in _union_of(spans)]
+    if not clauses:
+        return []
+    fields = ("tracked_id", *_row_fields(scope), "minute", *codec.fields)
+    return scope.gateway(scope.collections.sketches).find(
+        {"$or": clauses},
+        {"_id": 0, **dict.fromkeys(fields, 1)},
+        sort=[(field, 1) for field in ("tracked_id", "tracker", "ns", "key", "minute")],
+        batch_size=BATCH,
+        max_time_ms=scope.max_time_ms,
+    )
+
+
+def _decode(codec: SketchCodec, scope: Scope, slot: Doc) -> Amount:
     try:
         return codec.amount(slot)
-    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, IndexError) as error:
+    except _CORRUPT_SLOT_ERRORS as error:
         under = "" if slot["key"] is None else f" under the key {slot['key']!r:.100}"
         raise CorruptDataError(
             f"The slot of {scope.fmt.name} at {UTC.moment(slot['minute'] * MINUTE)}{under} in "
@@ -240,30 +310,10 @@ def amount_of(codec: SketchCodec, scope: Scope, slot: Doc) -> Amount:
         ) from error
 
 
-def _find(codec: SketchCodec, scope: Scope, query: Doc, spans: Iterable[Span]) -> Iterator[Doc]:
-    """Stream the slots of some spans, in the order of their index."""
-    clauses = [query | starting_in(span) for span in _joined(spans)]
-    if not clauses:
-        return iter([])
-    fields = dict.fromkeys(("tracked_id", *_row_fields(scope), "minute", *codec.fields), 1)
-    return scope.gateway(scope.collections.sketches).find(
-        {"$or": clauses},
-        {"_id": 0, **fields},
-        sort=[(field, 1) for field in ("tracked_id", "tracker", "ns", "key", "minute")],
-        batch_size=BATCH,
-        max_time_ms=scope.max_time_ms,
-    )
-
-
-def _row_fields(scope: Scope) -> tuple[str, ...]:
-    """Return the fields that tell the slots of one row from those of another."""
-    return ("key",) if scope.rows is None else scope.rows.fields
-
-
 def _answer(
-    scope: Scope, request: Request, group: Any, slot: Doc | None, timeline: Timeline
+    scope: Scope, request: Request, group: BsonValue, slot: Doc | None, timeline: Timeline
 ) -> Answer:
-    """Return the answer of some slots. `slot` is any of them, and says whose they are."""
+    """Return the answer for a timeline. `slot` is any of its documents, and tells its key."""
     key: str | None = None
     row: RowKey | None = None
     if scope.rows is not None and slot is not None:
@@ -272,41 +322,47 @@ def _answer(
     totals = [timeline.total(span) for span in request.totals]
     if request.slots is None:
         return Answer(group, key, NO_SLOTS, totals, row)
-    if not request.sub_hour:  # Whole hours take a third of the memory, once they are merged.
+    if not request.sub_hour:
+        # Move each slot to the start of its hour. Once they are merged, whole hours take a third
+        # of the memory.
         cut_days, starts = request.cut_days, timeline.starts
         hours = [start if start // DAY in cut_days else start - start % HOUR for start in starts]
         timeline = Timeline(hours, timeline.amounts)
     return Answer(group, key, timeline, totals, row)
 
 
-def _around_ends(scope: Scope, request: Request, query: Doc) -> list[Span]:
-    """Return spans that hold the first, or the last, clock hour of each group."""
-    apart = _by_row(scope)
+def _spans_around_ends(scope: Scope, request: Request, query: Doc) -> list[Span]:
+    """Return spans that contain the first, or the last, clock hour of every group."""
+    group_id = _row_id(scope)
     if scope.tells_documents_apart:
-        apart["owner"] = "$tracked_id"
+        group_id["owner"] = "$tracked_id"
     end = {"$min" if request.end == "first" else "$max": "$minute"}
-    starts = [found["minute"] * MINUTE for found in _grouped(scope, query, apart, minute=end)]
-    return [Span(min(starts) - HOUR, max(starts) + HOUR)] if starts else []
+    groups = _group_slots(scope, query, group_id, minute=end)
+    starts = [group["minute"] * MINUTE for group in groups]
+    if not starts:
+        return []
+    return [Span(min(starts) - HOUR, max(starts) + HOUR)]
 
 
-def _every_row(scope: Scope, query: Doc) -> list[Doc]:
-    return [found["_id"] for found in _grouped(scope, query, _by_row(scope))]
+def _row_fields(scope: Scope) -> tuple[str, ...]:
+    """Return the fields that tell the slots of one key from the slots of another key."""
+    return ("key",) if scope.rows is None else scope.rows.fields
 
 
-def _by_row(scope: Scope) -> Doc:
-    """Return the `_id` of a `$group` that has one group for each row."""
+def _row_id(scope: Scope) -> Doc:
+    """Return the `_id` of a `$group` stage that makes one group for each key."""
     return {field: f"${field}" for field in _row_fields(scope)}
 
 
-def _grouped(scope: Scope, query: Doc, by: Doc, **accumulators: Doc) -> Iterator[Doc]:
-    """Run a `$group` over the slots' keys and times, so that their amounts stay on the server."""
+def _group_slots(scope: Scope, query: Doc, group_id: Doc, **accumulators: Doc) -> Iterator[Doc]:
+    """Run a `$group` over the keys and times of slots, so that the sketches stay on the server."""
     options: Doc = {} if scope.max_time_ms is None else {"maxTimeMS": scope.max_time_ms}
-    pipeline = [{"$match": query}, {"$group": {"_id": by, **accumulators}}]
+    pipeline = [{"$match": query}, {"$group": {"_id": group_id, **accumulators}}]
     return scope.gateway(scope.collections.sketches).aggregate(pipeline, batchSize=BATCH, **options)
 
 
-def _joined(spans: Iterable[Span]) -> list[Span]:
-    """Return the same time as spans that neither overlap nor touch."""
+def _union_of(spans: Iterable[Span]) -> list[Span]:
+    """Return spans that cover the same time, and that neither overlap nor touch."""
     joined: list[Span] = []
     for span in sorted(spans):
         if joined and span.start <= joined[-1].end:
@@ -314,39 +370,3 @@ def _joined(spans: Iterable[Span]) -> list[Span]:
         else:
             joined.append(span)
     return joined
-
-
-# A slot is checked once in this many additions, on average.
-ADDITIONS_A_CHECK = 32
-
-_log = logging.getLogger("mongoengine_tracking")
-
-
-def compact_if_due(storage: WriteStorage, codec: SketchCodec, writes: Sequence[Write]) -> None:
-    """After stored writes to some slots, compact those of one layout that are crowded."""
-    draw = chance.random() * ADDITIONS_A_CHECK  # One for all, so that they share a query.
-    refs = []
-    for write in writes:
-        (part,) = write.parts
-        if part.storage is storage and draw < sum(map(codec.weight, part.amounts.values())):
-            refs.append(write.ref)
-    if not refs:
-        return
-    try:
-        if in_transaction(refs[0].collections.client):  # Nothing outside it can change its slots.
-            _compact(codec, refs)
-        else:
-            detached(lambda: _compact(codec, refs))
-    except (PyMongoError, TrackingError):
-        _log.exception("Could not compact %s; it stays as it is.", refs[0].label)
-
-
-def _compact(codec: SketchCodec, refs: list[DocumentRef]) -> None:
-    gateway, changes = refs[0].gateway, []
-    for ref, slot in gateway.find_each(refs, None, codec.crowded).items():
-        try:
-            changes.append(Change(ref, *codec.compacted(slot)))
-        except (KeyError, TypeError, ValueError, RuntimeError, IndexError):
-            _log.exception("%s is corrupt, and stays as it is.", ref.label)
-    if changes:
-        gateway.apply(changes, flush_first=False)

@@ -1,9 +1,19 @@
-"""Trackoid's two layouts: the hash of hours that counters use, and the layout before 0.3."""
+"""How counters are stored, which is the format of the Ruby gem Trackoid.
+
+The gem keeps a counter in one hash of whole UTC hours. That is not enough for a time zone whose
+hours begin at :15 or :30 of a UTC hour, so this library keeps a second hash beside the gem's:
+
+    visits_data:   {day: {hour: total}}      as the gem stores it
+    visits_parts:  {day: {minute: amount}}   the slots that start within an hour
+
+The slot that starts on the hour is not stored. It is the hour's total minus the hour's parts.
+
+The end of this file detects and migrates the layout that the gem used before its version 0.3.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import date
-from math import isfinite
-from typing import Any
+from typing import cast
 
 from .._results.timeline import Amount, Number
 from .._time.slots import instant_for_day, stored_start
@@ -13,7 +23,7 @@ from ..errors import CorruptDataError, RefusedError
 from .codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
 from .collections import ModelCollections
 from .decoding import malformed
-from .documents import Doc
+from .documents import BsonValue, Doc
 from .expressions import (
     Expression,
     each,
@@ -32,207 +42,227 @@ from .history.chunks import ATTEMPTS
 from .lazy_document import decoded
 from .refs import DocumentRef, matching_holders
 
-# What parts leave of a float total is nothing, if it is under this share of the largest amount.
+# Subtracting an hour's parts from its total can leave a rounding error in a float. A remainder
+# under this share of the hour's largest amount counts as 0.
 _ROUNDING = 1e-9
+# For each valid key of an hour, the seconds from midnight to its start. The gem pads its keys.
 _HOUR_STARTS = {key: hour * HOUR for hour in range(24) for key in (f"{hour}", f"{hour:02}")}
 
 
 class TrackoidCodec(Codec):
-    """`{day: {hour: total}}`, and `{day: {minute: amount}}` for slots that start within an hour.
-
-    What an hour's parts leave of its total is the slot that starts on the hour.
-    """
+    """Stores a counter's numbers in the gem's hash of hours, and in the hash of parts."""
 
     has_totals = True
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.hashes = self.data, self.parts = f"{name}_data", f"{name}_parts"
+        self.data = f"{name}_data"
+        self.parts = f"{name}_parts"
+        self.hashes = self.data, self.parts
         self.sub_hour_hashes = (self.parts,)
 
-    def encode(self, day: str, minute: int, amount: Amount) -> Doc:
+    def encode(self, day: str, minute: int, amount: object) -> Doc:
         holder = {self.data: {day: {str(minute // 60): amount}}}
         if minute % 60:
             holder[self.parts] = {day: {str(minute): amount}}
         return holder
 
     def decode(self, holder: Holder, day: int, sub_hour: bool, slots: dict[int, Amount]) -> None:
-        key, midnight = str(day), day * DAY
-        hours = self.numbers(holder.get(self.data, NOTHING).get(key, NOTHING))
+        day_key = str(day)
+        midnight = day * DAY
+        hours = self.numbers(holder.get(self.data, NOTHING).get(day_key, NOTHING))
         finite(sum(hours.values()))
-        expected = len(slots) + len(hours)
+        expected_size = len(slots) + len(hours)
         for hour, total in hours.items():
             slots[midnight + _HOUR_STARTS[hour]] = total
-        if len(slots) < expected:  # An hour is there both padded and not.
+        if len(slots) < expected_size:  # An hour is stored twice, as "7" by us and "07" by the gem.
             for digit in range(10):
                 if f"{digit}" in hours and f"0{digit}" in hours:
                     slots[midnight + digit * HOUR] = hours[f"{digit}"] + hours[f"0{digit}"]
-        if sub_hour and key in holder.get(self.parts, NOTHING):
-            _cut(slots, midnight, self.numbers(holder[self.parts][key]))
+        if sub_hour and day_key in holder.get(self.parts, NOTHING):
+            parts = self.numbers(holder[self.parts][day_key])
+            _divide_hours(cast("dict[int, Number]", slots), midnight, parts)
 
     def numbers(self, cells: Holder) -> Holder:
         """Return one day's cells as numbers that Python can add."""
         return cells if type(cells) is dict else decoded(cells)
 
     def amount(self, fields: Holder) -> Amount:
-        return finite(fields["total"].real)
+        total: Number = fields["total"].real
+        return finite(total)
 
-    def merge_cells(self, cell: Any, other: Any) -> Any:
+    def merge_cells(self, cell: BsonValue, other: BsonValue) -> BsonValue:
         return cell + other
 
-    def extend_update(self, update: Doc, path: str, cell: Any) -> None:
+    def extend_update(self, update: Doc, path: str, cell: BsonValue) -> None:
         update.setdefault("$inc", {})[path] = cell
 
     def total(self, holder: Holder, days: range) -> Number:
-        stored = holder.get(self.data, NOTHING)
+        stored_days = holder.get(self.data, NOTHING)
         if days == ALL_DAYS:
-            wanted = stored.values()
+            wanted = stored_days.values()
         else:
-            wanted = [hours for day, hours in stored.items() if int(day) in days]
+            wanted = [hours for day, hours in stored_days.items() if int(day) in days]
         total: Number = 0
         for hours in wanted:
             total += sum(self.numbers(hours).values())
         return finite(total)
 
     def check(self, holder: Holder) -> None:
-        refuse(self.name, holder.get(self.data, NOTHING))
+        data = holder.get(self.data, NOTHING)
+        if not _OLD_YEAR_KEYS.isdisjoint(data) and _old_years_in(data):
+            raise CorruptDataError(
+                f"{self.name}_data is in the year, month and day layout of Trackoid before 0.3. "
+                f"Convert it with Model.{self.name}.migrate(zone)."
+            )
 
     def days_to_load(self, hash_: str, days: range) -> Collection[int]:
-        return [*telltale_years(days), *days] if hash_ == self.data else days
+        if hash_ == self.data:
+            return [*_years_to_probe(days), *days]
+        return days
 
     def replaceable(self, source: str) -> Expression:
-        return {"$not": [is_in(source + self.data)]}
+        return {"$not": [_has_old_layout(source + self.data)]}
 
     def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
         if hash_ == self.parts:
             return super().left_on_server(source, hash_, day, minutes)
         hours = range(minutes[0] // 60, minutes[-1] // 60 + 1)
         cells = [outside(f"{source}{self.data}.{day}", hours)]
-        for hour in {hours[0], hours[-1]}:  # Only these can keep some of their slots.
-            is_cut = hour * 60 < minutes.start or minutes.stop < (hour + 1) * 60
-            if 0 <= hour < 24 and is_cut:
-                slots = self.slots_of_hour_on_server(source, day, hour)
-                left = select(slots, {"$not": [within("$$this.minute", minutes)]})
+        # The first and the last hour may be erased only in part. Such an hour gets a new total,
+        # which is the sum of its remaining slots.
+        for hour in {hours[0], hours[-1]}:
+            is_partly_erased = hour * 60 < minutes.start or minutes.stop < (hour + 1) * 60
+            if 0 <= hour < 24 and is_partly_erased:
+                slots = self._slots_of_hour_on_server(source, day, hour)
+                remaining = select(slots, {"$not": [within("$$this.minute", minutes)]})
                 cell = {"k": str(hour), "v": {"$sum": each("$$left", "slot", "$$slot.total")}}
-                cells.append(let("left", left, {"$cond": [is_empty("$$left"), [], [cell]]}))
+                cells.append(let("left", remaining, {"$cond": [is_empty("$$left"), [], [cell]]}))
         return {"$concatArrays": cells}
 
-    def slots_of_hour_on_server(self, source: str, day: int, hour: int) -> Expression:
-        """`_cut` for an update's expression: one hour's slots, as `[{minute, total}]`."""
-        whole = _by_minute(inside(f"{source}{self.data}.{day}", range(hour, hour + 1)), 60)
-        minutes = range(hour * 60, (hour + 1) * 60)
-        parts = _by_minute(inside(f"{source}{self.parts}.{day}", minutes), 1)
+    def _slots_of_hour_on_server(self, source: str, day: int, hour: int) -> Expression:
+        """Return a server expression for the slots of one hour, as `[{minute, total}]`.
 
-        totals, amounts = (each(slots, "slot", "$$slot.total") for slots in ("$$whole", "$$parts"))
+        This does on the server what `_divide_hours` does in Python.
+        """
+        minutes = range(hour * 60, (hour + 1) * 60)
+        whole = _as_slots(inside(f"{source}{self.data}.{day}", range(hour, hour + 1)), 60)
+        parts = _as_slots(inside(f"{source}{self.parts}.{day}", minutes), 1)
+
+        # The rest is the hour's total minus its parts.
+        totals = each("$$whole", "slot", "$$slot.total")
+        amounts = each("$$parts", "slot", "$$slot.total")
+        rest = {"$subtract": [{"$sum": totals}, {"$sum": amounts}]}
+
+        # The rest is the slot that starts on the hour, unless it is 0 or a rounding error.
         largest = {"$max": each({"$concatArrays": [totals, amounts]}, "n", {"$abs": "$$n"})}
         is_float = {"$eq": [{"$type": "$$rest"}, "double"]}
         is_tiny = {"$lt": [{"$abs": "$$rest"}, {"$multiply": [largest, _ROUNDING]}]}
         is_nothing = {"$or": [{"$eq": ["$$rest", 0]}, {"$and": [is_float, is_tiny]}]}
-        first = {"$cond": [is_nothing, [], [{"minute": minutes.start, "total": "$$rest"}]]}
-        rest = {"$subtract": [{"$sum": totals}, {"$sum": amounts}]}
-        divided = {"$concatArrays": [let("rest", rest, first), "$$parts"]}
-        is_uncut = {"$or": [is_empty("$$whole"), is_empty("$$parts")]}
-        return let("whole", whole, let("parts", parts, {"$cond": [is_uncut, "$$whole", divided]}))
+        first_slot = {"$cond": [is_nothing, [], [{"minute": minutes.start, "total": "$$rest"}]]}
+
+        divided = {"$concatArrays": [let("rest", rest, first_slot), "$$parts"]}
+        is_undivided = {"$or": [is_empty("$$whole"), is_empty("$$parts")]}
+        slots = {"$cond": [is_undivided, "$$whole", divided]}
+        return let("whole", whole, let("parts", parts, slots))
 
 
-def _cut(slots: dict[int, Number], midnight: int, parts: Holder) -> None:
-    """Divide the hours in `slots` into their parts, and what those leave."""
-    left: dict[int, Number] = {}
+def _divide_hours(slots: dict[int, Number], midnight: int, parts: Holder) -> None:
+    """Replace the total of each hour in `slots` with the hour's parts and its remainder."""
+    remainders: dict[int, Number] = {}
     for minute, amount in parts.items():
         start = midnight + MINUTE_STARTS[minute]
         hour = start - start % HOUR
-        if hour in slots:  # If not, the gem erased the hour, and it knows nothing of parts.
-            left[hour] = (left[hour] if hour in left else slots[hour]) - amount
+        # The gem knows nothing of parts, so it leaves them behind when it erases an hour.
+        if hour in slots:
+            remainders[hour] = (remainders[hour] if hour in remainders else slots[hour]) - amount
             slots[start] = amount
-    for hour, rest in left.items():
-        if not rest or (type(finite(rest)) is float and _is_rounding(rest, slots, hour)):
+    for hour, remainder in remainders.items():
+        if not remainder or (
+            type(finite(remainder)) is float and _is_rounding_error(remainder, slots, hour)
+        ):
             del slots[hour]
         else:
-            slots[hour] = rest
+            slots[hour] = remainder
 
 
-def _is_rounding(rest: float, slots: dict[int, Number], hour: int) -> bool:
+def _is_rounding_error(remainder: float, slots: dict[int, Number], hour: int) -> bool:
     largest = max(abs(slots.get(start, 0)) for start in range(hour, hour + HOUR, MINUTE))
-    return abs(rest) < largest * _ROUNDING
+    return abs(remainder) < largest * _ROUNDING
 
 
-def _by_minute(cells: Expression, minutes_a_cell: int) -> Doc:
-    """Some `[{k, v}]` as `[{minute, total}]`. `$sum` would skip text, which `$multiply` refuses."""
-    minute = {"$multiply": [{"$toInt": "$$cell.k"}, minutes_a_cell]}
+def _as_slots(cells: Expression, minutes_per_cell: int) -> Doc:
+    """Return a server expression that turns cells, as `[{k, v}]`, into `[{minute, total}]`."""
+    minute = {"$multiply": [{"$toInt": "$$cell.k"}, minutes_per_cell]}
+    # Multiplying by 1 makes the server refuse a corrupt value, which `$sum` would skip.
     return each(cells, "cell", {"minute": minute, "total": {"$multiply": ["$$cell.v", 1]}})
 
 
-# As days, these would be in 1975.
-_YEARS = range(1970, 2071)
-_YEAR_KEYS = frozenset(map(str, _YEARS))
+# The old layout. Before version 0.3, the gem stored `{year: {month: {day: total}}}` in local days.
+
+# The years that the old layout can have. Read as numbers of days, these keys would be in 1975.
+_OLD_YEARS = range(1970, 2071)
+_OLD_YEAR_KEYS = frozenset(map(str, _OLD_YEARS))
 
 
-def years_in(data: Holder) -> Doc:
-    """Return the entries of a `_data` hash that are years of months, not days of hours."""
-    return {
-        key: data[key]
-        for key in _YEAR_KEYS.intersection(data)
-        if isinstance(data[key], Mapping)
-        and any(isinstance(v, Mapping) for v in data[key].values())
-    }
+def _old_years_in(data: Holder) -> Doc:
+    """Return the entries of a `_data` hash that are years of months, and not days of hours."""
+    years = {}
+    for key in _OLD_YEAR_KEYS.intersection(data):
+        entry = data[key]
+        if isinstance(entry, Mapping) and any(isinstance(v, Mapping) for v in entry.values()):
+            years[key] = entry
+    return years
 
 
-def is_in(data: str) -> Doc:
-    """Whether a `_data` hash has such years, as an expression."""
+def _has_old_layout(data: str) -> Doc:
+    """Return a server expression that is true if `_old_years_in` would find a year in a hash."""
     months = select(entries("$$year.v"), is_hash("$$this.v"))
-    # The length rules out today's days, without the cost of converting each to a number.
-    is_year = {"$and": [{"$eq": [{"$strLenBytes": "$$this.k"}, 4]}, key_within(_YEARS)]}
-    return {"$gt": [{"$sum": each(select(entries(data), is_year), "year", {"$size": months})}, 0]}
+    # The length rules out present-day keys, without the cost of converting each key to a number.
+    is_year = {"$and": [{"$eq": [{"$strLenBytes": "$$this.k"}, 4]}, key_within(_OLD_YEARS)]}
+    month_counts = each(select(entries(data), is_year), "year", {"$size": months})
+    return {"$gt": [{"$sum": month_counts}, 0]}
 
 
-def refuse(name: str, data: Holder) -> None:
-    if not _YEAR_KEYS.isdisjoint(data) and years_in(data):
-        raise CorruptDataError(
-            f"{name}_data is in the year, month and day layout of Trackoid before 0.3. "
-            f"Convert it with Model.{name}.migrate(zone)."
-        )
+def _years_to_probe(days: range) -> list[int]:
+    """Return the extra keys that a read of `days` fetches, so as to notice the old layout.
 
-
-def telltale_years(days: range) -> list[int]:
-    """Return the keys by which a read of only some days would still find this layout.
-
-    Those are the years in which it was current, and those that could hold the days.
+    They are the years in which the gem used the old layout, and the years that contain `days`.
     """
     years = range(to_date(days.start - 1).year, to_date(days.stop).year + 1)
     return sorted({2010, 2011, *years})
 
 
-def amounts(years: Holder, zone: Zone) -> dict[int, Number]:
-    """Return each day's value by the slot that it goes to."""
-    slots: dict[int, Number] = {}
-    for year, months in years.items():
-        for month, days in months.items():
-            for day, value in days.items():
-                if not isfinite(value):
-                    raise ValueError(value)
-                start = stored_start(
-                    instant_for_day(to_day(date(int(year), int(month), int(day))), zone)
-                )
-                slots[start] = slots.get(start, 0) + value
-    return slots
-
-
 def migrate_all(collections: ModelCollections, name: str, zone: Zone) -> Iterator[bool]:
-    """Convert each document and row that needs it, and yield whether it changed."""
+    """Convert each document and row that has the old layout, and yield whether it changed."""
     fmt = TrackerFormat(name, [TrackoidCodec(name)], None)
-    for ref in matching_holders(collections, {"$expr": is_in(f"${fmt.main}")}):
+    for ref in matching_holders(collections, {"$expr": _has_old_layout(f"${fmt.main}")}):
         yield _migrate(ref, fmt, zone)
 
 
 def _migrate(ref: DocumentRef, fmt: TrackerFormat, zone: Zone) -> bool:
+    """Swap a holder's old years for their counts in the present layout, in one update."""
     for _ in range(ATTEMPTS):
-        years = years_in((ref.find({fmt.main: 1}) or {}).get(fmt.main, {}))
+        document = ref.find({fmt.main: 1}) or {}
+        years = _old_years_in(document.get(fmt.main, {}))
         if not years:
             return False
         with malformed(fmt, f"{ref.label} has a date or a value that is not valid"):
-            addition = fmt.encode(amounts(years, zone))
-        conditions: Doc = {f"{fmt.main}.{year}": months for year, months in years.items()}
-        update = fmt.extend_update({"$unset": dict.fromkeys(conditions, 1)}, addition)
-        if ref.update(update, conditions) is not None:
+            addition = fmt.encode(_slots_of_old_years(years, zone))
+        unchanged: Doc = {f"{fmt.main}.{year}": months for year, months in years.items()}
+        update = fmt.extend_update({"$unset": dict.fromkeys(unchanged, 1)}, addition)
+        if ref.update(update, unchanged) is not None:
             return True
     raise RefusedError(f"{ref.label} keeps changing. Stop the old gem's writers, then migrate.")
+
+
+def _slots_of_old_years(years: Holder, zone: Zone) -> dict[int, Number]:
+    """Return the total of each old day, keyed by the start of the slot that receives it."""
+    slots: dict[int, Number] = {}
+    for year, months in years.items():
+        for month, days in months.items():
+            for day, total in days.items():
+                local_day = to_day(date(int(year), int(month), int(day)))
+                start = stored_start(instant_for_day(local_day, zone))
+                slots[start] = slots.get(start, 0) + finite(total)
+    return slots

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._api.aggregates import aggregate, check_pair_count
-from .._api.declarations import KeepDays
 from .._api.keys import key_texts, nonempty_key
 from .._api.kind import writer
+from .._api.options import KeepDays
 from .._api.progress import Progress, count_changes
 from .._kinds import unique as unique_ids
 from .._kinds.counter import Counter, track

@@ -5,7 +5,7 @@ from typing import Any
 
 from werkzeug.exceptions import NotFound
 
-from ..._api.kind import TrackerOptions
+from ..._api.options import TrackerOptions
 from ..._api.read import Read
 from ..._mongoengine.schema import schema_of
 from ..._mongoengine.selecting import narrowed
@@ -23,7 +23,7 @@ class Report:
     def __init__(self, panel: Panel, address: Address) -> None:
         self.panel, self.address = panel, address
         tracker = getattr(panel.source, panel.tracker)
-        self._options: TrackerOptions = tracker._field
+        self._options: TrackerOptions = tracker._options
         self.kind = self._options.kind
         # If so, its all-time figure is cheap.
         self.has_totals = bool(self._options.fmt.codecs) and self._options.fmt.codec.has_totals
