@@ -85,3 +85,9 @@ def test_the_readmes_view_counts_only_a_person(db, monkeypatch):
     assert page.reload().visits.sum == 1
     db.drop_collection("page")
     forget_collections()
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    pages = [path.name for path in (ROOT / "docs").glob("*.md")]
+    assert [name for name in pages if f"](docs/{name})" not in readme] == []
