@@ -7,6 +7,7 @@ from bson.codec_options import DEFAULT_CODEC_OPTIONS
 from mongoengine import Document, connection
 
 from .schema import Model, family
+from .state import LoadOrigin, state_of
 
 # These decide what the application reads, writes and hears. The others, such as credentials, TLS,
 # concerns and timeouts, describe its own deployment. PyMongo ignores the case of their names.
@@ -50,3 +51,20 @@ def disconnect_models() -> None:
     """`disconnect()` misses a model whose name another has taken, and that keeps its database."""
     for model in family(Document):
         model._disconnect()
+
+
+def portable(document: Any) -> tuple[str, str] | None:
+    """Return the alias and the collection of an instance that is not in its class's own.
+
+    MongoEngine's copies forget both, and their trackers would count in the wrong database.
+    """
+    source = state_of(document).source
+    collection = vars(document).get("_collection", source and source.using and source.collection)
+    for alias, database in connection._dbs.items():
+        if database is getattr(collection, "database", None):
+            return alias, collection.name
+    return None
+
+
+def restored(elsewhere: tuple[str, str] | None) -> LoadOrigin | None:
+    return elsewhere and LoadOrigin(connection.get_db(elsewhere[0])[elsewhere[1]], using=True)

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from mongoengine import connection
-
 from .._storage.collections import ModelCollections
 from .._storage.documents import batches, hashable
 from .._storage.format import WRITERS
@@ -13,8 +11,7 @@ from .._storage.gateway import Change
 from .._storage.refs import DocumentRef, document_ref, existing, forget_orphans
 from .locating import collections_of, stored_id
 from .schema import schema_of
-from .state import LoadOrigin, state_of
-from .total_fields import take_totals
+from .state import state_of, take_totals
 
 
 @contextmanager
@@ -64,20 +61,3 @@ def _copy_side_documents(source: ModelCollections, into: ModelCollections, owner
                 changes.append(Change(ref, {"$set": each}, {}, upsert=True))
             into.prepare(copies)
             copies.apply_all(changes)
-
-
-def portable(document: Any) -> tuple[str, str] | None:
-    """Return the alias and the collection of an instance that is not in its class's own.
-
-    MongoEngine's copies forget both, and their trackers would count in the wrong database.
-    """
-    source = state_of(document).source
-    collection = vars(document).get("_collection", source and source.using and source.collection)
-    for alias, database in connection._dbs.items():
-        if database is getattr(collection, "database", None):
-            return alias, collection.name
-    return None
-
-
-def restored(elsewhere: tuple[str, str] | None) -> LoadOrigin | None:
-    return elsewhere and LoadOrigin(connection.get_db(elsewhere[0])[elsewhere[1]], using=True)

@@ -11,18 +11,15 @@ from mongoengine.context_managers import set_write_concern
 from .._storage.documents import Doc
 from .._storage.format import WRITERS
 from .._storage.lazy_document import LazyDocument, decoded
-from .._storage.refs import document_ref
-from .._storage.type_registry import as_stored
 from . import children, queryset
 from .access import not_assignable, refreshing
-from .connections import codec_options_of
-from .copying import arriving, portable, restored
+from .connections import portable, restored
+from .copying import arriving
 from .fields import StoredHash, not_a_document
-from .lazy import own_fields_decoded
+from .loading import _note_load, loading_now, own_fields_decoded, parsed
 from .locating import KNOWN, check_meta, collections_of, primary_key
 from .schema import Model, is_embedded, schema_of
-from .state import ChildState, LoadOrigin, Query, State, loading_now, parsed, parsing_json, state_of
-from .total_fields import take_totals
+from .state import ChildState, LoadOrigin, State, _only_tracked, state_of, take_totals
 
 if TYPE_CHECKING:
     _Base = Document
@@ -212,28 +209,6 @@ class ChildHooks(_Base):  # type: ignore[misc,valid-type]
         super().__setstate__(pickled)
 
 
-def _note_load(document: Any, state: State, query: Query | None) -> None:
-    """Record in a new state where its document came from, and what was loaded of it."""
-    model, collection = type(document), None
-    ours = schema_of(model).stored_fields
-    if query is not None:
-        collection = query.source.collection
-        state.source, state.narrowed = query.source, query.loading.narrowed
-        state.requested = ours if query.loading.fields is None else query.loading.fields
-
-    options = codec_options_of(model) if collection is None else collection.codec_options
-    exact = state.raw if parsing_json.get() else as_stored(state.raw, options)
-    if exact is None:  # The application's decoders have altered the counts.
-        stored_id = None if state.pk is None else model._fields[state.id_field].to_mongo(state.pk)
-        ref = document_ref(collections_of(model, collection), stored_id)
-        state.raw = _only_tracked(document, ref.find(dict.fromkeys(ours - {WRITERS}, 1)) or {})
-        state.requested = ours
-    else:
-        state.raw = exact
-        if query is not None:
-            exact.update(query.loading.windows)
-
-
 def _is_loading(values: Doc) -> bool:
     return not values.get("__auto_convert", True)
 
@@ -252,10 +227,6 @@ def _take_tracked(document: Any, values: Doc, loading: bool) -> tuple[Doc, Doc]:
         elif value is not None:
             leftovers[name] = value
     return raw, leftovers
-
-
-def _only_tracked(document: Any, stored: Doc) -> Doc:
-    return {key: stored[key] for key in schema_of(type(document)).stored_fields if key in stored}
 
 
 def _restart(document: Any, stored_id: Any, raw: Doc) -> State:

@@ -19,11 +19,11 @@ from .._time.periods import LONGEST_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from . import children
 from .copying import arriving
-from .lazy import takes_packed, undecoded
+from .loading import Query, loading_now, parsed, takes_packed, undecoded
 from .locating import KNOWN, collections_of, stored_id
 from .projection import WHOLE, Window, plan
 from .schema import Model, concrete_bases, schema_of, trackers_in
-from .state import LoadOrigin, Query, loading_now, parsed, state_of
+from .state import LoadOrigin, state_of
 
 
 class TrackedQueries(BaseQuerySet):

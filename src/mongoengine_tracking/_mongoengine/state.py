@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from .._storage.cache import Cache
 from .._storage.child_store import ChildStore, Position
 from .._storage.document_store import DocumentStore
 from .._storage.documents import Doc
-from .._storage.format import CHILDREN, TrackerFormat
+from .._storage.format import CHILDREN, TotalField, TrackerFormat
 from .._storage.history.archiving import size_of
 from .._storage.refs import DocumentRef
 from .._storage.store import Store
@@ -19,7 +18,6 @@ from .._time.spans import ALL_DAYS
 from .fields import TrackerField
 from .locating import Locator
 from .schema import schema_of
-from .total_fields import take_totals
 
 
 class Loading(NamedTuple):
@@ -38,27 +36,6 @@ class LoadOrigin(NamedTuple):
 
     collection: Any
     using: bool = False
-
-
-class Query(NamedTuple):
-    """The query whose documents are being built. MongoEngine tells their constructor nothing."""
-
-    model: type
-    loading: Loading
-    source: LoadOrigin
-
-
-loading_now: ContextVar[Query | None] = ContextVar("loading", default=None)
-# Whether the documents that are being built come from JSON, and so have met no decoder.
-parsing_json = ContextVar("parsing_json", default=False)
-
-
-def parsed(from_json: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    token = parsing_json.set(True)
-    try:
-        return from_json(*args, **kwargs)
-    finally:
-        parsing_json.reset(token)
 
 
 class LoadedFields(NamedTuple):
@@ -213,3 +190,13 @@ def _forget_totals(document: Any) -> None:
     assigned = getattr(document, "_changed_fields", ())
     totals = [total for total in schema_of(type(document)).totals if total.path not in assigned]
     take_totals(document, totals, {})
+
+
+def _only_tracked(document: Any, stored: Doc) -> Doc:
+    return {key: stored[key] for key in schema_of(type(document)).stored_fields if key in stored}
+
+
+def take_totals(document: Any, totals: Iterable[TotalField], stored: Doc) -> None:
+    """Give an instance the totals of a stored document, without marking them as changed."""
+    for total in totals:
+        document._data[total.name] = total.value_in(stored)

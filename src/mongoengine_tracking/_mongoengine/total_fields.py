@@ -1,13 +1,11 @@
 """Which fields can be a counter's `total_field`, and its value on an instance."""
 
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
 from mongoengine import Decimal128Field, EmbeddedDocument, FloatField, IntField
 from mongoengine.base import BaseField
 
-from .._storage.documents import Doc
 from .._storage.format import TotalField
 from ..errors import DeclarationError
 from .fields import TrackerField, WantedTotal
@@ -37,12 +35,6 @@ def bind_totals(
                 f"total_field of the inherited {name}. Keep both as the base class has them."
             )
         tracker.fmt.total_field = total
-
-
-def take_totals(document: Any, totals: Iterable[TotalField], stored: Doc) -> None:
-    """Give an instance the totals of a stored document, without marking them as changed."""
-    for total in totals:
-        document._data[total.name] = total.value_in(stored)
 
 
 def _checked(
