@@ -1,17 +1,21 @@
-"""MongoEngine's registry of connections."""
+"""Look-ups in MongoEngine's private registry of connections, which it keeps by alias.
 
-from typing import Any
+Loading, pickling and the pytest plugin use these functions.
+"""
+
 from urllib.parse import parse_qsl
 
-from bson.codec_options import DEFAULT_CODEC_OPTIONS
+from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
 from mongoengine import Document, connection
 
+from .._storage.documents import Doc
 from .schema import Model, family
 from .state import LoadOrigin, state_of
 
-# These decide what the application reads, writes and hears. The others, such as credentials, TLS,
-# concerns and timeouts, describe its own deployment. PyMongo ignores the case of their names.
-_PORTABLE = {
+# The client options that decide which values and events the application sees. The other options,
+# such as credentials, TLS, concerns and timeouts, describe one deployment. The names are in lower
+# case because PyMongo ignores their case.
+_PORTABLE_OPTIONS = {
     "datetime_conversion",
     "document_class",
     "event_listeners",
@@ -24,47 +28,67 @@ _PORTABLE = {
 }
 
 
-def codec_options_of(model: Model) -> Any:
-    """Return the options of a model's database, without connecting if that has yet to happen."""
-    database = connection._dbs.get(model._meta.get("db_alias", connection.DEFAULT_CONNECTION_NAME))
-    return DEFAULT_CODEC_OPTIONS if database is None else database.codec_options
+def codec_options_of(model: Model) -> CodecOptions[Doc]:
+    """Return the codec options of a model's database, or the defaults if it is not open yet."""
+    alias = model._meta.get("db_alias", connection.DEFAULT_CONNECTION_NAME)
+    database = connection._dbs.get(alias)
+    options: CodecOptions[Doc] = (
+        DEFAULT_CODEC_OPTIONS if database is None else database.codec_options
+    )
+    return options
 
 
-def aliases_in_use() -> set[str]:
-    declared = {model._meta.get("db_alias") for model in family(Document)}
-    return {alias for alias in (*connection._connection_settings, *declared) if alias}
+def switched_location(document: Document) -> tuple[str, str] | None:
+    """Return the alias and the collection's name of an instance that was switched, for a pickle.
 
-
-def portable_options(alias: str) -> dict[str, object]:
-    """Return those of an alias's options that still make sense on another server."""
-    settings = connection._connection_settings.get(alias)
-    if settings is None:
-        return {}
-    given: list[tuple[str, object]] = []
-    for host in settings["host"]:
-        given.extend(parse_qsl(host.partition("?")[2]))
-    given.extend(settings.items())  # Last, because an argument overrides the URI.
-    return {name.lower(): value for name, value in given if name.lower() in _PORTABLE}
-
-
-def disconnect_models() -> None:
-    """`disconnect()` misses a model whose name another has taken, and that keeps its database."""
-    for model in family(Document):
-        model._disconnect()
-
-
-def portable(document: Any) -> tuple[str, str] | None:
-    """Return the alias and the collection of an instance that is not in its class's own.
-
-    MongoEngine's copies forget both, and their trackers would count in the wrong database.
+    `switch_db`, `switch_collection` and `using` take an instance away from its model's collection.
+    MongoEngine's pickles and copies forget that, so their trackers would count in the wrong
+    place. The result is `None` for an instance that is in its model's collection.
     """
-    source = state_of(document).source
-    collection = vars(document).get("_collection", source and source.using and source.collection)
+    origin = state_of(document).origin
+    if "_collection" in vars(document):  # `switch_db` and `switch_collection` set this.
+        collection = vars(document)["_collection"]
+    elif origin is not None and origin.by_using:
+        collection = origin.collection
+    else:
+        return None
     for alias, database in connection._dbs.items():
         if database is getattr(collection, "database", None):
             return alias, collection.name
     return None
 
 
-def restored(elsewhere: tuple[str, str] | None) -> LoadOrigin | None:
-    return elsewhere and LoadOrigin(connection.get_db(elsewhere[0])[elsewhere[1]], using=True)
+def origin_at(location: tuple[str, str] | None) -> LoadOrigin | None:
+    """Return the origin of an unpickled instance, given the result of `switched_location`."""
+    if location is None:
+        return None
+    alias, collection_name = location
+    return LoadOrigin(connection.get_db(alias)[collection_name], by_using=True)
+
+
+def aliases_in_use() -> set[str]:
+    """Return every alias that is registered, or that a model names in its `meta`."""
+    declared = {model._meta.get("db_alias") for model in family(Document)}
+    return {alias for alias in (*connection._connection_settings, *declared) if alias}
+
+
+def portable_options(alias: str) -> dict[str, object]:
+    """Return the client options of an alias that also make sense on another server."""
+    settings = connection._connection_settings.get(alias)
+    if settings is None:
+        return {}
+    options: list[tuple[str, object]] = []
+    for uri in settings["host"]:
+        options.extend(parse_qsl(uri.partition("?")[2]))
+    options.extend(settings.items())  # These come last because an argument overrides the URI.
+    return {name.lower(): value for name, value in options if name.lower() in _PORTABLE_OPTIONS}
+
+
+def disconnect_models() -> None:
+    """Make every model forget its collection.
+
+    MongoEngine's `disconnect()` finds models by name. It misses a model whose name a later class
+    has reused, and that model would keep its old database.
+    """
+    for model in family(Document):
+        model._disconnect()

@@ -1,8 +1,14 @@
-"""What a document takes along into another collection, a pickle or a copy."""
+"""Which counts a document has after it is inserted.
+
+A new document starts with no counts, even if a deleted document with the same id left some in the
+side collections. A stored document that is inserted into another collection, as by `switch_db`
+and `save`, is a *copy*. A copy gets the counts that its original has on the server at that moment.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+
+from mongoengine import Document
 
 from .._storage.collections import ModelCollections
 from .._storage.documents import batches, hashable
@@ -11,53 +17,78 @@ from .._storage.gateway import Change
 from .._storage.refs import DocumentRef, document_ref, existing, forget_orphans
 from .locating import collections_of, stored_id
 from .schema import schema_of
-from .state import state_of, take_totals
+from .state import copy_totals, state_of
+
+_IDS_PER_QUERY = 1000
+_SIDE_DOCUMENTS_PER_WRITE = 100
 
 
 @contextmanager
-def arriving(documents: Sequence[Any], into: ModelCollections) -> Iterator[None]:
-    """Around an insert: each document brings what its original holds now, and inherits nothing."""
+def inserting(documents: Sequence[Document], target: ModelCollections) -> Iterator[None]:
+    """Wrap the insert of some instances into `target`, so that each arrives with its counts."""
     ids = [stored_id(document) for document in documents if document.pk is not None]
-    for some in batches(ids, 1000):
-        forget_orphans(into, some)
-    copied = []
+    for batch in batches(ids, _IDS_PER_QUERY):
+        forget_orphans(target, batch)
+
+    originals = []
     for document in documents:
-        state, id_ = state_of(document), stored_id(document)
-        schema = schema_of(type(document))
-        if id_ is None and state.raw:  # It was built from JSON with no id, and its counts stay out.
-            take_totals(document, schema.totals, {})
-        if state.source is None or not state.stored:
-            continue
-        ours = schema.stored_fields
-        source, raw = collections_of(type(document), state.source.collection), {}
-        # Into its own collection, an insert succeeds only if the original has been deleted.
-        if source.documents.collection != into.documents.collection:
-            wanted = [*(ours - {WRITERS}), *(total.path for total in schema.totals)]
-            raw = document_ref(source, id_).find(dict.fromkeys(wanted, 1)) or {}
-            copied.append((source, id_))
-        state.raw, state.requested, state.stores = raw, ours, {}
-        take_totals(document, schema.totals, raw)
+        source = _prepare_counts(document, target)
+        if source is not None:
+            originals.append((source, stored_id(document)))
+
     try:
-        # First, so that no copy is ever without them, even if the insert stops halfway.
-        taken = existing(into, [id_ for _, id_ in copied])
-        for source, id_ in copied:
-            if hashable(id_) not in taken:
-                _copy_side_documents(source, into, id_)
+        # Side documents go first, so that no copy lacks them if the insert stops halfway. Where
+        # the id is in use, the insert will fail, and the existing document must keep its own.
+        ids_in_use = existing(target, [owner_id for _, owner_id in originals])
+        for source, owner_id in originals:
+            if hashable(owner_id) not in ids_in_use:
+                _copy_side_documents(source, target, owner_id)
         yield
     except Exception:
+        # `_prepare_counts` may have emptied the counts of a document that still exists.
         for state in map(state_of, documents):
-            if state.source and state.stored:  # The original may well be there.
-                state.raw, state.requested, state.stores = {}, frozenset(), {}
+            if state.origin and state.stored:
+                state.reset(raw={}, requested=frozenset())
         raise
 
 
-def _copy_side_documents(source: ModelCollections, into: ModelCollections, owner_id: Any) -> None:
-    for (originals, owner), (copies, _) in zip(source.sides(), into.sides(), strict=True):
-        for some in batches(originals.find({owner: {"$eq": owner_id}}), 100):
+def _prepare_counts(document: Document, target: ModelCollections) -> ModelCollections | None:
+    """Give an instance the counts and total fields that it is to be inserted with.
+
+    Return the collections of the original if the instance is a copy, and otherwise `None`.
+    """
+    state = state_of(document)
+    schema = schema_of(type(document))
+    owner_id = stored_id(document)
+    if owner_id is None and state.raw:
+        # It was built from JSON without an id. Its counts are not inserted, so its totals are 0.
+        copy_totals(document, schema.totals, {})
+    if state.origin is None or not state.stored:
+        return None
+
+    source = collections_of(type(document), state.origin.collection)
+    is_copy = source.documents.collection != target.documents.collection
+    if is_copy:
+        wanted = [*(schema.stored_fields - {WRITERS}), *(total.path for total in schema.totals)]
+        counts = document_ref(source, owner_id).find(dict.fromkeys(wanted, 1)) or {}
+    else:  # An insert into the same collection succeeds only if the original has been deleted.
+        counts = {}
+    state.reset(raw=counts, requested=schema.stored_fields)
+    copy_totals(document, schema.totals, counts)
+    return source if is_copy else None
+
+
+def _copy_side_documents(
+    source: ModelCollections, target: ModelCollections, owner_id: object
+) -> None:
+    """Copy everything that one document has in the side collections."""
+    for (originals, owner_field), (copies, _) in zip(source.sides(), target.sides(), strict=True):
+        side_documents = originals.find({owner_field: {"$eq": owner_id}})
+        for batch in batches(side_documents, _SIDE_DOCUMENTS_PER_WRITE):
             changes = []
-            for each in some:
-                match = {"_id": each.pop("_id"), owner: each.pop(owner)}
-                ref = DocumentRef(into, copies, match, copies.name)
-                changes.append(Change(ref, {"$set": each}, {}, upsert=True))
-            into.prepare(copies)
+            for fields in batch:
+                match = {"_id": fields.pop("_id"), owner_field: fields.pop(owner_field)}
+                ref = DocumentRef(target, copies, match, copies.name)
+                changes.append(Change(ref, {"$set": fields}, {}, upsert=True))
+            target.prepare(copies)
             copies.apply_all(changes)

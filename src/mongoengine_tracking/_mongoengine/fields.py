@@ -1,11 +1,14 @@
-"""Trackers and aggregates as MongoEngine sees them."""
+"""The MongoEngine field classes behind `track()`, `aggregate()` and the other declarations.
+
+`_api` subclasses these fields, and adds the `__get__` that returns a tracker or an aggregate.
+"""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from itertools import count
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseField
@@ -14,35 +17,46 @@ from .._storage.format import TrackerFormat
 from .._storage.store import Storage
 from ..errors import DeclarationError, UsageError
 
-SCHEMA = "_tracking_schema"
+# The attribute of a model that holds its `Schema`.
+SCHEMA_ATTRIBUTE = "_tracking_schema"
 
-_numbers = count()
+_placeholder_numbers = count()
 
 
 class StoredHash(NamedTuple):
-    """Tells a stored hash from a value that the tracker's own name was given."""
+    """Marks a tracker's loaded counts on their way to the model's constructor.
 
-    stored: Any
+    MongoEngine passes the stored `visits_data` to the constructor as `visits=`. The mark tells
+    those counts from any other value under that name, such as a former field called `visits`.
+    """
+
+    stored: object
 
 
 class WantedTotal(NamedTuple):
-    """The `total_field` of a counter as it was declared, and whether the counter is decimal."""
+    """A counter's `total_field` option, before it has been checked against the model."""
 
     name: str
-    is_decimal: bool
+    is_decimal: bool  # Whether the counter was declared with `decimal=True`.
 
 
 class Declaration(BaseField):
-    """A field, because MongoEngine tells each field its class, whatever that class's bases."""
+    """The base of trackers and aggregates as they are declared on a model.
+
+    It is a MongoEngine field because MongoEngine tells every field which model it is on. That
+    lets a declaration report a model that lacks the `Tracking` mixin.
+    """
 
     _name = ""
 
     def __init__(self) -> None:
-        # MongoEngine would use the attribute's name meanwhile, which an old field may have taken.
-        super().__init__(db_field=f"undeclared_{next(_numbers)}")
+        # The real stored name is known only in `__set_name__`. Without a placeholder, MongoEngine
+        # would use the attribute's name until then, which may be another field's `db_field`.
+        super().__init__(db_field=f"undeclared_{next(_placeholder_numbers)}")
 
     @property
     def name(self) -> str:
+        """The name of the model's attribute."""
         return self._name
 
     @name.setter
@@ -57,7 +71,7 @@ class Declaration(BaseField):
 
     def _set_owner_document(self, owner: type) -> None:
         # Checked here because Python 3.11 wraps errors from `__set_name__` in RuntimeError.
-        if not hasattr(owner, SCHEMA):
+        if not hasattr(owner, SCHEMA_ATTRIBUTE):
             raise DeclarationError(
                 f"{owner.__name__}.{self.name} needs the Tracking mixin: "
                 f"write class {owner.__name__}(Tracking, ...)."
@@ -65,16 +79,26 @@ class Declaration(BaseField):
         super()._set_owner_document(owner)
 
     def __deepcopy__(self, memo: object) -> "Declaration":
+        # MongoEngine copies a model's fields for each result of `no_dereference()`, to change a
+        # flag on them. A declaration does not use that flag, so it is shared instead.
         return self
 
 
 class AggregateField(Declaration):
-    """Stores nothing in the document, so the schema takes it out of the model's fields."""
+    """A declared aggregate.
 
-    ns: str  # The name that its rows are stored under.
+    It stores nothing in the document, so `declare` removes it from the model's fields.
+
+    Attributes:
+        key_of: The application's function that turns an argument into a key, if there is one.
+        cross: The attribute names of the aggregates that this aggregate is crossed with.
+        ns: The name that the aggregate's rows are stored under. By default it is the attribute's.
+    """
+
+    ns: str
 
     def __init__(
-        self, key_of: Callable[[Any], object] | None, ns: str | None, cross: tuple[str, ...]
+        self, key_of: Callable[[object], object] | None, ns: str | None, cross: tuple[str, ...]
     ) -> None:
         super().__init__()
         self.key_of = key_of
@@ -86,8 +110,27 @@ class AggregateField(Declaration):
         self.ns = name if self._given_ns is None else self._given_ns
 
 
+def crossed_pairs(aggregates: dict[str, AggregateField]) -> tuple[tuple[str, str], ...]:
+    """Return the stored names of every two aggregates that are crossed, in sorted order."""
+    pairs = set()
+    for aggregate in aggregates.values():
+        for partner in aggregate.cross:
+            first, second = sorted([aggregate.ns, aggregates[partner].ns])
+            pairs.add((first, second))
+    return tuple(sorted(pairs))
+
+
 class TrackerField(Declaration):
-    """Its value lives outside the document's own data, so no `save()` can see it as changed."""
+    """A declared tracker.
+
+    Its counts are kept outside the instance's `_data`, so `save()` never sees them as changed.
+
+    Attributes:
+        storage: Where this kind of tracker keeps its amounts.
+        fmt: The tracker's stored fields. Their names may depend on the attribute's name, so the
+            constructor takes `format_for`, which is called once that name is known.
+        total: The `total_field` option of a counter, or `None`.
+    """
 
     fmt: TrackerFormat
     total: WantedTotal | None = None
@@ -101,29 +144,34 @@ class TrackerField(Declaration):
         super().__set_name__(owner, name)
         self.fmt = self._format_for(name)
         self.db_field = self.fmt.main
-        _hide_from_serializers()
+        _hide_from_marshmallow()
 
-    def to_python(self, value: Any) -> StoredHash:
+    def to_python(self, value: object) -> StoredHash:
         return StoredHash(value)
 
-    def prepare_query_value(self, op: str | None, value: Any) -> NoReturn:
-        raise self.not_a_value()
+    def prepare_query_value(self, op: str | None, value: object) -> NoReturn:
+        raise self.not_queryable()
 
-    def not_a_value(self) -> UsageError:
-        field = 'a field that track(total_field="...") keeps'
-        if self.total is not None:
-            field = f"its total_field, {self.total.name}"
+    def not_queryable(self) -> UsageError:
+        """Return the error for a query that uses the tracker as if it were an ordinary field."""
+        if self.total is None:
+            alternative = 'a field that track(total_field="...") keeps'
+        else:
+            alternative = f"its total_field, {self.total.name}"
         return UsageError(
             f"{self.name} is a tracker, which a query cannot filter, sort, sum or update. "
-            f"To sort or filter by a counter's sum, use {field}. "
+            f"To sort or filter by a counter's sum, use {alternative}. "
             f"Write with Model.{self.name}.of(pk), and sum or rank with "
             f"Model.{self.name}.across(queryset)."
         )
 
 
-@cache
-def _hide_from_serializers() -> None:
-    """marshmallow-mongoengine refuses a whole model for one field that it has not been told of."""
+@cache  # So that it runs only once.
+def _hide_from_marshmallow() -> None:
+    """Tell marshmallow-mongoengine, if it is installed, to skip trackers.
+
+    That library refuses a whole model if it does not know the class of one field.
+    """
     with suppress(ImportError):
         from marshmallow_mongoengine import fields, register_field
 
@@ -131,7 +179,10 @@ def _hide_from_serializers() -> None:
 
 
 def check_name(name: object, what: str) -> str:
-    """Refuse a name that would not stay one key of a path, or one part of a collection's name."""
+    """Return a name, if it is safe as one step of a dotted path and in a collection's name.
+
+    `what` says in the error what is being named, such as "a tracker".
+    """
     if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,100}", name):
         raise DeclarationError(
             f"The name of {what} must be 1 to 100 letters, digits, _ or -, not {name!r}."

@@ -1,8 +1,15 @@
-"""The overrides that keep MongoEngine's loading, saving and copying from touching counts."""
+"""Overrides of the methods with which MongoEngine loads, saves, reloads and pickles an instance.
+
+Counts change only through atomic updates. If MongoEngine treated them as ordinary data, a stale
+instance's `save()` would overwrite newer counts. So these overrides move the tracked fields into
+the instance's `State` when it is built, leave them out of updates, and put them back where a whole
+document is wanted: in an insert, in JSON and in a pickle.
+
+`RootHooks` has the overrides for a `Document`, and `ChildHooks` for an `EmbeddedDocument`.
+"""
 
 import logging
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseDocument
@@ -13,231 +20,311 @@ from .._storage.format import WRITERS
 from .._storage.lazy_document import LazyDocument, decoded
 from . import children, queryset
 from .access import not_assignable, refreshing
-from .connections import portable, restored
-from .copying import arriving
+from .checks import check_meta
+from .connections import origin_at, switched_location
+from .context import document_being_saved, parsing_json, running_query, set_to
+from .copying import inserting
 from .fields import StoredHash, not_a_document
-from .loading import _note_load, loading_now, own_fields_decoded, parsed
-from .locating import KNOWN, check_meta, collections_of, primary_key
-from .schema import Model, is_embedded, schema_of
-from .state import ChildState, LoadOrigin, State, _only_tracked, state_of, take_totals
+from .loading import decode_untracked_fields, record_load
+from .locating import COLLECTIONS_ATTRIBUTE, collections_of, primary_key
+from .schema import Model, concrete_bases, is_embedded, schema_of
+from .state import ChildState, LoadOrigin, State, copy_totals, state_of, tracked_fields_in
 
+# The hooks are plain mixins at run time. A type checker needs a base that has the methods which
+# they call through `super()`.
 if TYPE_CHECKING:
-    _Base = Document
+    from mongoengine.base import BaseDocument as _Base
 else:
     _Base = object
 
-# Until some embedded class tracks, no root needs to look for children.
+# Until an embedded model with the mixin is defined, no root needs to search for children.
 _children_exist = False
-# The instance that is being saved, whose counts need not be decoded.
-_saving: ContextVar[object] = ContextVar("saving", default=None)
 
 _log = logging.getLogger("mongoengine_tracking")
 
 
 def install(model: Model) -> None:
-    """Put the overrides ahead of MongoEngine's own methods, in whatever order the bases came."""
+    """Give a newly defined model the overrides in this module, and its tracked querysets."""
     global _children_exist
     if not issubclass(model, Document | EmbeddedDocument):
         raise not_a_document(model)
-    hooks = ChildHooks if is_embedded(model) else RootHooks
-    if not issubclass(model, hooks):
-        bases = model.__bases__
-        first = next(i for i, base in enumerate(bases) if issubclass(base, BaseDocument))
-        model.__bases__ = (*bases[:first], hooks, *bases[first:])
-    if hooks is ChildHooks:
+    if is_embedded(model):
+        _insert_base(model, ChildHooks)
         _children_exist = True
     else:
-        check_meta(model)
+        _insert_base(model, RootHooks)
+        check_meta(model, concrete_bases(model))
         queryset.install(model)
 
 
-class RootHooks(_Base):  # type: ignore[misc,valid-type]
+def _insert_base(model: Model, hooks: type) -> None:
+    """Make `hooks` a base of the model, just before the first base that is a MongoEngine class.
+
+    `class Page(Document, Tracking)` gets the bases `(RootHooks, Document, Tracking)`.
+
+    The overrides cannot be methods of `Tracking`, because a model may list that mixin after
+    `Document`. Python would then find MongoEngine's methods first, and most of them never call
+    `super()`. Setting the overrides on the model would replace any `save` that the model defines.
+    As a base in this place, they run after the model's own methods and before MongoEngine's.
+    """
+    if issubclass(model, hooks):  # The model has inherited them.
+        return
+    bases = model.__bases__
+    index = next(index for index, base in enumerate(bases) if issubclass(base, BaseDocument))
+    model.__bases__ = (*bases[:index], hooks, *bases[index:])
+
+
+class RootHooks(_Base):
+    """The overrides for a top-level document."""
+
     __slots__ = ()
 
-    def __init__(self, *args: Any, **values: Any) -> None:
-        loading = _is_loading(values)
-        raw, _ = _take_tracked(self, values, loading)
+    def __init__(self, *args: object, **values: object) -> None:
+        is_loading = _is_loading(values)
+        raw, _ = _extract_tracked_values(self, values, is_loading)
         raw.pop(WRITERS, None)
         pk = values.get(self._meta.get("id_field"))
         stored = pk is not None and not values.get("_created", True)
+        # Writing to `__dict__` skips MongoEngine's slow `__setattr__`.
         state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
-        query = loading_now.get()
-        if loading:
-            _note_load(self, state, query if query and isinstance(self, query.model) else None)
-        token = loading_now.set(None)  # A signal's handler may load other documents.
+        if is_loading:
+            query = running_query.get()
+            record_load(self, state, query if query and isinstance(self, query.model) else None)
+
+        # The constructor sends signals. Documents that their handlers load are not this query's.
+        token = running_query.set(None)
         try:
             super().__init__(*args, **values)
         finally:
-            loading_now.reset(token)
-        if loading and _children_exist:
+            running_query.reset(token)
+        if is_loading and _children_exist:
             children.bind(self)
 
     @classmethod
-    def _from_son(cls, son: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(son) is LazyDocument and (query := loading_now.get()):
-            son = own_fields_decoded(cls, son, query.source.collection.codec_options)
+    def _from_son(cls, son: Doc | LazyDocument, *args: object, **kwargs: object) -> Document:
+        """Build an instance from a stored document. MongoEngine accepts only a dict."""
+        if type(son) is LazyDocument and (query := running_query.get()):
+            son = decode_untracked_fields(cls, son, query.origin.collection.codec_options)
         return super()._from_son(son, *args, **kwargs)
 
     @classmethod
-    def from_json(cls, *args: Any, **kwargs: Any) -> Any:
-        return parsed(super().from_json, *args, **kwargs)
+    def from_json(cls, *args: object, **kwargs: object) -> Document:
+        with set_to(parsing_json, True):
+            return super().from_json(*args, **kwargs)
 
-    def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
-        state = state_of(self)  # First, since a new `pk` resets the totals.
-        stored = super().to_mongo(use_db_field, fields)
+    def to_mongo(self, use_db_field: bool = True, fields: list[str] | None = None) -> Doc:
+        """Return the stored form of the instance, with its counts unless `fields` is given."""
+        state = state_of(self)  # This comes first, because it resets the totals after a new `pk`.
+        stored: Doc = super().to_mongo(use_db_field, fields)
         if not fields:
             counts = state.export(self)
-            stored.update(counts if _saving.get() is self else decoded(counts))
+            stored.update(counts if document_being_saved.get() is self else decoded(counts))
         return stored
 
-    def save(self, *args: Any, **kwargs: Any) -> Any:
-        """MongoEngine converts the whole document twice for this, and sends none of the counts."""
-        token = _saving.set(self)
-        try:
+    def save(self, *args: object, **kwargs: object) -> Document:
+        # MongoEngine calls `to_mongo` twice for an update that sends none of the counts, so
+        # `to_mongo` is told not to decode them.
+        with set_to(document_being_saved, self):
             return super().save(*args, **kwargs)
-        finally:
-            _saving.reset(token)
 
     def __getstate__(self) -> Doc:
         pickled: Doc = super().__getstate__()
         state = state_of(self)
-        pickled["_data"].update(decoded(state.export(self, windows=True)))
-        return {**pickled, "_narrowed": state.narrowed, "_elsewhere": portable(self)}
+        pickled["_data"].update(decoded(state.export(self, include_partial=True)))
+        return {**pickled, "_narrowed": state.narrowed_by, "_elsewhere": switched_location(self)}
 
     def __setstate__(self, pickled: Doc) -> None:
-        raw = _only_tracked(self, pickled["_data"])
+        raw = tracked_fields_in(self, pickled["_data"])
         super().__setstate__(pickled)
         pk = self._data.get(self._meta["id_field"])
         stored = pk is not None and not self._created
         state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
-        state.narrowed = pickled.get("_narrowed", frozenset())
-        state.source = restored(pickled.get("_elsewhere"))
+        state.narrowed_by = pickled.get("_narrowed", frozenset())
+        state.origin = origin_at(pickled.get("_elsewhere"))
+        # MongoEngine took the field values, and so the children, from a temporary instance.
         children.take_over(self)
 
-    def reload(self, *fields: Any, **kwargs: Any) -> Any:
-        with refreshing(self, _children_exist):
+    def reload(self, *fields: str | int, **kwargs: object) -> Document:
+        with refreshing(self, with_children=_children_exist):
             super().reload(*fields, **kwargs)
-        if not any(isinstance(field, str) for field in fields):
-            state_of(self).narrowed = frozenset()
+        # A number among the arguments is MongoEngine's `max_depth`, and not a field's name.
+        loaded_all_fields = not any(isinstance(field, str) for field in fields)
+        if loaded_all_fields:
+            state_of(self).narrowed_by = frozenset()
         return self
 
-    def modify(self, *args: Any, **kwargs: Any) -> Any:
-        with refreshing(self, _children_exist):
+    def modify(self, *args: object, **kwargs: object) -> object:
+        with refreshing(self, with_children=_children_exist):
             return super().modify(*args, **kwargs)
 
     @classmethod
     def drop_collection(cls) -> None:
+        """Drop the collection, and delete what its documents have in the side collections."""
         if not cls._meta.get("abstract"):
             collections_of(cls).forget(None)
         super().drop_collection()
-        getattr(cls, KNOWN, {}).clear()
+        getattr(cls, COLLECTIONS_ATTRIBUTE, {}).clear()
 
     @classmethod
     def _disconnect(cls) -> None:
         super()._disconnect()
-        getattr(cls, KNOWN, {}).clear()
+        getattr(cls, COLLECTIONS_ATTRIBUTE, {}).clear()
 
-    def _save_create(self, doc: Doc, force_insert: bool, write_concern: Doc) -> Any:
-        """Insert a document with the counts that it carries, or replace one and keep its own."""
+    def _save_create(self, doc: Doc, force_insert: bool, write_concern: Doc) -> object:
+        """Store an instance that MongoEngine considers new, and return its `_id`.
+
+        If a document with the instance's id exists, MongoEngine would replace it. Here only its
+        ordinary fields are replaced, and it keeps its counts. Otherwise the instance is inserted.
+        """
         if _children_exist:
-            children.bind(self, doc)
-        if "_id" in doc and not force_insert and _replace(self, doc, write_concern):
-            _restart(self, doc["_id"], {})
+            children.bind(self, written_fields=doc)
+        if "_id" in doc and not force_insert and _replace_keeping_counts(self, doc, write_concern):
+            _start_new_state(self, doc["_id"], raw={})
             return doc["_id"]
 
-        schema = schema_of(type(self))
-        with arriving([self], collections_of(type(self), self._get_collection())):
-            doc = {k: v for k, v in doc.items() if k not in schema.stored_fields}
-            # Nothing that is empty, so that code without the trackers can still load it.
-            doc |= {field: value for field, value in state_of(self).export(self).items() if value}
-            for tracker in schema.trackers.values():
-                doc.pop(tracker.fmt.window, None)
-            for total in schema.totals:  # A copy's have just been read again, with its counts.
-                doc[total.path] = total.stored(self._data.get(total.name) or 0)
+        with inserting([self], collections_of(type(self), self._get_collection())):
+            doc = _with_counts_to_insert(self, doc)
             new_id = super()._save_create(doc=doc, force_insert=True, write_concern=write_concern)
-        _restart(self, new_id, _only_tracked(self, doc)).requested = schema.stored_fields
+        state = _start_new_state(self, new_id, raw=tracked_fields_in(self, doc))
+        state.requested = schema_of(type(self)).stored_fields  # What was not inserted is empty.
         return new_id
 
-    def _save_update(self, doc: Doc, *args: Any, **kwargs: Any) -> Any:
+    def _save_update(self, doc: Doc, *args: object, **kwargs: object) -> tuple[object, bool]:
+        """Save the changed fields. Return the `_id`, and whether the update created a document."""
         object_id, created = super()._save_update(doc, *args, **kwargs)
-        if created:  # It had been deleted, and its counts with it.
+        if created:  # The document had been deleted, so the instance's counts no longer exist.
             collections_of(type(self), self._get_collection()).forget([object_id])
-            _restart(self, object_id, {})
-            take_totals(self, schema_of(type(self)).totals, {})
+            _start_new_state(self, object_id, raw={})
+            copy_totals(self, schema_of(type(self)).totals, {})
         if _children_exist:
-            children.bind(self, self._get_changed_fields())
+            children.bind(self, written_fields=self._get_changed_fields())
         return object_id, created
 
     def _get_update_doc(self) -> Doc:
-        # An instance that was given its `pk` by hand sends all of its fields.
+        """Return the update that `save()` sends, without tracked fields and total fields.
+
+        Tracked fields are never marked as changed, but an instance that was given its `pk` by
+        hand sends all of its fields.
+        """
         schema = schema_of(type(self))
-        ours = schema.stored_fields.union(total.path for total in schema.totals)
+        protected = schema.stored_fields.union(total.path for total in schema.totals)
         _warn_of_assigned_totals(self)
-        update = {
-            operator: {path: value for path, value in fields.items() if path not in ours}
-            for operator, fields in super()._get_update_doc().items()
-        }
-        return {operator: fields for operator, fields in update.items() if fields}
+        update = {}
+        for operator, fields in super()._get_update_doc().items():
+            allowed = {path: value for path, value in fields.items() if path not in protected}
+            if allowed:
+                update[operator] = allowed
+        return update
 
 
-class ChildHooks(_Base):  # type: ignore[misc,valid-type]
+class ChildHooks(_Base):
+    """The overrides for an embedded document."""
+
     __slots__ = ()
 
-    def __init__(self, *args: Any, **values: Any) -> None:
-        loading = _is_loading(values)
-        raw, leftovers = _take_tracked(self, values, loading)
-        state = self.__dict__["_tracking"] = ChildState(raw | leftovers, loaded=loading)
+    def __init__(self, *args: object, **values: object) -> None:
+        is_loading = _is_loading(values)
+        raw, former_fields = _extract_tracked_values(self, values, is_loading)
+        state = self.__dict__["_tracking"] = ChildState(raw | former_fields, loaded=is_loading)
         super().__init__(*args, **values)
-        if loading and (field := children.id_field(self)) and values.get(field.name) is None:
-            state.invented_id = self._data.get(field.name)
+        if is_loading:
+            id_field = children.id_field_of(self)
+            if id_field and values.get(id_field.name) is None:
+                state.invented_id = self._data.get(id_field.name)
 
-    def to_mongo(self, use_db_field: bool = True, fields: Any = None) -> Any:
-        stored = super().to_mongo(use_db_field, fields)
-        stored.update(self._tracking.inside)  # MongoEngine rewrites whole lists.
+    def to_mongo(self, use_db_field: bool = True, fields: list[str] | None = None) -> Doc:
+        stored: Doc = super().to_mongo(use_db_field, fields)
+        # MongoEngine rewrites whole lists of children, which would drop anything left out here.
+        stored.update(self._tracking.inline_fields)
         return stored
 
     def __getstate__(self) -> Doc:
         state = self._tracking
-        return {
-            **super().__getstate__(),
-            "_tracking": (dict(state.inside), state.loaded or state.root is not None),
-        }
+        is_stored = state.loaded or state.root is not None
+        return {**super().__getstate__(), "_tracking": (dict(state.inline_fields), is_stored)}
 
     def __setstate__(self, pickled: Doc) -> None:
-        inside, loaded = pickled.get("_tracking", ({}, True))
-        self.__dict__["_tracking"] = ChildState(inside, loaded=loaded)
+        inline_fields, is_stored = pickled.get("_tracking", ({}, True))
+        self.__dict__["_tracking"] = ChildState(inline_fields, loaded=is_stored)
         super().__setstate__(pickled)
 
 
 def _is_loading(values: Doc) -> bool:
+    """Return whether a constructor was called by `_from_son`, rather than by the application."""
     return not values.get("__auto_convert", True)
 
 
-def _take_tracked(document: Any, values: Doc, loading: bool) -> tuple[Doc, Doc]:
-    """Take our keys out of a constructor's values, and any old field of a tracker's name."""
+def _extract_tracked_values(
+    document: BaseDocument, values: Doc, is_loading: bool
+) -> tuple[Doc, Doc]:
+    """Remove what belongs to trackers from a constructor's keyword arguments.
+
+    Return the tracked fields, and the stored values of any former fields whose names now belong
+    to trackers. In `values`, each tracker's name is left with `None`.
+    """
     schema = schema_of(type(document))
-    raw = {key: values.pop(key) for key in values.keys() & schema.stored_fields}
-    leftovers = {}
+    raw = {name: values.pop(name) for name in values.keys() & schema.stored_fields}
+    former_fields = {}
     for name, tracker in schema.trackers.items():
-        value, values[name] = values.get(name), None
+        value = values.get(name)
+        values[name] = None
         if isinstance(value, StoredHash):
             raw[tracker.fmt.main] = value.stored
-        elif value is not None and not loading:
-            raise not_assignable(document, name)
         elif value is not None:
-            leftovers[name] = value
-    return raw, leftovers
+            if not is_loading:
+                raise not_assignable(document, name)
+            former_fields[name] = value
+    return raw, former_fields
 
 
-def _restart(document: Any, stored_id: Any, raw: Doc) -> State:
+def _start_new_state(document: Document, stored_id: object, raw: Doc) -> State:
+    """Give an instance a new state, after a save has created or replaced its stored document."""
     pk = primary_key(type(document), stored_id)
     state = document._tracking = State(document, raw, pk, stored=True)
-    state.source = LoadOrigin(document._get_collection())
+    state.origin = LoadOrigin(document._get_collection())
     return state
 
 
-def _warn_of_assigned_totals(document: Any) -> None:
-    """A form sends back the total that it was shown. That is no error, and must not be stored."""
+def _with_counts_to_insert(document: Document, doc: Doc) -> Doc:
+    """Return a copy of `doc` with the counts and totals that `inserting` gave the instance."""
+    schema = schema_of(type(document))
+    doc = {name: value for name, value in doc.items() if name not in schema.stored_fields}
+    for name, value in state_of(document).export(document).items():
+        if value:  # Without empty fields, a model that lacks the trackers can still load it.
+            doc[name] = value
+    for tracker in schema.trackers.values():
+        doc.pop(tracker.fmt.window, None)
+    for total in schema.totals:
+        doc[total.path] = total.stored(document._data.get(total.name) or 0)
+    return doc
+
+
+def _replace_keeping_counts(document: Document, doc: Doc, write_concern: Doc) -> bool:
+    """Replace a stored document's ordinary fields with `doc`. Return `False` if it is missing."""
+    schema = schema_of(type(document))
+    total_paths = [total.path for total in schema.totals]
+    # A tracker's own name is kept too, since it may hold the value of a former field.
+    tracker_names = schema.stored_fields | schema.trackers.keys()
+    kept = (tracker_names - set(document._db_field_map.values())).union(total_paths)
+
+    new_fields = {name: value for name, value in doc.items() if name not in kept}
+    kept_fields = {name: f"${name}" for name in sorted(kept)}
+    pipeline = [{"$replaceWith": {"$mergeObjects": [{"$literal": new_fields}, kept_fields]}}]
+    query = document._integrate_shard_key(doc, {"_id": doc["_id"]})
+    projection = dict.fromkeys(["_id", *total_paths], 1)
+    with set_write_concern(document._get_collection(), write_concern) as collection:
+        stored = collection.find_one_and_update(query, pipeline, projection)
+    if stored is None:
+        return False
+    copy_totals(document, schema.totals, stored)
+    return True
+
+
+def _warn_of_assigned_totals(document: Document) -> None:
+    """Log each total field that was assigned, and that `save()` will ignore.
+
+    This is not an error, because a form sends back the total that it displayed.
+    """
     for total in schema_of(type(document)).totals:
         if total.path in getattr(document, "_changed_fields", ()):
             _log.warning(
@@ -245,20 +332,3 @@ def _warn_of_assigned_totals(document: Any) -> None:
                 type(document).__name__,
                 total.name,
             )
-
-
-def _replace(document: Any, doc: Doc, write_concern: Doc) -> bool:
-    """Replace a stored document's fields, and keep all that trackers have put in it."""
-    schema = schema_of(type(document))
-    # A tracker's own name may hold the value of an old field.
-    kept = (schema.stored_fields | schema.trackers.keys()) - set(document._db_field_map.values())
-    totals = [total.path for total in schema.totals]
-    kept, returned = kept.union(totals), dict.fromkeys(["_id", *totals], 1)
-    fields = {key: value for key, value in doc.items() if key not in kept}
-    merged = {"$mergeObjects": [{"$literal": fields}, {key: f"${key}" for key in sorted(kept)}]}
-    query = document._integrate_shard_key(doc, {"_id": doc["_id"]})
-    with set_write_concern(document._get_collection(), write_concern) as collection:
-        found = collection.find_one_and_update(query, [{"$replaceWith": merged}], returned)
-    if found is not None:
-        take_totals(document, schema.totals, found)
-    return found is not None

@@ -1,12 +1,12 @@
-"""Loading a document."""
+"""How the tracked fields of a query's results get into instances.
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+Counts can be most of a document, and most readers want only a few days. So a query fetches each
+document as a `LazyDocument`, which is undecoded BSON. The model's own fields are decoded at once,
+and the tracked fields stay bytes until a reader asks for a day.
+"""
 
 from bson.codec_options import CodecOptions
+from mongoengine import Document
 from pymongo.collection import Collection
 
 from .._storage.documents import Doc
@@ -15,90 +15,98 @@ from .._storage.lazy_document import LazyDocument
 from .._storage.refs import document_ref
 from .._storage.type_registry import as_stored, converted, has_codecs, without_decoders
 from .connections import codec_options_of
+from .context import Query, parsing_json
 from .locating import collections_of
 from .schema import Model, family, schema_of
-from .state import (
-    Loading,
-    LoadOrigin,
-    State,
-    _only_tracked,
-)
+from .state import State, tracked_fields_in
+
+# The attribute in which a model remembers the last argument and result of `lazy_collection`.
+_LAST_LAZY_COLLECTION = "_tracking_undecoded"
 
 
-class Query(NamedTuple):
-    """The query whose documents are being built. MongoEngine tells their constructor nothing."""
+def can_load_lazily(model: Model) -> bool:
+    """Return whether this package's `_from_son` is the first to see the model's documents.
 
-    model: type
-    loading: Loading
-    source: LoadOrigin
-
-
-loading_now: ContextVar[Query | None] = ContextVar("loading", default=None)
-# Whether the documents that are being built come from JSON, and so have met no decoder.
-parsing_json = ContextVar("parsing_json", default=False)
-
-
-def parsed(from_json: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    token = parsing_json.set(True)
-    try:
-        return from_json(*args, **kwargs)
-    finally:
-        parsing_json.reset(token)
-
-
-_UNDECODED = "_tracking_undecoded"
-
-
-def takes_packed(model: Model) -> bool:
-    """Whether our `_from_son` is the first to see a document. A model's own may well edit it."""
+    A model that overrides `_from_son` may edit the document, so it must get an ordinary dict.
+    """
     return bool(model._from_son.__module__.startswith(__package__))
 
 
-def undecoded(model: Model, collection: Any) -> Any:
-    """Return a collection whose documents come as bytes, unless it is only a mock."""
-    if type(collection) is not Collection:
+def lazy_collection(model: Model, collection: Collection[Doc]) -> Collection[Doc]:
+    """Return the same collection with options that make its queries return `LazyDocument`s."""
+    if type(collection) is not Collection:  # A mock, such as mongomock's, has no BSON to return.
         return collection
-    last = vars(model).get(_UNDECODED)  # Nearly every query of a model has the same collection.
-    if last is None or last[0] is not collection:
+    # Nearly every query of a model has the same collection, so one remembered result is enough.
+    lazy: Collection[Doc]
+    original, lazy = vars(model).get(_LAST_LAZY_COLLECTION, (None, None))
+    if original is not collection:
         options = without_decoders(collection.codec_options, LazyDocument)
-        last = collection, collection.with_options(codec_options=options)
-        setattr(model, _UNDECODED, last)
-    return last[1]
+        lazy = collection.with_options(codec_options=options)
+        setattr(model, _LAST_LAZY_COLLECTION, (collection, lazy))
+    return lazy
 
 
-def own_fields_decoded(model: Model, raw: LazyDocument, options: CodecOptions[Any]) -> Doc:
-    """Return a document in which all but our fields are as `options` would have decoded them."""
+def decode_untracked_fields(model: Model, raw: LazyDocument, options: CodecOptions[Doc]) -> Doc:
+    """Return a dict in which the model's own fields are decoded as a query with `options` would.
+
+    The values of the tracked fields stay bytes.
+    """
     document = dict(raw.items())
-    if (name := document.get("_cls")) is not None:
-        model = next((member for member in family(model) if member._class_name == name), model)
-    ours = schema_of(model).stored_fields
+    class_name = document.get("_cls")
+    if class_name is not None:  # A subclass may have more trackers.
+        model = next((cls for cls in family(model) if cls._class_name == class_name), model)
+
+    tracked = schema_of(model).stored_fields
     if has_codecs(options):
-        own = {field: value for field, value in document.items() if field not in ours}
-    else:
+        pending = {name: value for name, value in document.items() if name not in tracked}
+    else:  # `raw.items()` has decoded everything but nested documents, which may be in lists.
         nested = (LazyDocument, list)
-        own = {f: value for f, value in document.items() if type(value) in nested and f not in ours}
-    if own:
-        document.update(zip(own, converted(list(own.values()), options, options), strict=True))
+        pending = {
+            name: value
+            for name, value in document.items()
+            if type(value) in nested and name not in tracked
+        }
+    if pending:
+        values = converted(list(pending.values()), options, options)
+        document.update(zip(pending, values, strict=True))
     return document
 
 
-def _note_load(document: Any, state: State, query: Query | None) -> None:
-    """Record in a new state where its document came from, and what was loaded of it."""
-    model, collection = type(document), None
-    ours = schema_of(model).stored_fields
-    if query is not None:
-        collection = query.source.collection
-        state.source, state.narrowed = query.source, query.loading.narrowed
-        state.requested = ours if query.loading.fields is None else query.loading.fields
+def record_load(document: Document, state: State, query: Query | None) -> None:
+    """Record in a new state where its document came from, and which counts were loaded.
 
-    options = codec_options_of(model) if collection is None else collection.codec_options
-    exact = state.raw if parsing_json.get() else as_stored(state.raw, options)
-    if exact is None:  # The application's decoders have altered the counts.
-        stored_id = None if state.pk is None else model._fields[state.id_field].to_mongo(state.pk)
-        ref = document_ref(collections_of(model, collection), stored_id)
-        state.raw = _only_tracked(document, ref.find(dict.fromkeys(ours - {WRITERS}, 1)) or {})
-        state.requested = ours
+    `query` is `None` if no queryset of the model built the instance, as with `from_json`.
+    """
+    model = type(document)
+    tracked = schema_of(model).stored_fields
+    if query is None:
+        collection = None
+        options = codec_options_of(model)
     else:
-        state.raw = exact
+        collection = query.origin.collection
+        options = collection.codec_options
+        loading = query.loading
+        state.origin = query.origin
+        state.narrowed_by = loading.narrowed_by
+        state.requested = tracked if loading.requested is None else loading.requested
+
+    exact_counts = state.raw if parsing_json.get() else as_stored(state.raw, options)
+    if exact_counts is None:
+        _fetch_exact_counts(document, state, collection)
+    else:
+        state.raw = exact_counts
         if query is not None:
-            exact.update(query.loading.windows)
+            exact_counts.update(query.loading.windows)
+
+
+def _fetch_exact_counts(
+    document: Document, state: State, collection: Collection[Doc] | None
+) -> None:
+    """Read the tracked fields again, after the application's type decoders have altered them."""
+    model = type(document)
+    tracked = schema_of(model).stored_fields
+    stored_id = None if state.pk is None else model._fields[state.id_field].to_mongo(state.pk)
+    ref = document_ref(collections_of(model, collection), stored_id)
+    stored = ref.find(dict.fromkeys(tracked - {WRITERS}, 1)) or {}
+    state.raw = tracked_fields_in(document, stored)
+    state.requested = tracked

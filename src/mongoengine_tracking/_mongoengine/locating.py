@@ -1,15 +1,20 @@
-"""From a document, a primary key or a unique key to the stored document that it means."""
+"""Finds where things are stored: a model's collections, and the document behind an instance or key.
+
+The storage layer knows nothing of models. It works with a `ModelCollections`, which is a model's
+collection together with its side collections, and with a `DocumentRef`, which is a filter for one
+document in a collection. This module makes both.
+"""
 
 import re
 import weakref
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from bson import ObjectId
 from mongoengine import Document, ObjectIdField, ValidationError
 from mongoengine.errors import LookUpError
 from pymongo import IndexModel
+from pymongo.collection import Collection
 
 from .._storage.buffer.process import flush_before
 from .._storage.collections import ModelCollections
@@ -18,52 +23,77 @@ from .._storage.format import CHILDREN, TrackerFormat
 from .._storage.gateway import Gateway
 from .._storage.refs import DocumentRef
 from .._storage.type_registry import as_application_reads
-from ..errors import DeclarationError, InputError, NotSavedError, TrackingError, UsageError
-from .schema import Model, concrete_bases, family, root_of, schema_of, trackers_in
+from ..errors import InputError, NotSavedError, TrackingError, UsageError
+from .schema import Model, family, root_of, schema_of, trackers_in
 
-# The attribute of a collection's topmost model that holds its `ModelCollections`, by name.
-KNOWN = "_tracking_collections"
+# The attribute of a collection's topmost model in which `collections_of` caches its results.
+COLLECTIONS_ATTRIBUTE = "_tracking_collections"
+
+# The places between the words of a class name, as in HTML|Page|View.
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
-def collections_of(model: Model, collection: Any = None) -> ModelCollections:
-    """Return the collections of a model: in its own database, or beside `collection`. No I/O."""
+def collections_of(model: Model, collection: Collection[Doc] | None = None) -> ModelCollections:
+    """Return a model's collection and side collections, without sending a command.
+
+    `collection` is where the documents are, if an instance or a queryset may have been switched
+    to another database or collection. By default it is the model's own collection.
+    """
     if model._meta.get("abstract"):
         raise UsageError(f"{model.__name__} is abstract, and has no documents. Use a subclass.")
     if collection is None:
-        collection = model._collection if _is_plain(model) else model._get_collection()
-    known: dict[Any, ModelCollections] = getattr(model, KNOWN)
-    if collection is None:
+        # MongoEngine's `_get_collection` creates indexes when it is first called, so it is avoided.
+        collection = model._collection if _has_default_getter(model) else model._get_collection()
+    if collection is None:  # MongoEngine has not opened the collection yet.
         database, name = model._get_db(), model._get_collection_name()
     else:
         database, name = collection.database, collection.name
-    found = known.get(name)  # The last one of that name, since a database is slow to hash.
-    if found is not None and found.database is database:
-        return found
-    found = known.get((database, name))
-    if found is None or found.client is not database.client:  # A closed client equals a new one.
-        root = root_of(model)
-        rows = root._meta.get("aggregates", {})
-        snake = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", root.__name__)
-        # Rows name only an id, so those of a switched collection need a collection of their own.
-        own_name = rows.get("collection") if name == root._meta["collection"] else None
-        found = known[database, name] = ModelCollections(
-            database[name] if collection is None else collection,
-            _Declarations(root),
-            flush_before,
-            rows=own_name or f"{name}_aggregates",
-            owner_field=rows.get("owner_field", f"{snake.lower()}_id"),
-        )
-    known[name] = found
-    return found
+
+    # The cache is keyed by database and name. A database is slow to hash, so the latest result
+    # for each name is also kept under the name alone.
+    cache: dict[object, ModelCollections] = getattr(model, COLLECTIONS_ATTRIBUTE)
+    collections = cache.get(name)
+    if collections is not None and collections.database is database:
+        return collections
+    collections = cache.get((database, name))
+    # Clients are compared by identity, because a closed client equals a new one to the same server.
+    if collections is None or collections.client is not database.client:
+        collections = _new_collections(model, database[name] if collection is None else collection)
+        cache[database, name] = collections
+    cache[name] = collections
+    return collections
 
 
-def _is_plain(model: Model) -> bool:
-    """If so, `_collection` is its collection, or `None` where opening that would take I/O."""
+def _has_default_getter(model: Model) -> bool:
+    """Return whether a model uses MongoEngine's own `_get_collection`.
+
+    If so, `model._collection` is the model's collection, or `None` until it has been opened.
+    """
     return getattr(model._get_collection, "__func__", None) is Document._get_collection.__func__
 
 
+def _new_collections(model: Model, collection: Collection[Doc]) -> ModelCollections:
+    root = root_of(model)
+    options = root._meta.get("aggregates", {})
+    # An aggregate's row names its owner only by id. So a switched collection, whose documents may
+    # have the same ids, cannot share the rows collection that `meta` names.
+    is_switched = collection.name != root._meta["collection"]
+    declared_rows = None if is_switched else options.get("collection")
+    snake_case_name = _WORD_BOUNDARY.sub("_", root.__name__).lower()
+    return ModelCollections(
+        collection,
+        _Declarations(root),
+        flush_before,
+        rows=declared_rows or f"{collection.name}_aggregates",
+        owner_field=options.get("owner_field", f"{snake_case_name}_id"),
+    )
+
+
 class _Declarations:
-    """What storage needs to know of the classes that share a collection."""
+    """Answers the storage layer's questions about the models that share a collection.
+
+    The answers are not cached, because subclasses and trackers can be added at any time.
+    """
 
     def __init__(self, root: Model) -> None:
         self._root = root
@@ -75,6 +105,7 @@ class _Declarations:
         return any(not tracker.fmt.hashes for tracker in trackers_in(self._root))
 
     def sized_fields(self) -> list[str]:
+        """Return the tracked fields whose size decides when `keep_days="auto"` archives."""
         fields = {CHILDREN}
         for tracker in trackers_in(self._root):
             if tracker.fmt.by_size:
@@ -82,83 +113,89 @@ class _Declarations:
         return sorted(fields)
 
     def build_unique_indexes(self, documents: Gateway) -> None:
-        """As `ensure_indexes` would, but in the collection that a buffered write was meant for."""
+        """Create the unique indexes that the models declare.
+
+        MongoEngine's `ensure_indexes` would use the model's current collection, which may not be
+        the collection that a buffered write was meant for.
+        """
         for model in family(self._root):
             if not model._meta.get("auto_create_index", True):
                 continue
+            background = {"background": model._meta.get("index_background", False)}
             for spec in model._meta["index_specs"]:
-                background = {"background": model._meta.get("index_background", False)}
                 options = {**background, **(model._meta.get("index_opts") or {}), **spec}
                 options.pop("cls", None)
                 if options.get("unique"):
                     documents.create_index(IndexModel(options.pop("fields"), **options))
 
 
-def primary_key(model: Model, stored: Any) -> Any:
+def primary_key(model: Model, stored: object) -> object:
+    """Convert a stored `_id` to the `pk` that an instance would have."""
     return model._fields[model._meta["id_field"]].to_python(stored)
 
 
-def stored_id(document: Any) -> Any:
-    return (
-        None
-        if document.pk is None
-        else document._fields[document._meta["id_field"]].to_mongo(document.pk)
-    )
-
-
-def check_meta(model: Model) -> None:
-    options = model._meta.get("aggregates", {})
-    if not isinstance(options, dict) or options.keys() - {"collection", "owner_field"}:
-        raise DeclarationError(
-            f"{model.__name__}.meta['aggregates'] must be a dict of collection and owner_field."
-        )
-    if options and any(options != base._meta.get("aggregates") for base in concrete_bases(model)):
-        raise DeclarationError(
-            f"Set meta['aggregates'] on the topmost class of {model.__name__}'s collection."
-        )
+def stored_id(document: Document) -> object:
+    """Convert an instance's `pk` to its stored `_id`. Return `None` if it has no `pk`."""
+    if document.pk is None:
+        return None
+    return document._fields[document._meta["id_field"]].to_mongo(document.pk)
 
 
 class Locator:
-    """Finds a document's ref, following `switch_db`. It does not keep the document alive."""
+    """Gives the `DocumentRef` of an instance, and follows the instance through `switch_db`.
 
-    __slots__ = ("_collection", "_document", "_plain", "_ref", "_stored", "_using")
+    Args:
+        document: The instance, which the locator does not keep alive.
+        stored: Whether the instance stands for a stored document. If not, `ref` raises.
+        using: The collection that `queryset.using(alias)` loaded the instance from, or `None`.
+            MongoEngine's instances do not remember that collection.
+    """
+
+    __slots__ = ("_document", "_is_simple", "_ref", "_ref_collection", "_stored", "_using")
 
     _ref: DocumentRef
 
-    def __init__(self, document: Any, stored: bool, using: Any) -> None:
+    def __init__(self, document: Document, stored: bool, using: Collection[Doc] | None) -> None:
         self._document = weakref.ref(document)
-        self._using = using  # MongoEngine itself forgets the database of `using(alias)`.
+        self._using = using
         self._stored = stored
-        self._collection = None
-        # Whether `_collection`, which switching sets too, is all that decides where it is.
-        self._plain = stored and using is None and _is_plain(type(document))
+        self._ref_collection: Collection[Doc] | None = None  # The collection that `_ref` is for.
+        # In the usual case `document._collection` is always right, since switching sets it too.
+        self._is_simple = stored and using is None and _has_default_getter(type(document))
 
     def ref(self) -> DocumentRef:
-        document: Any = self._document()
-        if self._plain:
+        """Return the ref, which is made again only if the instance's collection has changed."""
+        document: Document = self._document()
+        if self._is_simple:
             collection = document._collection
         elif not self._stored:
             raise NotSavedError(
                 f"This {type(document).__name__} is not stored yet. Call save() first."
             )
-        elif self._using is None or "_get_collection" in vars(document):  # The latter: switched.
+        elif self._using is None or "_get_collection" in vars(document):
+            # Switching sets `_get_collection` on the instance, and takes precedence over `using`.
             collection = document._get_collection()
         else:
             collection = self._using
-        if collection is not self._collection or collection is None:
+
+        if collection is not self._ref_collection or collection is None:
             model = type(document)
             key = document._object_key if model._meta.get("shard_key") else {}
-            key.pop("pk", None)
+            key.pop("pk", None)  # So that the id comes after the shard key, as in `ref_by_pk`.
             key["pk"] = document._data[model._meta["id_field"]]
             self._ref = owner_ref(model, collections_of(model, collection), _stored_key(model, key))
-            self._collection = collection
+            self._ref_collection = collection
         return self._ref
 
 
-def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
-    collections, field = collections_of(model), model._fields.get(model._meta.get("id_field"))
-    if type(pk) is ObjectId and type(field) is ObjectIdField and not shard_key:  # Nothing to check.
+def ref_by_pk(model: Model, pk: object, shard_key: Doc) -> DocumentRef:
+    """Check the arguments of `Page.visits.of(pk, **shard_key)`, and return the document's ref."""
+    collections = collections_of(model)
+    id_field = model._fields.get(model._meta.get("id_field"))
+    if type(pk) is ObjectId and type(id_field) is ObjectIdField and not shard_key:
+        # The usual case needs no checks and no conversion.
         return owner_ref(model, collections, {"_id": pk}, of_class(model))
+
     allowed = [name.replace(".", "__") for name in model._meta.get("shard_key", ())]
     if shard_key.keys() - allowed:
         raise UsageError(
@@ -171,8 +208,45 @@ def ref_by_pk(model: Model, pk: Any, shard_key: Doc) -> DocumentRef:
     return owner_ref(model, collections, stored_key, of_class(model))
 
 
+def owner_ref(
+    model: type,
+    collections: ModelCollections,
+    key: Doc,
+    conditions: Doc | None = None,
+    defaults: Callable[[], Doc] | None = None,
+) -> DocumentRef:
+    """Return the ref of one of a model's documents.
+
+    Args:
+        model: The model, which names the document in errors.
+        collections: The collections that the document is in.
+        key: The stored names and values that identify the document.
+        conditions: A further filter that the document must match.
+        defaults: Returns the other fields of a new document, if a write may create the document.
+    """
+    return DocumentRef(
+        collections,
+        collections.documents,
+        key,
+        model.__name__,
+        conditions=conditions,
+        defaults=defaults,
+        missing=_does_not_exist_error(model),
+    )
+
+
+def of_class(model: Model) -> Doc | None:
+    """Return a filter for the documents of a subclass, or `None` for a topmost model.
+
+    The filter keeps a subclass's tracker from writing to a document of another class, which could
+    then not be loaded because of the unknown fields.
+    """
+    is_subclass = "." in model._class_name
+    return {"_cls": {"$in": list(model._subclasses)}} if is_subclass else None
+
+
 def shard_key_paths(model: Model) -> list[str]:
-    """Return the stored paths that, with `_id`, lead a write to the document's shard."""
+    """Return the stored paths that a write needs, besides `_id`, to reach the right shard."""
     paths = []
     for name in model._meta.get("shard_key", ()):
         paths.append(".".join(field.db_field for field in model._lookup_field(name.split("."))))
@@ -181,46 +255,23 @@ def shard_key_paths(model: Model) -> list[str]:
 
 def load_without_trackers(
     model: Model, ref: DocumentRef, counts_of: TrackerFormat | None = None
-) -> tuple[Any, Doc]:
-    """Return a document or `None`, and from the same query what one tracker stores, if wanted."""
+) -> tuple[Document | None, Doc]:
+    """Load an instance with its ordinary fields only.
+
+    Return the instance, or `None` if the document is missing, and a dict of counts. If `counts_of`
+    names a tracker, the same query fetches the tracker's stored fields into that dict.
+    """
     wanted = set() if counts_of is None else set(counts_of.projection())
     stored = ref.find(dict.fromkeys(schema_of(model).stored_fields - wanted, 0))
     if stored is None:
         return None, {}
     counts = {field: stored.pop(field) for field in wanted & stored.keys()}
-    own = as_application_reads(stored, ref.collections.application_options)
-    return model._from_son(own), counts
+    ordinary_fields = as_application_reads(stored, ref.collections.application_options)
+    return model._from_son(ordinary_fields), counts
 
 
-def owner_ref(
-    model: Model,
-    collections: ModelCollections,
-    key: Doc,
-    conditions: Doc | None = None,
-    defaults: Callable[[], Doc] | None = None,
-) -> DocumentRef:
-    return DocumentRef(
-        collections,
-        collections.documents,
-        key,
-        model.__name__,
-        conditions=conditions,
-        defaults=defaults,
-        missing=_does_not_exist(model),
-    )
-
-
-def _stored_key(model: Model, key: Doc) -> Doc:
-    """Return a key by stored names and values. A shard key that was not loaded is left out."""
-    stored = {}
-    for name, value in key.items():
-        fields = model._lookup_field(name.split("__"))
-        if value is not None:
-            stored[".".join(field.db_field for field in fields)] = fields[-1].to_mongo(value)
-    return stored
-
-
-def valid_value(model: Model, name: str, value: Any) -> Any:
+def valid_value(model: Model, name: str, value: object) -> object:
+    """Convert and validate one value of a key as the named field would, and refuse `None`."""
     try:
         field = model._lookup_field(name.split("__"))[-1]
         if value is None:
@@ -234,14 +285,19 @@ def valid_value(model: Model, name: str, value: Any) -> Any:
     return value
 
 
-def of_class(model: Model) -> Doc | None:
-    """Keep a subclass's tracker off other classes' documents, which could not load its keys."""
-    is_subclass = "." in model._class_name
-    return {"_cls": {"$in": list(model._subclasses)}} if is_subclass else None
+def _stored_key(model: Model, key: Doc) -> Doc:
+    """Convert a key from attribute names and Python values to stored paths and stored values."""
+    stored = {}
+    for name, value in key.items():
+        fields = model._lookup_field(name.split("__"))
+        if value is not None:  # A field of the shard key is `None` if it was not loaded.
+            stored[".".join(field.db_field for field in fields)] = fields[-1].to_mongo(value)
+    return stored
 
 
 @lru_cache(maxsize=1024)
-def _does_not_exist(model: Model) -> type[TrackingError]:
+def _does_not_exist_error(model: Model) -> type[TrackingError]:
+    """Return an error class that is both the model's `DoesNotExist` and a `TrackingError`."""
     return type(
         "DoesNotExist", (TrackingError, model.DoesNotExist), {"__module__": model.__module__}
     )

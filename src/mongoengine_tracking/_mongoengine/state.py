@@ -1,10 +1,21 @@
-"""The tracked data that an instance carries beside its fields."""
+"""The tracking data that an instance keeps beside MongoEngine's own.
+
+Every instance of a model with the `Tracking` mixin has a `_tracking` attribute. On a top-level
+document it is a `State`, which holds the tracked fields as they were loaded, and a `Store` for
+each tracker that has been used since. On an embedded document it is a `ChildState`, which only
+says where the child is, because a child's stores are in the `State` of its root.
+
+Get a `State` with `state_of`, which replaces the state if the instance's primary key has changed.
+"""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from mongoengine import Document
+from pymongo.collection import Collection
 
 from .._storage.cache import Cache
 from .._storage.child_store import ChildStore, Position
@@ -21,182 +32,259 @@ from .schema import schema_of
 
 
 class Loading(NamedTuple):
-    """What the query under way is known to load, even where a document lacks the key."""
+    """What a query's projection asks for. Pickled querysets refer to this class by name.
 
-    fields: frozenset[str] | None  # `None` for whole documents.
-    windows: tuple[
-        tuple[str, Any], ...
-    ]  # By each tracker's window key, the UTC days that are loaded.
-    # The stored paths that were named, if the query leaves out any ordinary field.
-    narrowed: frozenset[str] = frozenset()
+    A loaded document does not show this. If it lacks a tracked field, either the tracker is empty
+    or the projection left the field out.
+    """
+
+    # The tracked fields that the projection loads. `None` means all of them.
+    requested: frozenset[str] | None
+    # For each tracker of which `with_tracking` loads only some days: the tracker's `fmt.window`,
+    # and the start and stop of the range of UTC days.
+    windows: tuple[tuple[str, tuple[int, int]], ...]
+    # The stored paths that the projection names, if it leaves out any of the model's own fields.
+    narrowed_by: frozenset[str] = frozenset()
 
 
 class LoadOrigin(NamedTuple):
-    """Where an instance was read from, or last inserted."""
+    """The collection that an instance was loaded from, or last inserted into."""
 
-    collection: Any
-    using: bool = False
+    collection: Collection[Doc]
+    by_using: bool = False  # True if `queryset.using(alias)` chose the collection.
+
+
+class State:
+    """What an instance knows about the counts of one stored document.
+
+    Attributes:
+        document: A weak reference to the instance.
+        id_field: The name of the model's primary key field.
+        pk: The primary key that this state is for.
+        stored: Whether the instance stands for a stored document. It is false until a new
+            instance is saved.
+        origin: Where the instance came from, or `None` if no query or insert produced it.
+        raw: The tracked fields as they were loaded. Their values may still be undecoded bytes.
+            Later writes change the caches of the stores, and not `raw`.
+        requested: The tracked fields that the load asked for. A field that is missing from `raw`
+            is empty if it was requested, and unknown otherwise.
+        narrowed_by: The stored paths given to `only` or `exclude`. It is empty if all of the
+            model's own fields were loaded.
+        complete_copy: For a narrowed instance, the copy that `with_all_fields` has loaded.
+        stores: The stores created so far. The key is a `TrackerField`, or for a child's tracker
+            a pair of the `TrackerField` and the child's key.
+    """
+
+    __slots__ = (
+        "_locate",
+        "complete_copy",
+        "document",
+        "id_field",
+        "narrowed_by",
+        "origin",
+        "pk",
+        "raw",
+        "requested",
+        "stored",
+        "stores",
+    )
+
+    def __init__(self, document: Document, raw: Doc, pk: object, *, stored: bool) -> None:
+        self.document = weakref.ref(document)
+        self.id_field = document._meta.get("id_field")
+        self.pk = pk
+        self.stored = stored
+        self.origin: LoadOrigin | None = None
+        self.raw = raw
+        self.requested: frozenset[str] = frozenset()
+        self.narrowed_by: frozenset[str] = frozenset()
+        self.complete_copy: Document | None = None
+        self.stores: dict[Hashable, Store] = {}
+        self._locate: Callable[[], DocumentRef] | None = None
+
+    def store(self, document: Document, field: TrackerField, child_key: str | None = None) -> Store:
+        """Return the store of a tracker of the document or of one child, creating it if needed."""
+        key = field if child_key is None else (field, child_key)
+        if store := self.stores.get(key):
+            return store
+
+        locate = self.locator(document)
+        loaded = self._loaded_fields()
+        if child_key is None:
+            store = field.storage.store(field.fmt, locate, loaded)
+        else:
+            store = ChildStore(field.storage, field.fmt.under(child_key), locate, loaded)
+        return self.stores.setdefault(key, store)  # Another thread may have been first.
+
+    def locator(self, document: Document) -> Callable[[], DocumentRef]:
+        """Return the function that gives the `DocumentRef` of the stored document."""
+        if self._locate is None:
+            using = self.origin.collection if self.origin and self.origin.by_using else None
+            self._locate = Locator(document, self.stored, using).ref
+        return self._locate
+
+    def _loaded_fields(self) -> LoadedFields:
+        is_new = not (self.stored or self.narrowed_by)
+        document: Document = self.document()
+        return LoadedFields(self.raw, self.requested, is_new, document._data)
+
+    def reset(self, raw: Doc, requested: frozenset[str]) -> None:
+        """Replace all of the loaded counts, and drop the stores that have cached them."""
+        self.raw, self.requested, self.stores = raw, requested, {}
+
+    def copy_tracker_from(self, fresh: State, field: TrackerField) -> None:
+        """Replace one tracker's counts with the counts from a fresher load of the document."""
+        self._copy_fields_from(fresh, set(field.fmt.fields))
+        store = self.stores.get(field)
+        if isinstance(store, DocumentStore):
+            store.reloaded(self._loaded_fields())
+
+    def copy_children_from(self, fresh: State) -> None:
+        """Replace every child's counts with the counts from a fresher load of the document."""
+        self._copy_fields_from(fresh, {CHILDREN})
+        for store in list(self.stores.values()):
+            if isinstance(store, ChildStore):
+                store.reloaded(self._loaded_fields())
+
+    def _copy_fields_from(self, fresh: State, names: set[str]) -> None:
+        # `raw` is replaced and not edited, because the other stores still refer to it.
+        kept = {name: value for name, value in self.raw.items() if name not in names}
+        self.raw = kept | {name: fresh.raw[name] for name in names if name in fresh.raw}
+        self.requested = (self.requested - names) | (fresh.requested & names)
+
+    def export(self, document: Document, *, include_partial: bool = False) -> Doc:
+        """Return the tracked fields in their stored form, with the instance's own writes added.
+
+        A tracker of which only some days are loaded is left out, unless `include_partial` is
+        true. Values may still be undecoded bytes. This sends no command.
+        """
+        if self.pk is None:
+            return {}
+        if not self.stored:
+            # The loop below would add empty hashes, which could overwrite stored counts.
+            return dict(self.raw)
+
+        exported: Doc = {}
+        for field in schema_of(type(document)).trackers.values():
+            store = self.store(document, field)
+            with store.lock:
+                cache = store.cache
+                if cache is not None and (include_partial or cache.days == ALL_DAYS):
+                    # An empty hash says that the tracker is empty, rather than not loaded.
+                    exported |= {field.fmt.main: {}, **cache.export()}
+
+        entries = self._export_children()
+        if entries is not None and (entries or include_partial or CHILDREN in self.raw):
+            exported[CHILDREN] = entries
+        return exported
+
+    def _export_children(self) -> Doc | None:
+        """Return each child's counts by the child's key, or `None` if any of them is unknown."""
+        if CHILDREN not in self.raw and CHILDREN not in self.requested:
+            return None
+        entries = dict(self.raw.get(CHILDREN, {}))
+        for store in list(self.stores.values()):
+            child_key = store.fmt.child
+            if child_key is None:
+                continue
+            with store.lock:
+                if store.cache is None:
+                    return None
+                other_trackers = {
+                    name: value
+                    for name, value in entries.get(child_key, {}).items()
+                    if name not in store.fmt.fields
+                }
+                entries[child_key] = other_trackers | store.cache.export()
+        return {child_key: entry for child_key, entry in entries.items() if entry}
 
 
 class LoadedFields(NamedTuple):
-    """The stored fields that a load brought. Storage knows it as `LoadedDocument`."""
+    """The part of a `State` that a store starts from. It implements storage's `LoadedDocument`."""
 
     raw: Doc
     requested: frozenset[str]
-    is_new: bool
-    attributes: Doc
+    is_new: bool  # True for an instance that was never stored, whose trackers are all empty.
+    attributes: Doc  # The instance's `_data`, in which a store updates a counter's total field.
 
     def cache(self, fmt: TrackerFormat) -> Cache | None:
+        """Return a new cache of one tracker, or `None` if the load left the tracker out."""
         holder = fmt.holder(self.raw)
-        key = fmt.main if fmt.child is None else CHILDREN
-        if window := holder.pop(fmt.window, None):
+        if window := holder.pop(fmt.window, None):  # Only this range of days was loaded.
             return Cache(fmt, holder, range(*window))
-        if holder or key in self.raw or key in self.requested or self.is_new:
+        top_field = fmt.main if fmt.child is None else CHILDREN
+        if holder or top_field in self.raw or top_field in self.requested or self.is_new:
             cache = Cache(fmt, holder)
             cache.is_as_loaded = True
             return cache
         return None
 
     def size(self, fields: list[str]) -> int:
+        """Return how many bytes some tracked fields took when they were loaded."""
         return size_of(self.raw, fields)
 
 
-class State:
-    """What is known of one stored document. An instance gets a new one if its `pk` changes."""
-
-    __slots__ = (
-        "_locate",
-        "document",
-        "id_field",
-        "narrowed",
-        "pk",
-        "raw",
-        "requested",
-        "source",
-        "stored",
-        "stores",
-        "whole",
-    )
-
-    def __init__(self, document: Any, raw: Doc, pk: Any, *, stored: bool) -> None:
-        self.document = weakref.ref(document)
-        self.id_field = document._meta.get("id_field")
-        self.pk = pk
-        self.stored = stored
-        self.source: LoadOrigin | None = None
-        self.narrowed: frozenset[str] = frozenset()
-        self.whole: Any = None  # If it is narrowed, a copy with all fields, once one is needed.
-        self.raw = raw
-        # A key that is absent from `raw` is empty if it is among these, and otherwise unknown.
-        self.requested: frozenset[str] = frozenset()
-        self.stores: dict[Hashable, Store] = {}
-        self._locate: Callable[[], DocumentRef] | None = None
-
-    def store(self, document: Any, field: TrackerField, child: str | None = None) -> Store:
-        key = field if child is None else (field, child)
-        if store := self.stores.get(key):
-            return store
-        fmt = field.fmt if child is None else field.fmt.under(child)
-        locate, loaded = self.locator(document), self.loaded()
-        if child is None:
-            return self.stores.setdefault(key, field.storage.store(fmt, locate, loaded))
-        return self.stores.setdefault(key, ChildStore(field.storage, fmt, locate, loaded))
-
-    def loaded(self) -> LoadedFields:
-        is_new = not (self.stored or self.narrowed)
-        document: Any = self.document()
-        return LoadedFields(self.raw, self.requested, is_new, document._data)
-
-    def locator(self, document: Any) -> Callable[[], DocumentRef]:
-        if self._locate is None:
-            using = self.source.collection if self.source and self.source.using else None
-            self._locate = Locator(document, self.stored, using).ref
-        return self._locate
-
-    def adopt(self, other: State, field: TrackerField | None) -> None:
-        """Take one tracker's data, or that of all children, from a fresher load of the document."""
-        keys = {CHILDREN} if field is None else set(field.fmt.fields)
-        raw = {key: value for key, value in self.raw.items() if key not in keys}
-        self.raw = raw | {k: other.raw[k] for k in keys if k in other.raw}
-        self.requested = (self.requested - keys) | (other.requested & keys)
-        for key, store in list(self.stores.items()):
-            is_reloaded = key is field or (field is None and store.fmt.child is not None)
-            if is_reloaded and isinstance(store, DocumentStore):
-                store.reloaded(self.loaded())
-
-    def export(self, document: Any, *, windows: bool = False) -> Doc:
-        """Return the stored keys that are wholly known or, given `windows`, known in part too.
-
-        What the load left as bytes may still be so.
-        """
-        stored: Doc = {}
-        if self.pk is None:
-            return stored
-        if not self.stored:  # An empty hash here could be written over a stored one.
-            return dict(self.raw)
-        for field in schema_of(type(document)).trackers.values():
-            store = self.store(document, field)
-            with store.lock:
-                cache = store.cache
-                if cache is not None and (windows or cache.days == ALL_DAYS):
-                    stored |= {field.fmt.main: {}, **cache.export()}
-        children = self._export_children()
-        if children or (children is not None and (windows or CHILDREN in self.raw)):
-            stored[CHILDREN] = children
-        return stored
-
-    def _export_children(self) -> Doc | None:
-        if CHILDREN not in self.raw and CHILDREN not in self.requested:
-            return None
-        children = dict(self.raw.get(CHILDREN, {}))
-        for store in list(self.stores.values()):
-            if (child := store.fmt.child) is not None:
-                with store.lock:
-                    if store.cache is None:
-                        return None
-                    entry = children.get(child, {}).items()
-                    others = {key: value for key, value in entry if key not in store.fmt.fields}
-                    children[child] = others | store.cache.export()
-        return {key: entry for key, entry in children.items() if entry}
-
-
 class ChildState:
-    """Ties an embedded document to its root, strongly: a child is often all that a caller keeps."""
+    """Ties an embedded document to the root that stores its counts.
 
-    __slots__ = ("inside", "invented_id", "loaded", "position", "root")
+    Attributes:
+        inline_fields: What is stored inside the child under a tracker's names: counts that
+            Trackoid wrote, or the value of a former field with the same name as a tracker.
+        loaded: Whether the child came from a stored document.
+        invented_id: The default id that MongoEngine gave the child while loading, if the stored
+            child has no id. Each load invents another id, so no counts can be kept under it.
+        root: The root, or `None` until `children.bind` finds the child. This is a strong
+            reference, because a caller often keeps only the child.
+        position: Where the child is in the root.
+    """
 
-    def __init__(self, inside: Doc, *, loaded: bool) -> None:
-        self.inside = inside  # What Trackoid, or an old field of a tracker's name, left in it.
+    __slots__ = ("inline_fields", "invented_id", "loaded", "position", "root")
+
+    def __init__(self, inline_fields: Doc, *, loaded: bool) -> None:
+        self.inline_fields = inline_fields
         self.loaded = loaded
-        self.invented_id: Any = None
-        self.root: Any = None
+        self.invented_id: object = None
+        self.root: Document | None = None
         self.position = Position()
 
 
-def state_of(document: Any) -> State:
+def state_of(document: Document) -> State:
+    """Return an instance's state, or a new, empty state if the instance's identity has changed.
+
+    The identity changes when the instance gets another primary key, or starts or stops standing
+    for a stored document. The old counts then belong to another document.
+    """
     state: State = document._tracking
     pk = document._data.get(state.id_field)
+    # MongoEngine's `_created` means "not stored yet". `switch_db` sets it on a stored instance
+    # too, so an instance that was stored stays so while it has the same primary key.
     stored = pk is not None and (not document._created or (state.stored and state.pk == pk))
     if state.pk != pk or state.stored != stored:
-        if state.pk not in (None, pk) and (state.stored or state.raw):
-            _forget_totals(document)
+        had_another_pk = state.pk not in (None, pk)
+        if had_another_pk and (state.stored or state.raw):
+            _zero_unassigned_totals(document)
         state = document._tracking = State(document, {}, pk, stored=stored)
-    state.pk = pk
+    state.pk = pk  # It may be an equal but different object, and `store_of` compares with `is`.
     return state
 
 
-def _forget_totals(document: Any) -> None:
-    """An instance that is given another `pk` leaves its counts behind, and so its totals too."""
+def _zero_unassigned_totals(document: Document) -> None:
+    """Reset the total fields of an instance that loses its counts, unless the caller set them."""
     assigned = getattr(document, "_changed_fields", ())
     totals = [total for total in schema_of(type(document)).totals if total.path not in assigned]
-    take_totals(document, totals, {})
+    copy_totals(document, totals, {})
 
 
-def _only_tracked(document: Any, stored: Doc) -> Doc:
-    return {key: stored[key] for key in schema_of(type(document)).stored_fields if key in stored}
+def copy_totals(document: Document, totals: Iterable[TotalField], stored: Doc) -> None:
+    """Set an instance's total fields from a stored document, without marking them as changed.
 
-
-def take_totals(document: Any, totals: Iterable[TotalField], stored: Doc) -> None:
-    """Give an instance the totals of a stored document, without marking them as changed."""
+    A total that `stored` lacks becomes 0.
+    """
     for total in totals:
         document._data[total.name] = total.value_in(stored)
+
+
+def tracked_fields_in(document: Document, stored: Doc) -> Doc:
+    """Return the part of a stored document that the trackers of the instance's model own."""
+    tracked = schema_of(type(document)).stored_fields
+    return {name: stored[name] for name in tracked if name in stored}

@@ -1,4 +1,8 @@
-"""The earlier range that a range is compared with, for `trending` and for the dashboard."""
+"""Chooses the earlier range that a range is compared with, for `trending` and the dashboard.
+
+A range that ends in the future is *running*. To be fair, it is compared only with the same part of
+the earlier range: at noon on Wednesday, this week is compared with last week up to Wednesday noon.
+"""
 
 import time
 from datetime import datetime
@@ -16,15 +20,18 @@ from .zones import Zone, day_start
 class Comparison(NamedTuple):
     """A range, and the range before it.
 
-    While the current range is running, the earlier range stops at the same point. That point is
-    nearly always inside a slot, of which only a share counts.
+    Attributes:
+        current: The range that was asked for.
+        earlier: The range to compare with. If `current` is running, this ends at the point that
+            corresponds to now. If `current` has not begun, this is empty.
+        cut_slot: The slot in which `earlier` ends, if `current` is running. Only a `share` of that
+            slot's amount counts.
+        months: The length of each range in months, or 0 if they are not compared by months.
     """
 
     current: Span
     earlier: Span
-    # The slot in which the earlier range stops, if the current range is running.
     cut_slot: Span | None = None
-    # How many whole months each range is, or 0.
     months: int = 0
 
     @property
@@ -36,7 +43,7 @@ class Comparison(NamedTuple):
 
     @property
     def share(self) -> Fraction:
-        """How much of the cut slot lies in the earlier range."""
+        """The fraction of the cut slot that lies in the earlier range."""
         if self.cut_slot is None:
             return Fraction(0)
         start, end = self.cut_slot
@@ -46,7 +53,10 @@ class Comparison(NamedTuple):
 def chosen_comparison(
     days: int | None, first: When | None, last: When | None, zone: Zone
 ) -> Comparison:
-    """Compare the last `days` days, or the range from `first` to `last` or to now."""
+    """Return the comparison for a caller's `days=`, `first=` and `last=` arguments.
+
+    Without any of them, the range is the last 7 days. With only `first`, it ends now.
+    """
     if first is None:
         if last is not None:
             raise UsageError("A comparison needs to know where the range starts. Give first= too.")
@@ -60,51 +70,67 @@ def chosen_comparison(
 
 
 def compare(current: Span, zone: Zone, *, by_months: bool, month_start: int = 1) -> Comparison:
-    """Compare a range with as many days before it, or as many hours if it is not of whole days.
+    """Return the comparison of a range with the range just before it.
 
-    With `by_months`, whole months are compared with as many whole months. They are calendar months,
-    unless they start on another day than the first.
+    A range of whole local days is compared with the same number of days, and any other range with
+    the same number of seconds.
+
+    Args:
+        current: The range to compare.
+        zone: The zone whose days and months count.
+        by_months: Whether to compare a range of whole months with the same number of months, which
+            may have a different number of days.
+        month_start: The day of the month on which months begin.
     """
     now = int(time.time())
     days = range(zone.day_at(current.start), zone.day_at(current.end))
     months = 0
-    if days_span(days, zone) == current:
-        months = _whole_months(days, month_start) if by_months else 0
-        days_back = len(days)
+    # `start` is where the earlier range begins, and `same_point` is its counterpart of now.
+    is_whole_days = days_span(days, zone) == current
+    if is_whole_days:
+        if by_months:
+            months = _count_whole_months(days, month_start)
         if months:
             days_back = days.start - _months_before(days.start, months, month_start)
+        else:
+            days_back = len(days)
         start = day_start(zone, days.start - days_back)
         same_point = _same_time_of_day(now, days_back, zone)
     else:
         length = current.end - current.start
-        start, same_point = current.start - length, now - length
+        start = current.start - length
+        same_point = now - length
 
-    if now <= current.start:
+    if now <= current.start:  # The range has not begun.
         return Comparison(current, Span(start, start), None, months)
+    # The earlier range counts in full if the range is over, or has outlasted a shorter month.
     if now >= current.end or same_point >= current.start:
         return Comparison(current, Span(start, current.start), None, months)
     return Comparison(current, Span(start, same_point), slot_span(same_point, zone), months)
 
 
-def _whole_months(days: range, month_start: int) -> int:
+def _count_whole_months(days: range, month_start: int) -> int:
+    """Return how many months a range of days is, or 0 if it starts or ends inside a month."""
     for day in (days.start, days.stop):
         if period_days(day, "month", month_start).start != day:
             return 0
-    first, after = to_date(days.start), to_date(days.stop)
-    return (after.year - first.year) * 12 + after.month - first.month
+    start, end = to_date(days.start), to_date(days.stop)
+    return (end.year - start.year) * 12 + end.month - start.month
 
 
 def _months_before(day: int, months: int, month_start: int) -> int:
+    """Given the first day of a month, return the first day of the month some months earlier."""
     for _ in range(months):
         day = period_days(day - 1, "month", month_start).start
     return day
 
 
 def _same_time_of_day(instant: int, days_back: int, zone: Zone) -> int:
-    """Return when the clocks showed an instant's time, some days earlier."""
+    """Return the instant, some days earlier, at which the clocks showed the same time of day."""
     today = zone.day_at(instant)
-    day = today - days_back
-    if shown := zone.instants_at(datetime.combine(to_date(day), zone.moment(instant).time())):
-        return int(shown[0])
-    # The clocks skipped that time, so go as far into the day instead.
-    return day_start(zone, day) + instant - day_start(zone, today)
+    earlier_day = today - days_back
+    wall_time = datetime.combine(to_date(earlier_day), zone.moment(instant).time())
+    if instants := zone.instants_at(wall_time):
+        return int(instants[0])
+    # The clocks skipped that time, so use the same number of seconds since the day's start.
+    return day_start(zone, earlier_day) + instant - day_start(zone, today)

@@ -1,4 +1,4 @@
-"""Units of time, and stretches of it."""
+"""Units of time in seconds, spans of time, and conversion between dates and day numbers."""
 
 from datetime import date
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Span(NamedTuple):
     @property
     def utc_days(self) -> range:
         """The UTC days that the span touches."""
-        return range(self.start // DAY, -(-self.end // DAY))
+        return range(self.start // DAY, -(-self.end // DAY))  # -(-a // b) rounds up.
 
     @property
     def cuts_an_hour(self) -> bool:
@@ -38,6 +38,7 @@ class Span(NamedTuple):
         return range(-(-self.start // DAY), self.end // DAY)
 
 
+# About 27,000 years each way, which is beyond any date. An open span borrows one of these ends.
 FOREVER = Span(-(10**7) * DAY, 10**7 * DAY)
 ALL_DAYS = FOREVER.utc_days
 
