@@ -1,1 +1,1 @@
-"""Django finds the `tracking` filters here when the package is in `INSTALLED_APPS`."""
+"""Django finds the `tracking` filters here when `mongoengine_tracking` is in `INSTALLED_APPS`."""
