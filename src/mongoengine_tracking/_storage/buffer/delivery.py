@@ -9,7 +9,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pymongo.errors import OperationFailure
+from bson.errors import BSONError
+from pymongo.errors import (
+    AutoReconnect,
+    ConnectionFailure,
+    InvalidOperation,
+    OperationFailure,
+    PyMongoError,
+)
 
 from ...errors import RefusedError, TrackingError
 from ..documents import Doc, get_path
@@ -117,3 +124,38 @@ def _number(document: Any, path: str) -> float:
     """Read the bookkeeping, in which someone may have changed anything by hand."""
     value = get_path(document, path)
     return value if isinstance(value, int | float) else 0
+
+
+def _deliver_or_blame(batch: list[BufferedWrite], retry: bool = True) -> None:
+    """Deliver a batch. Raise only if the server is away, so that no write holds up another."""
+    if not (batch := [write for write in batch if not write.ended]):
+        return
+    try:
+        deliver(batch)
+    except Exception as error:
+        if isinstance(error, AutoReconnect) and not error.timeout and retry:
+            _deliver_or_blame(batch, retry=False)  # One broken connection says little of the next.
+        elif isinstance(error, ConnectionFailure) or (
+            isinstance(error, PyMongoError) and error.timeout
+        ):
+            raise
+        elif isinstance(cause := _cause(batch[0].ref.label, error), PyMongoError) or not batch[1:]:
+            for write in batch:
+                if not write.ended:
+                    write.fail(cause)
+        else:  # Any one of them may be the cause.
+            _deliver_or_blame(batch[::2])
+            _deliver_or_blame(batch[1::2])
+
+
+def _cause(label: str, error: Exception) -> Exception:
+    """Return one of our errors, which drops a write, only for what is known to be final."""
+    if isinstance(error, OperationFailure):
+        return translate_error(label, error)
+    if isinstance(error, InvalidOperation):
+        return RefusedError(f"Call flush() before disconnect(). {error}")
+    if isinstance(error, OverflowError):
+        return RefusedError(f"The buffered amounts of one hour of {label} add up to past ±2**63.")
+    if isinstance(error, BSONError | UnicodeError):
+        return RefusedError(f"The write to {label} cannot be encoded: {error!r}")
+    return error

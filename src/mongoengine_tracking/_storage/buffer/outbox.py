@@ -12,22 +12,13 @@ from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 
 import pymongo
-from bson.errors import BSONError
-from pymongo.errors import (
-    AutoReconnect,
-    ConnectionFailure,
-    InvalidOperation,
-    OperationFailure,
-    PyMongoError,
-)
 
-from ...errors import RefusedError
 from ..commit import upkeep
-from ..failures import TooLargeError, translate_error
+from ..failures import TooLargeError
 from ..history.upkeep import make_room
 from ..refs import RowKey
 from ..write import Write, WritePart
-from .delivery import deliver
+from .delivery import _deliver_or_blame
 from .writes import Block, BufferedWrite
 
 # The most slots in one command. It bounds how long a command takes.
@@ -183,38 +174,3 @@ def _report_dropped(write: BufferedWrite) -> None:
     log.error("Dropped %s: %s", write.describe(), write.error)
     for block, _, _ in write.blocks:
         block.refused[write] = write.error
-
-
-def _deliver_or_blame(batch: list[BufferedWrite], retry: bool = True) -> None:
-    """Deliver a batch. Raise only if the server is away, so that no write holds up another."""
-    if not (batch := [write for write in batch if not write.ended]):
-        return
-    try:
-        deliver(batch)
-    except Exception as error:
-        if isinstance(error, AutoReconnect) and not error.timeout and retry:
-            _deliver_or_blame(batch, retry=False)  # One broken connection says little of the next.
-        elif isinstance(error, ConnectionFailure) or (
-            isinstance(error, PyMongoError) and error.timeout
-        ):
-            raise
-        elif isinstance(cause := _cause(batch[0].ref.label, error), PyMongoError) or not batch[1:]:
-            for write in batch:
-                if not write.ended:
-                    write.fail(cause)
-        else:  # Any one of them may be the cause.
-            _deliver_or_blame(batch[::2])
-            _deliver_or_blame(batch[1::2])
-
-
-def _cause(label: str, error: Exception) -> Exception:
-    """Return one of our errors, which drops a write, only for what is known to be final."""
-    if isinstance(error, OperationFailure):
-        return translate_error(label, error)
-    if isinstance(error, InvalidOperation):
-        return RefusedError(f"Call flush() before disconnect(). {error}")
-    if isinstance(error, OverflowError):
-        return RefusedError(f"The buffered amounts of one hour of {label} add up to past ±2**63.")
-    if isinstance(error, BSONError | UnicodeError):
-        return RefusedError(f"The write to {label} cannot be encoded: {error!r}")
-    return error

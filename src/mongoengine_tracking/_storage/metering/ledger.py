@@ -28,7 +28,6 @@ from bson import ObjectId
 
 from ..._time.spans import DAY, FOREVER, Span
 from ..._time.zones import UTC
-from ...errors import RefusedError
 from ..documents import Doc, get_path, storable
 from ..expressions import select
 from ..failures import is_final, reporting_partial_write
@@ -38,11 +37,10 @@ from ..refs import DocumentRef, row_ref
 from ..rows import RowFilter
 from ..store import Store
 from ..write import Guard, Write, WritePart
+from .contention import ATTEMPTS, contention_error
 
 LEDGER_ENTRIES = 32
 _LEDGER_BYTES = 4800  # Entries that name many rows fill it sooner.
-# Each attempt that fails does so because another writer's has succeeded.
-ATTEMPTS = 200
 _SERVER_TIME = {"$toLong": "$$NOW"}  # In milliseconds.
 _VERSIONS_AN_EPOCH = 2**16
 # The fields of an entry that say what its write added.
@@ -324,16 +322,6 @@ def detach_keys_from_rows(store: Store, filters: Sequence[RowFilter]) -> None:
     naming = {"rows": {"$exists": True}, "$expr": {"$ne": ["$rows", left]}}
     ledger.change_spilled(naming, [{"$set": {"rows": left}}])
     _spill(store)  # A new epoch stops any refund that has read those rows.
-
-
-def hashed(key: str) -> bytes:
-    return blake2b(key.encode(), digest_size=16).digest()
-
-
-def contention_error(ref: DocumentRef) -> RefusedError:
-    return RefusedError(
-        f"Other writers kept changing {ref.label}, so nothing was counted. Try again."
-    )
 
 
 def _spill(store: Store) -> None:

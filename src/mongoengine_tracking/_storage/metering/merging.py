@@ -20,8 +20,6 @@ import pickle
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
-from hashlib import blake2b
 from itertools import groupby, islice
 from operator import attrgetter
 from tempfile import SpooledTemporaryFile
@@ -36,13 +34,12 @@ from ..commit import upkeep
 from ..documents import Doc, batches, equal_to, get_path
 from ..failures import is_transient
 from ..refs import DocumentRef, RowKey
-from ..request import EVERY_SLOT
 from ..rows import RowFilter
 from ..store import Store
 from ..write import Guard, Write, WritePart
 from . import old_merges
-from .ledger import ATTEMPTS, contention_error
-from .old_merges import Slot
+from .contention import ATTEMPTS, contention_error
+from .merge_source import Slot, _digests, _slots_of
 
 _SLOTS_A_STEP = 1000  # In one update of one document.
 _SLOTS_A_BATCH = 5000  # In memory, and in one command.
@@ -284,16 +281,6 @@ def _changed(ours: _Party, theirs: _Party, record: Doc) -> UsageError:
     )
 
 
-def _slots_of(source: Store, filters: Sequence[RowFilter]) -> Iterator[Slot]:
-    """Yield the total's slots in order, and then those of one row after another."""
-    for timeline in source.every_slot():
-        yield from Slot.each_of(None, timeline)
-    if filters and (scope := source.scope()) is not None:
-        for each in filters:
-            for found in source.storage.scan(scope._replace(rows=each), EVERY_SLOT):
-                yield from Slot.each_of(found.row, found.timeline)
-
-
 class _Copy:
     """A source's slots, read once so that the slots that were checked are the ones added."""
 
@@ -313,31 +300,3 @@ class _Copy:
         self._file.seek(0)
         for _ in range(self._batches):
             yield from pickle.load(self._file)
-
-
-def _digests(slots: Iterable[Slot], before: int) -> tuple[str, str]:
-    """Return the digest of the slots up to `before`, and that of all. Order does not matter."""
-    earlier = whole = 0
-    for key, start, amount in slots:
-        if amount != 0:  # Archiving may drop a zero.
-            text = ascii([*(key or ()), start, _canonical(amount)])
-            number = int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "big")
-            whole ^= number
-            if start <= before:
-                earlier ^= number
-    return f"{earlier:016x}", f"{whole:016x}"
-
-
-def _canonical(value: Any) -> str:
-    """Return the same text for equal amounts, however they are stored."""
-    if isinstance(value, float) and not value.is_integer():
-        value = Decimal(f"{value:.12g}")  # A later slot of an hour changes how an earlier rounds.
-    if isinstance(value, int | float | Decimal):
-        return "{}/{}".format(*value.as_integer_ratio())
-    if isinstance(value, bytes):
-        return value.hex()
-    if isinstance(value, Mapping):
-        items = [f"{field}:{_canonical(item)}" for field, item in value.items()]
-    else:
-        items = [_canonical(item) for item in value]
-    return f"({','.join(sorted(items))})"

@@ -12,30 +12,13 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..._results.timeline import Amount, Timeline
 from ..documents import Doc, batches, get_path, hashable
 from ..refs import RowKey, row_ref, slot_ref
 from ..store import Store
+from .merge_source import Slot
 
 _FIELDS_OF_FORMAT_3 = ("id", "from")
 _HOLDERS_A_QUERY = 200
-
-
-class Slot(NamedTuple):
-    """One amount of a tracker: of its total, or with a `key` of one of its rows."""
-
-    key: RowKey | None
-    start: int
-    amount: Amount
-
-    @classmethod
-    def each_of(cls, key: RowKey | None, timeline: Timeline) -> Iterator[Slot]:
-        """Yield a timeline's slots. One that is both archived and in its holder is added up."""
-        amounts: dict[int, Amount] = {}
-        for start, amount in zip(*timeline, strict=True):
-            amounts[start] = amounts[start] + amount if start in amounts else amount
-        for start, amount in amounts.items():
-            yield cls(key, start, amount)
 
 
 class Taken(NamedTuple):

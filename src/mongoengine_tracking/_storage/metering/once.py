@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from hashlib import blake2b
 
 from ..._results.timeline import Number
 from ..._time.spans import DAY
@@ -11,11 +12,9 @@ from ..document_store import DocumentStore
 from ..documents import Doc
 from ..store import Store
 from ..write import NO_GUARD, Write
+from .contention import ATTEMPTS, contention_error
 from .ledger import (
-    ATTEMPTS,
     Ledger,
-    contention_error,
-    hashed,
     new_entry,
     now_in_milliseconds,
     read_ledger,
@@ -103,3 +102,7 @@ def refund(store: DocumentStore, key: str) -> Number:
             refunded: Number = amount
             return refunded
     raise contention_error(ref)
+
+
+def hashed(key: str) -> bytes:
+    return blake2b(key.encode(), digest_size=16).digest()

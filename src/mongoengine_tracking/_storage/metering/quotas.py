@@ -23,7 +23,7 @@ from ..request import Request
 from ..snapshot import Snapshot, with_chunks
 from ..trackoid import TrackoidCodec
 from ..write import NO_GUARD, Guard, Write
-from .ledger import ATTEMPTS, contention_error
+from .contention import ATTEMPTS, contention_error
 from .once import Once, add_once
 
 # Past this many stored days, comparing them costs the server more than adding them up.
