@@ -1,17 +1,11 @@
-"""The buffered writes of one collection: merging them, and deciding when they are sent."""
+"""One collection's buffer: it merges amounts into open writes, and closes them for a flush."""
 
 from __future__ import annotations
 
-import math
-import sys
 import threading
-import time
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass
 from os import getpid
-
-from pymongo.errors import PyMongoError
 
 from ..._results.timeline import Amount
 from ...errors import FlushError
@@ -21,81 +15,68 @@ from ..refs import DocumentRef, document_ref
 from ..sessions import detached, in_transaction
 from ..write import Amounts, WriteStorage
 from .outbox import Failures, Outbox, log
+from .sender import Sender
+from .timer import FlushTimer
 from .writes import Addition, Block, BufferedWrite, Cell
 
-# The most slots that wait for one collection. A long aggregate key counts as several.
+# The most cells that one collection's buffer holds. A cell with a long aggregate key counts as one
+# more for each `_KEY_CHARACTERS_PER_CELL` characters of the key.
 CAPACITY = 20_000
+_KEY_CHARACTERS_PER_CELL = 256
+# How long after a failed flush the timer tries again.
 RETRY_SECONDS = 1.0
-# How long to wait for the server where a longer wait would do harm.
+# How many seconds to wait for the server where a longer wait would do harm.
 SHORT_TIMEOUT = 1.0
-# An update spells out a path for each field of each slot. This keeps it far below 16 MB.
-_LONGEST_PATHS = 100_000
-
-# Set once the last flush has begun. Any later write is sent at once.
-exiting = threading.Event()
-
-
-@dataclass(slots=True)
-class Repeat:
-    """The buffer's one shortcut, for a store that counts in the same slot as it last did."""
-
-    lock: threading.RLock
-    storage: WriteStorage
-    write: BufferedWrite
-    ref: DocumentRef
-    cell: Cell
-    block: Block | None
-    own: Amounts  # The instance's share of the write. Nothing reads it if there is no cache.
-    has_cache: bool
-
-    def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
-        """Add an amount that has no keys. Return `False` if it must take the usual route."""
-        write, cell, own = self.write, self.cell, self.own
-        if ref is not self.ref or start != cell[2] or block is not self.block:
-            return False
-        if write.pid != getpid() or (block is not None and block.has_ended):
-            return False
-        with self.lock:
-            version = write.version
-            total = self.storage.accumulate(write.cells[cell], amount)
-            own_sum = own[start] + amount if self.has_cache else 0
-            if write.is_open and write.version == version:  # See `CollectionBuffer._merge`.
-                write.version += 1
-                write.cells[cell] = total
-                own[start] = own_sum
-                return True
-        return False
+# An update spells out a path for each field of each slot. A write closes when its paths reach this
+# size, which keeps its update far below MongoDB's limit of 16 MB.
+_MAX_PATH_BYTES = 100_000
+_EXTRA_BYTES_PER_PATH = 20  # What a slot adds to its tracker's path, roughly.
 
 
 class CollectionBuffer:
-    """One collection's writes in one process. A flush closes the open ones, and sends them."""
+    """The buffered writes to one collection from one process.
+
+    There are two locks. `merging` guards the open writes and the timer, and is never held during
+    I/O. The `Sender` has the other lock, which lets one thread send at a time. No thread waits
+    for `merging` while it holds the sender's lock, so a signal handler that flushes in the middle
+    of a write cannot deadlock.
+
+    Args:
+        collections: The model's collections.
+        on_timer: Called before each timer starts.
+    """
 
     def __init__(self, collections: ModelCollections, on_timer: Callable[[], None]) -> None:
         self.name = collections.documents.collection.full_name
-        self.outbox = Outbox()
-        self._on_timer = on_timer
-        self._client = collections.client
-        self._open: dict[Hashable, BufferedWrite] = {}  # An index, which may list closed ones too.
-        self._added = 0
-        # No thread waits for `merging` while it holds `_sending`, so a signal handler that
-        # flushes in the middle of a write cannot deadlock. Only the latter is held during I/O.
         self.merging = threading.RLock()
-        self._sending = threading.RLock()
-        self._outage: tuple[PyMongoError, float | None] | None = None  # And that try's patience.
-        self._outages = 0
-        self._timer: threading.Thread | None = None
-        self._timer_seconds = math.inf
+        self._client = collections.client
+        self._outbox = Outbox()
+        # The write that each document's amounts go to, by the identity of the document's ref. The
+        # write may have closed since it was listed here.
+        self._current_writes: dict[Hashable, BufferedWrite] = {}
+        self._size_added = 0  # The size of all that has ever been merged in.
+        self._sender = Sender(self._outbox, self._kept_error)
+        self._timer = FlushTimer(
+            self.merging,
+            on_start=on_timer,
+            flush=self._flush_and_log,
+            after_flush=self._schedule_next_flush,
+        )
 
     @property
     def size(self) -> int:
-        return self._added - self.outbox.gone
+        """How much of `CAPACITY` is in use.
+
+        Merging and sending hold different locks, so each has a counter of its own.
+        """
+        return self._size_added - self._outbox.size_removed
 
     @property
     def is_full(self) -> bool:
         return self.size >= CAPACITY
 
     def unsent(self) -> list[BufferedWrite]:
-        return [write for write in list(self.outbox.writes) if write.size]
+        return [write for write in list(self._outbox.writes) if write.size]
 
     def add(
         self,
@@ -105,169 +86,104 @@ class CollectionBuffer:
         seconds: float | None,
         shares: dict[BufferedWrite, Amounts] | None,
     ) -> Repeat | None:
-        """Merge an amount in, to be sent when `block` ends or else within `seconds`.
+        """Merge one call's amount into the open write of a document.
 
-        `shares` is where an instance keeps its own amounts in each write.
+        Args:
+            ref: The document.
+            addition: The tracker, the slot, the amount and the aggregate keys.
+            block: The block whose end sends the amount, if the call was made inside one.
+            seconds: Without a block, the longest that the amount may wait for the timer.
+            shares: The calling instance's *share* of each write, which is what that instance has
+                added to the tracker's total. An instance reads its own buffered counts from its
+                shares. This is `None` if the caller has no cache.
+
+        Returns:
+            A shortcut for the next amount in the same slot, or `None` if the call had keys.
         """
-        if self._added - self.outbox.gone >= CAPACITY:
+        if self._size_added - self._outbox.size_removed >= CAPACITY:  # `is_full`, without a call.
             self._make_room()
-        if ref.can_create and ref.identity not in self._open:
-            _ = ref.on_insert  # So that the writer hears of invalid defaults, and not a flush.
-        self._client = ref.collections.client  # The application may have connected anew.
+        identity = ref.identity
+        if ref.can_create and identity not in self._current_writes:
+            # Work out a new document's defaults now, so that invalid ones raise in this call and
+            # not in a flush.
+            _ = ref.on_insert
+        self._client = ref.collections.client  # The application may have reconnected.
+
         with self.merging:
             if block is not None:
-                block.buffers.add(ref.collections.identity)
-            while True:
-                write = self._open.get(ref.identity)
+                block.collection_ids.add(ref.collections.identity)
+            while True:  # This repeats only if a signal handler has changed or closed the write.
+                write = self._current_writes.get(identity)
                 if write is None or not write.is_open:
                     write = BufferedWrite(ref)
-                    self.outbox.writes[write] = None
-                    self._open[ref.identity] = write
-                own = None if shares is None else shares.setdefault(write, {})
-                if self._merge(write, addition, block, own):
+                    self._outbox.writes[write] = None
+                    self._current_writes[identity] = write
+                share = None if shares is None else shares.setdefault(write, {})
+                if self._merge(write, addition, block, share):
                     break
+
         if block is not None:
-            seconds = 0 if block.has_ended else None  # Another thread may have just ended it.
-        if seconds is not None and seconds < self._timer_seconds:
+            # The block's end flushes, unless another thread has just ended the block.
+            seconds = 0 if block.has_ended else None
+        if seconds is not None and seconds < self._timer.seconds:
             self._flush_within(seconds)
-        storage, fmt, start, _, keys = addition
+
+        storage, fmt, start, _amount, keys = addition
         if keys:
             return None
         cell = fmt.main_path, None, start
-        return Repeat(self.merging, storage, write, ref, cell, block, own or {}, own is not None)
+        has_cache = share is not None
+        return Repeat(self.merging, storage, write, ref, cell, block, share or {}, has_cache)
 
     def _merge(
-        self, write: BufferedWrite, addition: Addition, block: Block | None, own: Amounts | None
+        self, write: BufferedWrite, addition: Addition, block: Block | None, share: Amounts | None
     ) -> bool:
-        """Add an amount to a write's total, its keys and the instance's share, or to none.
+        """Add an amount to a write's total, to its keys and to the instance's share, all at once.
 
-        Python runs a signal handler only at a call or a jump, and in 3.10 any branch that is
-        skipped is a jump. So the sums are worked out first. Then a check that no handler has
-        changed the write falls straight through to statements with no call and no branch.
+        Return `False`, with nothing changed, if a signal handler has changed or closed the write
+        meanwhile. The package's docstring explains the rule for signal safety that this follows.
         """
         storage, fmt, start, amount, keys = addition
-        path, cells, version = fmt.main_path, write.cells, write.version
-        sums, blocks, size = {}, set(), 0
-        for key in (None, *keys):
-            cell = path, key, start
-            sums[cell] = storage.accumulate(cells.get(cell), amount)
-            if cell not in cells:
-                size += 1 if key is None else 1 + (len(key[0]) + len(key[1])) // 256
-            if block is not None:
-                blocks.add((block, path, key))
-        own_sum = {}
-        if own is None:
-            own = {}
-        else:
-            own_sum[start] = own[start] + amount if start in own else amount
-        path_bytes = 0 if (path, None, start) in cells else len(path) + 20
+        path = fmt.main_path
+        cells = write.cells
+        version = write.version
 
+        new_cells = {}
+        new_blocks = set()
+        added_size = 0
+        for key in (None, *keys):  # `None` stands for the total.
+            cell = path, key, start
+            new_cells[cell] = storage.accumulate(cells.get(cell), amount)
+            if cell not in cells:
+                added_size += 1
+                if key is not None:
+                    ns, key_text = key
+                    added_size += (len(ns) + len(key_text)) // _KEY_CHARACTERS_PER_CELL
+            if block is not None:
+                new_blocks.add((block, path, key))
+        new_share = {}
+        if share is None:
+            share = {}  # A dict that nothing reads, so that the stores below need no branch.
+        else:
+            new_share[start] = share[start] + amount if start in share else amount
+        added_path_bytes = 0 if (path, None, start) in cells else len(path) + _EXTRA_BYTES_PER_PATH
+
+        # Signal safety: check, and then store with no call or branch.
         if write.is_open and write.version == version:
             write.version += 1
             write.trackers[path] = storage, fmt
-            write.blocks |= blocks
-            cells |= sums
-            own |= own_sum
-            write.size += size
-            self._added += size
-            write.path_bytes += path_bytes
-            write.is_open = write.path_bytes <= _LONGEST_PATHS
+            write.blocks |= new_blocks
+            cells |= new_cells
+            share |= new_share
+            write.size += added_size
+            self._size_added += added_size
+            write.path_bytes += added_path_bytes
+            write.is_open = write.path_bytes <= _MAX_PATH_BYTES
             return True
         return False
 
-    def flush(self, timeout: float | None = None) -> Failures:
-        """Try to send everything, and return the writes that failed: dropped, or else kept.
-
-        An outage raises `FlushError`. `timeout` limits each wait for the server, in seconds.
-        """
-        failed: Failures = {}
-        if not self.outbox.writes:
-            return failed
-        if timeout is None and in_transaction(self._client):
-            timeout = SHORT_TIMEOUT  # A write to a document that it has changed waits for its end.
-        try:
-            self._send(timeout, failed)  # During an outage, open writes go on merging.
-            self._close_open_writes()
-            self._send(timeout, failed)
-        finally:
-            if self.outbox.closed():
-                self.retry_soon()
-        return failed
-
-    def flush_before(self, gateway: Gateway, ref: Target | None) -> None:
-        """Flush ahead of a command. A write that stays holds up only those about its document."""
-        try:
-            failed = self.flush()
-            stuck = [write.ref for write in failed if not write.ended]
-            if ref and stuck and _is_among(gateway, ref, stuck):
-                self.raise_if_kept(failed)
-        except FlushError as error:
-            raise FlushError(
-                f"This call did nothing, as it must follow a flush. {error}"
-            ) from error
-
-    def raise_if_kept(self, failed: Failures) -> None:
-        for write, error in failed.items():
-            if not write.ended:
-                raise self._kept(error) from error
-
-    def retry_soon(self) -> None:
-        if threading.main_thread().is_alive():  # Or the timers would hold up the exit for good.
-            self._start_timer(RETRY_SECONDS)
-
-    def _kept(self, cause: object) -> FlushError:
-        advice = ""
-        if in_transaction(self._client):
-            advice = " This transaction may hold their documents: flush() outside it."
-        return FlushError(
-            f"Could not send the writes buffered for {self.name}. They are kept and will be sent "
-            f"again, so do not repeat them.{advice} The cause: {cause}"
-        )
-
-    def _close_open_writes(self) -> None:
-        """Close all, except the next write of a document whose last one keeps failing."""
-        with self.merging:
-            failing = {write.ref.identity for write in self.outbox.closed()}
-            self._open = {}
-            for write in list(self.outbox.writes):
-                if write.ref.identity not in failing:
-                    write.is_open = False
-                elif write.is_open:
-                    self._open[write.ref.identity] = write
-
-    def _take_turn(self, timeout: float | None) -> bool:
-        """Wait for another thread's flush, for as long as it gets answers."""
-        while True:
-            sent_before = self.outbox.batches_sent
-            if self._sending.acquire(timeout=-1 if timeout is None else timeout):
-                return True
-            if self.outbox.batches_sent == sent_before:
-                return False
-
-    def _send(self, timeout: float | None, failed: Failures) -> None:
-        # No local may hold an earlier error: each traceback would keep the last, and its batch.
-        earlier = self._outages
-        try:
-            if not self._take_turn(timeout):
-                raise self._kept("another flush is still waiting for the server")
-            # Those who waited for an attempt share its failure, unless they would wait longer.
-            shared = self._outage if self._outages != earlier else None
-            if shared and (shared[1] is None or timeout is not None):
-                raise self._kept(shared[0]) from shared[0]
-            shared = self._outage = None
-            detached(lambda: self.outbox.send(timeout, failed))
-        except PyMongoError as error:
-            self._outage, self._outages = (error, timeout), self._outages + 1
-            raise self._kept(error) from error
-        finally:
-            # An interrupt can come just before the lock is taken, or just after. `suppress` would
-            # be a call, at which another could.
-            try:  # noqa: SIM105
-                self._sending.release()
-            except RuntimeError:
-                pass
-
     def _make_room(self) -> None:
+        """Flush a full buffer. Raise `FlushError` if the flush fails and the buffer stays full."""
         try:
             self.raise_if_kept(self.flush())
         except FlushError as error:
@@ -279,67 +195,155 @@ class CollectionBuffer:
                     f"The cause: {cause}"
                 ) from cause
 
+    def flush(self, timeout: float | None = None) -> Failures:
+        """Close the open writes, and try to send every write.
+
+        Args:
+            timeout: The longest wait for each answer from the server, in seconds. With `None`,
+                PyMongo's own timeouts apply.
+
+        Returns:
+            The writes that failed, with their errors. A write that `has_ended` was dropped, and
+            any other is kept for the next flush.
+
+        Raises:
+            FlushError: The server cannot be reached. The unsent writes are kept.
+        """
+        failed: Failures = {}
+        if not self._outbox.writes:
+            return failed
+        if timeout is None and in_transaction(self._client):
+            # A write to a document that the caller's transaction has changed would wait for the
+            # end of that transaction.
+            timeout = SHORT_TIMEOUT
+        try:
+            # First send what earlier flushes left. During an outage this raises, so the open
+            # writes go on merging and do not pile up as many small closed writes.
+            self._sender.send(timeout, failed)
+            self._close_open_writes()
+            self._sender.send(timeout, failed)
+        finally:
+            if self._outbox.closed_writes():
+                self.retry_soon()
+        return failed
+
+    def _close_open_writes(self) -> None:
+        """Close each open write, unless an earlier write to its document is still failing."""
+        with self.merging:
+            failing = {write.ref.identity for write in self._outbox.closed_writes()}
+            self._current_writes = {}
+            for write in list(self._outbox.writes):
+                if write.ref.identity not in failing:
+                    write.is_open = False
+                elif write.is_open:
+                    self._current_writes[write.ref.identity] = write
+
+    def flush_before(self, gateway: Gateway, ref: Target | None) -> None:
+        """Flush ahead of a command that must see the buffered writes.
+
+        An outage stops any command with `FlushError`. A single write that is kept stops only a
+        command about the same document.
+
+        Args:
+            gateway: The gateway that is about to send the command.
+            ref: The document that the command is about, or `None` if there is no single document.
+        """
+        try:
+            failed = self.flush()
+            kept_refs = [write.ref for write in failed if not write.has_ended]
+            if ref and kept_refs and _is_affected(gateway, ref, kept_refs):
+                self.raise_if_kept(failed)
+        except FlushError as error:
+            raise FlushError(
+                f"This call did nothing, as it must follow a flush. {error}"
+            ) from error
+
+    def raise_if_kept(self, failed: Failures) -> None:
+        """Raise `FlushError` if any of the failed writes is kept for the next flush."""
+        for write, error in failed.items():
+            if not write.has_ended:
+                raise self._kept_error(error) from error
+
+    def _kept_error(self, cause: Exception | str) -> FlushError:
+        advice = ""
+        if in_transaction(self._client):
+            advice = " This transaction may hold their documents: flush() outside it."
+        return FlushError(
+            f"Could not send the writes buffered for {self.name}. They are kept and will be sent "
+            f"again, so do not repeat them.{advice} The cause: {cause}"
+        )
+
+    def retry_soon(self) -> None:
+        """Have the timer flush within `RETRY_SECONDS`."""
+        # After the main thread has ended, one retry after another would keep the process alive.
+        if threading.main_thread().is_alive():
+            self._timer.start(RETRY_SECONDS)
+
     def _flush_within(self, seconds: float) -> None:
-        if not self._start_timer(seconds):
+        """Have the timer flush within `seconds`, or flush now if no timer can run."""
+        if not self._timer.start(seconds):
             self._flush_and_log(SHORT_TIMEOUT)
 
-    def _start_timer(self, seconds: float) -> bool:
-        """See that a flush begins within some seconds, or when the main thread ends."""
-        if _is_uwsgi_master():
-            return False
-        with suppress(RuntimeError), self.merging:  # Raised if it is too late for a thread.
-            if seconds < self._timer_seconds and not exiting.is_set():
-                self._on_timer()
-                timer = threading.Thread(target=self._wait, args=(seconds,), daemon=False)
-                timer.start()
-                self._timer, self._timer_seconds = timer, seconds
-            return not exiting.is_set()
-        return False
-
-    def _wait(self, seconds: float) -> None:
-        """Python waits for this thread before it exits, so the flush itself runs in a daemon."""
-        if threading.main_thread().is_alive():
-            threading.main_thread().join(seconds)
-        else:  # Other threads may work on for long, or this one may be all that holds up the exit.
-            time.sleep(min(seconds, RETRY_SECONDS))
-        with self.merging:
-            if self._timer is not threading.current_thread():
-                return  # A shorter timer has taken over.
-        sender = threading.Thread(target=self._flush_on_time, args=(seconds,), daemon=True)
-        with suppress(RuntimeError):
-            sender.start()
-            sender.join(0.5)  # For PyMongo to start its own threads, which it cannot do at exit.
-
-    def _flush_on_time(self, seconds: float) -> None:
-        timer = self._timer
-        self._flush_and_log()
-        with self.merging:
-            if self._timer is timer:
-                self._timer, self._timer_seconds = None, math.inf
-        if self.outbox.closed():
+    def _schedule_next_flush(self, seconds: float) -> None:
+        """After the timer's flush, start the timer again if any writes failed or have arrived."""
+        if self._outbox.closed_writes():
             self.retry_soon()
         elif self.size:
             self._flush_within(seconds)
 
     def _flush_and_log(self, timeout: float | None = None) -> None:
+        """Flush where there is no caller to whom a failure could be raised."""
         try:
             self.raise_if_kept(self.flush(timeout))
         except FlushError as error:
             log.warning("%s", error)
 
 
-def _is_uwsgi_master() -> bool:
-    """That process runs no thread and no exit hook once it has imported the application."""
-    master_pid = getattr(sys.modules.get("uwsgi"), "masterpid", None)
-    return master_pid is not None and master_pid() == getpid()
+@dataclass(slots=True)
+class Repeat:
+    """A shortcut past `CollectionBuffer.add`, for counting again in the same slot without keys.
+
+    A store keeps the `Repeat` from its last buffered call, and tries it first on the next call.
+    The write already has the cell, so only the cell's sum and the instance's share change.
+    """
+
+    lock: threading.RLock  # The buffer's `merging` lock.
+    storage: WriteStorage
+    write: BufferedWrite
+    ref: DocumentRef
+    cell: Cell
+    block: Block | None
+    share: Amounts  # The instance's share of the write. Without a cache, nothing reads it.
+    has_cache: bool
+
+    def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
+        """Add an amount to the cell. Return `False` if it must go to `CollectionBuffer.add`."""
+        write, cell, share = self.write, self.cell, self.share
+        _path, _key, cell_start = cell
+        if ref is not self.ref or start != cell_start or block is not self.block:
+            return False
+        if write.pid != getpid() or (block is not None and block.has_ended):
+            return False
+        with self.lock:
+            version = write.version
+            cell_sum = self.storage.accumulate(write.cells[cell], amount)
+            share_sum = share[start] + amount if self.has_cache else 0
+            # Signal safety: check, and then store with no call or branch.
+            if write.is_open and write.version == version:
+                write.version += 1
+                write.cells[cell] = cell_sum
+                share[start] = share_sum
+                return True
+        return False
 
 
-def _is_among(gateway: Gateway, ref: Target, others: list[DocumentRef]) -> bool:
-    """Whether one of `others` is that document or a row of it. Each may name it by another key."""
-    filters = [other.filter for other in others]
-    for other in others:
-        if other.is_side_document:
-            filters.append(document_ref(other.collections, other.owner_id).filter)
+def _is_affected(gateway: Gateway, ref: Target, kept_refs: list[DocumentRef]) -> bool:
+    """Return whether any of `kept_refs` is the document `ref`, or one of its side documents."""
+    filters = [kept.filter for kept in kept_refs]
+    for kept in kept_refs:
+        if kept.is_side_document:
+            filters.append(document_ref(kept.collections, kept.owner_id).filter)
     if ref.filter in filters:
         return True
+    # Two refs may find one document by different fields, which only the server can tell.
     return detached(lambda: gateway.find_one(ref, {"_id": 1}, {"$or": filters})) is not None

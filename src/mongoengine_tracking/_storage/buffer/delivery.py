@@ -1,13 +1,22 @@
-"""Sending buffered writes so that each is applied exactly once.
+"""Sending one batch of buffered writes, so that each write is applied exactly once.
 
-A lost request and a lost reply look alike, so a write that failed is simply sent again. What makes
-that safe is a *stamp*: each update also records its writer's sequence number on the document,
-and matches only while the number there is lower.
+A client cannot tell a lost request from a lost reply, so a write that failed is simply sent again.
+Its *stamp* makes that safe. A document's `WRITERS` field has this bookkeeping:
+
+    seen       each writer's name, with the sequence number of its last write to the document
+    flushes    how many buffered writes the document has had since its stamps were last pruned
+    floor      the highest sequence number that has been pruned from `seen`
+
+An update stores its write's sequence number in `seen`, and matches only while the number there is
+lower. A bulk write reports only how many of its updates matched. If some did not, the documents
+are read, and their stamps show which writes are stored.
+
+A batch is sent in at most two *rounds*. A write needs the second round only if the first found
+that its document had to be created, or that its document's stamps were due for pruning.
 """
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from bson.errors import BSONError
 from pymongo.errors import (
@@ -18,8 +27,9 @@ from pymongo.errors import (
     PyMongoError,
 )
 
+from ..._time.spans import DAY
 from ...errors import RefusedError, TrackingError
-from ..documents import Doc, get_path
+from ..documents import BsonValue, Doc, get_path
 from ..failures import translate_error
 from ..format import WRITERS
 from ..gateway import Change
@@ -27,129 +37,175 @@ from ..refs import DocumentRef
 from ..write import Guard
 from .writes import BufferedWrite
 
-# After this many flushes to a document, a writer prunes its stamps: those past the newest
-# ALWAYS_KEPT go when they are a week old, and those past MOST_KEPT go at once.
+# A document's stamps are pruned after this many buffered writes. The newest `ALWAYS_KEPT` stamps
+# stay. Older stamps go once they are a week old, or at once if `MOST_KEPT` stamps are newer.
 PRUNE_AFTER = 100
 ALWAYS_KEPT = 32
 MOST_KEPT = 1000
-_WEEK_MICROSECONDS = 7 * 86_400 * 10**6
+_MICROSECONDS_PER_WEEK = 7 * DAY * 10**6
 
-_SEEN, _FLUSHES, _FLOOR = (f"{WRITERS}.{key}" for key in ("seen", "flushes", "floor"))
+_SEEN = f"{WRITERS}.seen"
+_FLUSHES = f"{WRITERS}.flushes"
+_FLOOR = f"{WRITERS}.floor"
 
 
-def deliver(writes: Sequence[BufferedWrite]) -> None:
-    """Send writes of one shape. Those that have not ended afterwards can be sent again."""
+def deliver(batch: list[BufferedWrite], *, may_reconnect: bool = True) -> None:
+    """Send a batch, and record in each write's `status` and `error` what became of the write.
+
+    Only an outage raises. Any other error is recorded in the writes that it concerns, so that one
+    bad write holds up no other.
+
+    Args:
+        batch: Stamped writes whose refs have the same `shape`.
+        may_reconnect: Whether to try once more if the connection breaks.
+    """
+    batch = [write for write in batch if not write.has_ended]
+    if not batch:
+        return
+    try:
+        _send_in_rounds(batch)
+    except Exception as error:
+        if isinstance(error, AutoReconnect) and not error.timeout and may_reconnect:
+            # One broken connection does not show that the server is away.
+            deliver(batch, may_reconnect=False)
+            return
+        if _is_outage(error):
+            raise
+        cause = _translate_if_final(batch[0].ref.label, error)
+        if isinstance(cause, PyMongoError) or len(batch) == 1:
+            for write in batch:
+                if not write.has_ended:
+                    write.mark_failed(cause)
+        else:
+            # Any one write may have caused the error. Halve the batch until that write is alone.
+            deliver(batch[::2])
+            deliver(batch[1::2])
+
+
+def _send_in_rounds(writes: Sequence[BufferedWrite]) -> None:
+    """Make one attempt at some writes. A write that has not ended afterwards may be sent again."""
     gateway = writes[0].ref.gateway
     writes[0].ref.collections.prepare(gateway)
     for write in writes:
-        write.attempts, write.error = write.attempts + 1, None
+        write.attempts += 1
+        write.error = None
 
-    for first_round in (True, False):
-        result = gateway.apply([_change(write, first_round) for write in writes])
+    for is_first_round in (True, False):
+        result = gateway.apply([_stamped_change(write, is_first_round) for write in writes])
         for index, error in result.failures.items():
-            writes[index].fail(translate_error(writes[index].ref.label, error))
+            writes[index].mark_failed(translate_error(writes[index].ref.label, error))
         sent = [write for write in writes if write.error is None]
         all_applied = result.applied == len(sent)
         for write in sent:
-            has_sides = write.plan.side_collections()
-            if has_sides and write.owner_id is None:
-                write.owner_id = write.ref.owner_id
-            if all_applied and (write.owner_id is not None or not has_sides):
-                write.end(stored=True)
+            has_side_documents = bool(write.plan.side_collections())
+            if has_side_documents and write.owner_id is None:
+                write.owner_id = write.ref.owner_id  # This is `None` if only the server can tell.
+            if all_applied and (write.owner_id is not None or not has_side_documents):
+                write.mark_stored()
 
-        unsure = [write for write in sent if not write.ended]
-        found = gateway.find_each([write.ref for write in unsure], {WRITERS: 1})
-        for write in unsure:
-            _judge(write, found.get(write.ref), all_applied, first_round)
-        if not (writes := [write for write in unsure if not write.ended and not write.error]):
+        # Read the document of each write that may not have matched, or still lacks its owner's id.
+        unresolved = [write for write in sent if not write.has_ended]
+        documents = gateway.find_each([write.ref for write in unresolved], {WRITERS: 1})
+        for write in unresolved:
+            _resolve_outcome(write, documents.get(write.ref), all_applied, is_first_round)
+
+        writes = [write for write in unresolved if not write.has_ended and not write.error]
+        if not writes:
             return
-        if prunings := [change for write in writes for change in _pruning(write.ref, found)]:
+        prunings = []
+        for write in writes:
+            if _number_at(documents.get(write.ref), _FLUSHES) >= PRUNE_AFTER:
+                prunings.append(_pruning_change(write.ref, documents[write.ref]))
+        if prunings:
             gateway.apply(prunings)
 
 
-def _change(write: BufferedWrite, first_round: bool) -> Change:
-    stamp, lower = f"{_SEEN}.{write.stamp}", {"$not": {"$gte": write.sequence}}
-    conditions: Doc = {stamp: lower}
-    if write.attempts > 1:  # A stamp from the earlier attempt may have been pruned.
-        conditions[_FLOOR] = lower
-    if first_round:
+def _stamped_change(write: BufferedWrite, is_first_round: bool) -> Change:
+    """Return a write's update, which stores its stamp and matches only if the stamp is new."""
+    stamp_path = f"{_SEEN}.{write.writer}"
+    is_lower_or_absent = {"$not": {"$gte": write.sequence}}
+    conditions: Doc = {stamp_path: is_lower_or_absent}
+    if write.attempts > 1:
+        # An earlier attempt may have been applied, and its stamp may have been pruned since.
+        conditions[_FLOOR] = is_lower_or_absent
+    if is_first_round:
+        # A document that is due for pruning does not match, and so it is read and pruned.
         conditions[_FLUSHES] = {"$not": {"$gte": PRUNE_AFTER}}
-    guard = Guard(conditions, {"$set": {stamp: write.sequence}, "$inc": {_FLUSHES: 1}})
-    return write.plan.change(guard, upsert=first_round and write.ref.upserts)
+    guard = Guard(conditions, {"$set": {stamp_path: write.sequence}, "$inc": {_FLUSHES: 1}})
+    return write.plan.change(guard, upsert=is_first_round and write.ref.upserts)
 
 
-def _judge(write: BufferedWrite, document: Doc | None, applied: bool, first_round: bool) -> None:
-    """Tell from its document what became of a write, or leave it for the second round."""
+def _resolve_outcome(
+    write: BufferedWrite, document: Doc | None, was_applied: bool, is_first_round: bool
+) -> None:
+    """Work out from its document what became of a write, or leave the write for the second round.
+
+    Args:
+        write: A write whose update met no error.
+        document: The document's `_id` and bookkeeping, or `None` if the document is missing.
+        was_applied: Whether the server's reply has shown that the update matched.
+        is_first_round: Whether a second round can follow.
+    """
     if document is None:
-        if applied or not first_round or not write.ref.can_create:
-            write.end()
+        if was_applied or not is_first_round or not write.ref.can_create:
+            write.mark_dropped()
             return
         try:
             write.ref.create()
         except (OperationFailure, TrackingError) as error:
-            write.fail(error)
-    elif applied or _number(document, f"{_SEEN}.{write.stamp}") >= write.sequence:
+            write.mark_failed(error)
+    elif was_applied or _number_at(document, f"{_SEEN}.{write.writer}") >= write.sequence:
         write.owner_id = document["_id"]
-        write.end(stored=True)
-    elif write.attempts > 1 and _number(document, _FLOOR) >= write.sequence:
-        write.end(
+        write.mark_stored()
+    elif write.attempts > 1 and _number_at(document, _FLOOR) >= write.sequence:
+        write.mark_dropped(
             RefusedError(
                 f"Cannot tell whether {write.ref.label} got an earlier copy of this write, because "
                 "other writers have since pruned its stamps. It was not sent again."
             )
         )
-    elif not first_round:
-        write.end(write.ref.missing("is of another class, without this tracker"))
+    elif not is_first_round:
+        # The stamps allowed the update, so the ref's own condition on the class did not match.
+        write.mark_dropped(write.ref.missing("is of another class, without this tracker"))
 
 
-def _pruning(ref: DocumentRef, found: Mapping[DocumentRef, Doc]) -> list[Change]:
-    """Drop old stamps if that is due, and record the highest dropped as the floor."""
-    if _number(found.get(ref), _FLUSHES) < PRUNE_AFTER:
-        return []
-    seen, week_ago = get_path(found[ref], _SEEN), time.time_ns() // 1000 - _WEEK_MICROSECONDS
-    stamps = [(_number(seen, name), name) for name in seen] if isinstance(seen, Mapping) else []
-    old = {
-        f"{_SEEN}.{name}": sequence
-        for rank, (sequence, name) in enumerate(sorted(stamps, reverse=True))
-        if sequence and (rank >= MOST_KEPT or (rank >= ALWAYS_KEPT and sequence < week_ago))
-    }
+def _pruning_change(ref: DocumentRef, document: Doc) -> Change:
+    """Return the change that removes a document's old stamps, and raises its floor to match."""
+    seen = get_path(document, _SEEN)
+    writers = seen if isinstance(seen, Mapping) else {}
+    newest_first = sorted(((_number_at(seen, writer), writer) for writer in writers), reverse=True)
+    week_ago = time.time_ns() // 1000 - _MICROSECONDS_PER_WEEK
+    old_stamps = {}
+    for rank, (sequence, writer) in enumerate(newest_first):
+        is_old = rank >= MOST_KEPT or (rank >= ALWAYS_KEPT and sequence < week_ago)
+        if sequence and is_old:
+            old_stamps[f"{_SEEN}.{writer}"] = sequence
+
     update: Doc = {"$set": {_FLUSHES: 0}}
-    if old:
-        update |= {"$unset": dict.fromkeys(old, 1), "$max": {_FLOOR: max(old.values())}}
-    # Matching the old stamps spares one that its writer has renewed since we read it.
-    return [Change(ref, update, old)]
+    if old_stamps:
+        update["$unset"] = dict.fromkeys(old_stamps, 1)
+        update["$max"] = {_FLOOR: max(old_stamps.values())}
+    # The old stamps are also the filter, so a stamp that was renewed since the read is not lost.
+    return Change(ref, update, old_stamps)
 
 
-def _number(document: Any, path: str) -> float:
-    """Read the bookkeeping, in which someone may have changed anything by hand."""
+def _number_at(document: BsonValue, path: str) -> float:
+    """Return a number of the bookkeeping, or 0 if it is absent or was overwritten by hand."""
     value = get_path(document, path)
     return value if isinstance(value, int | float) else 0
 
 
-def _deliver_or_blame(batch: list[BufferedWrite], retry: bool = True) -> None:
-    """Deliver a batch. Raise only if the server is away, so that no write holds up another."""
-    if not (batch := [write for write in batch if not write.ended]):
-        return
-    try:
-        deliver(batch)
-    except Exception as error:
-        if isinstance(error, AutoReconnect) and not error.timeout and retry:
-            _deliver_or_blame(batch, retry=False)  # One broken connection says little of the next.
-        elif isinstance(error, ConnectionFailure) or (
-            isinstance(error, PyMongoError) and error.timeout
-        ):
-            raise
-        elif isinstance(cause := _cause(batch[0].ref.label, error), PyMongoError) or not batch[1:]:
-            for write in batch:
-                if not write.ended:
-                    write.fail(cause)
-        else:  # Any one of them may be the cause.
-            _deliver_or_blame(batch[::2])
-            _deliver_or_blame(batch[1::2])
+def _is_outage(error: Exception) -> bool:
+    if isinstance(error, ConnectionFailure):
+        return True
+    return isinstance(error, PyMongoError) and error.timeout
 
 
-def _cause(label: str, error: Exception) -> Exception:
-    """Return one of our errors, which drops a write, only for what is known to be final."""
+def _translate_if_final(label: str, error: Exception) -> Exception:
+    """Return a `TrackingError` for an error that is known to be final, and any other unchanged.
+
+    The difference matters because a `TrackingError` ends a write, and any other error keeps it.
+    """
     if isinstance(error, OperationFailure):
         return translate_error(label, error)
     if isinstance(error, InvalidOperation):

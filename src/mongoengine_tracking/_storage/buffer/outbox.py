@@ -1,8 +1,7 @@
-"""The writes of one buffer, and their sending: one at a time for each document, in batches.
+"""The outbox: the list of a buffer's writes, and the order in which a flush sends them.
 
-A flush takes the steps of `commit`: owners, then their side documents, then upkeep. A signal
-handler may flush or raise at any call or jump here. So each change to the outbox is worked out
-first, and then made by statements that have neither.
+A flush takes the same steps as `commit` does for a direct write, but in batches. It updates the
+owners, then their side documents, and archives or compacts what is due after each batch.
 """
 
 import logging
@@ -18,159 +17,206 @@ from ..failures import TooLargeError
 from ..history.upkeep import make_room
 from ..refs import RowKey
 from ..write import Write, WritePart
-from .delivery import _deliver_or_blame
-from .writes import Block, BufferedWrite
+from .delivery import deliver
+from .writes import Block, BufferedWrite, Status
 
-# The most slots in one command. It bounds how long a command takes.
-_BATCH_SLOTS = 5000
-# Side documents' writes that wait behind a failing one are joined up to this size.
-_JOINED_SLOTS = 100
+# A batch ends once the size of its writes passes this, which limits how long one command takes.
+_MAX_BATCH_SIZE = 5000
+# Writes to a side document that wait behind a failing write are joined until they have this size.
+_MAX_JOINED_SIZE = 100
 
 log = logging.getLogger("mongoengine_tracking")
 
-# What one flush met. A write's own `error` may be cleared meanwhile, by the next flush.
+# The writes that failed in one flush, with their errors. The flush keeps its own record, because
+# another thread's flush may clear a write's `error` at any time.
 Failures = dict[BufferedWrite, Exception]
 
 
 class Outbox:
-    """Only one write to each document is under way, since its stamp covers earlier ones."""
+    """All the writes of one buffer, open or closed, until they end.
+
+    Only one write to each document is stamped at a time. A document stores just the highest
+    sequence number of a writer, so a later write that overtook an earlier write would make the
+    earlier write look as if it had been applied.
+    """
 
     def __init__(self) -> None:
-        self.writes: dict[BufferedWrite, None] = {}  # Open ones too, in the order of their arrival.
-        self.gone = 0  # The slots that have left the buffer, for good or by being joined.
+        self.writes: dict[BufferedWrite, None] = {}  # A set that keeps the order of arrival.
+        self.size_removed = 0  # The capacity that has ever been freed by ending or joining writes.
         self.batches_sent = 0
-        self._salt = secrets.randbits(60)
-        self._sequence = 0
+        self._salt = secrets.randbits(60)  # Makes the writer names differ from other processes'.
+        self._last_sequence = 0
 
-    def closed(self) -> list[BufferedWrite]:
+    def closed_writes(self) -> list[BufferedWrite]:
         return [write for write in list(self.writes) if not write.is_open]
 
     def send(self, timeout: float | None, failed: Failures) -> None:
-        """Try each closed write that is not in `failed`, and add those that fail.
+        """Send the closed writes, and the writes that follow from them, until none can be sent.
 
-        An outage raises.
+        Args:
+            timeout: The longest that one batch may take, in seconds, or `None` for no limit.
+            failed: The writes that have failed in this flush, which are not tried again. Each
+                write that fails here is added.
+
+        Raises:
+            PyMongoError: The server cannot be reached.
         """
         while batch := self._next_batch(failed):
             with nullcontext() if timeout is None else pymongo.timeout(timeout):
-                _deliver_or_blame(batch)
+                deliver(batch)
             self.batches_sent += 1
             for write in batch:
-                if write.ended:
-                    self._finish(write)
+                if write.has_ended:
+                    self._remove(write)
                 if write.error and not write.retries:
                     failed[write] = write.error
-            upkeep([write.plan for write in batch if write.stored], is_direct=False)
+            upkeep([write.plan for write in batch if write.status == "stored"], is_direct=False)
         if failed:
-            self._join_waiting()
+            self._join_waiting_writes()
 
     def _next_batch(self, failed: Failures) -> list[BufferedWrite]:
-        heads: dict[Hashable, BufferedWrite] = {}
-        for write in self.closed():
-            if write.sequence or write.ref.identity not in heads:
-                heads[write.ref.identity] = write
+        """Choose and stamp writes that can share one command, with at most one for a document."""
+        # A document's next write is its stamped write if it has one, and otherwise its oldest.
+        next_writes: dict[Hashable, BufferedWrite] = {}
+        for write in self.closed_writes():
+            if write.sequence or write.ref.identity not in next_writes:
+                next_writes[write.ref.identity] = write
+
         batch: list[BufferedWrite] = []
-        slots = 0
-        for write in heads.values():
+        batch_size = 0
+        for write in next_writes.values():
             if write in failed or (batch and write.ref.shape != batch[0].ref.shape):
                 continue
             if not write.sequence:
                 self._stamp(write)
-            if write.sequence:
+            if write.sequence:  # It has none if a signal handler's flush has removed the write.
                 batch.append(write)
-            slots += write.size
-            if slots > _BATCH_SLOTS:
+            batch_size += write.size
+            if batch_size > _MAX_BATCH_SIZE:
                 break
         return batch
 
     def _stamp(self, write: BufferedWrite) -> None:
-        # Two refs can be one document, so each stamps under a name of its own.
-        stamp = f"w{hash((self._salt, write.ref.identity)) % 2**56:x}"
+        """Give a write its writer's name and its sequence number, unless it has left the outbox."""
+        # Two refs may find the same document, and their writes are not ordered. So each ref has a
+        # writer's name of its own.
+        writer = f"w{hash((self._salt, write.ref.identity)) % 2**56:x}"
         while write in self.writes and not write.sequence:
-            last = self._sequence
-            # Rising whatever the clock does, and near enough to it to tell a stamp's age.
+            last = self._last_sequence
+            # The number rises even if the clock goes back. It stays close to the time in
+            # microseconds, so that pruning can tell the age of a stamp.
             sequence = max(last + 1, time.time_ns() // 1000)
-            if write in self.writes and not write.sequence and self._sequence == last:
-                self._sequence = write.sequence = sequence
-                write.stamp = stamp
-                write.ended = not write.size  # An interrupted call may have left it empty.
+            # A call that was interrupted before it merged its amount may have left an empty write.
+            status: Status = "waiting" if write.size else "dropped"
+            # Signal safety: check, and then store with no call or branch.
+            if write in self.writes and not write.sequence and self._last_sequence == last:
+                self._last_sequence = write.sequence = sequence
+                write.writer = writer
+                write.status = status
 
-    def _finish(self, write: BufferedWrite) -> None:
-        """Replace a write that has ended with the writes that follow from it, if there are any."""
-        sides, retries = [], []
-        if write.stored:
-            sides = _with_blocks(write.plan.sides(write.owner_id), write)
-        elif write.is_refused:
-            retries = _with_blocks(_worth_retrying(write), write)
-        if not write.stored and not retries and write.size:
+    def _remove(self, write: BufferedWrite) -> None:
+        """Remove a write that has ended, and add the writes that follow from it.
+
+        A stored write is followed by the writes to its side documents. A refused write is
+        followed by retries of the parts that may still succeed.
+        """
+        side_writes, retries = [], []
+        if write.status == "stored":
+            side_writes = _follow_up_writes(write.plan.sides(write.owner_id), write)
+        elif write.status == "refused":
+            retries = _follow_up_writes(_plans_to_retry(write), write)
+        if write.status != "stored" and not retries and write.size:
             _report_dropped(write)
-        following = dict.fromkeys(sides + retries)
-        freed = write.size - sum(each.size for each in following)
+        follow_ups = dict.fromkeys(side_writes + retries)
+        freed_size = write.size - sum(follow_up.size for follow_up in follow_ups)
+        # Signal safety: check, and then store with no call or branch.
         if write in self.writes:
-            self.writes |= following
+            self.writes |= follow_ups
             del self.writes[write]
-            self.gone += freed
+            self.size_removed += freed_size
             write.retries = retries
 
-    def _join_waiting(self) -> None:
-        """Keep a row that fails in every flush from filling the buffer with small writes."""
-        waiting: dict[Hashable, BufferedWrite] = {}
-        for write in self.closed():
+    def _join_waiting_writes(self) -> None:
+        """Join the unstamped writes to each side document.
+
+        Each flush of an owner adds a small write to its row. If the row fails in every flush,
+        those writes would otherwise fill the buffer.
+        """
+        latest_writes: dict[Hashable, BufferedWrite] = {}
+        for write in self.closed_writes():
             if write.sequence or not write.ref.is_side_document:
                 continue
-            earlier = waiting.get(write.ref.identity)
-            waiting[write.ref.identity] = write
-            if earlier is None or earlier.size >= _JOINED_SLOTS:
+            earlier = latest_writes.get(write.ref.identity)
+            latest_writes[write.ref.identity] = write
+            if earlier is None or earlier.size >= _MAX_JOINED_SIZE:
                 continue
-            both = _joined(earlier, write)
+            joined = _join(earlier, write)
             writes = self.writes
+            # Signal safety: check that both writes are still here and unstamped, and then store
+            # with no call or branch.
             if earlier in writes and write in writes and earlier.sequence + write.sequence == 0:
-                self.writes[both] = None
+                self.writes[joined] = None
                 del self.writes[earlier], self.writes[write]
-                self.gone += earlier.size + write.size - both.size
-                waiting[write.ref.identity] = both
+                self.size_removed += earlier.size + write.size - joined.size
+                latest_writes[write.ref.identity] = joined
 
 
-def _with_blocks(plans: Sequence[Write], origin: BufferedWrite) -> list[BufferedWrite]:
-    """Return the writes of some plans, each with the blocks that wrote its share of `origin`."""
+def _follow_up_writes(plans: Sequence[Write], origin: BufferedWrite) -> list[BufferedWrite]:
+    """Return a closed write for each plan, where each plan has some of the amounts of `origin`.
+
+    Each new write inherits the blocks that wrote to its trackers and keys, so that a refusal is
+    raised only in the blocks that it concerns.
+    """
     blocks: dict[tuple[str, RowKey | None], list[Block]] = {}
     for block, path, key in origin.blocks:
         blocks.setdefault((path, key), []).append(block)
-    writes = [BufferedWrite.closed(plan) for plan in plans]
+    writes = [BufferedWrite.from_plan(plan) for plan in plans]
     for write in writes:
         for part in write.plan.parts:
-            place = part.fmt.main_path, part.key
-            write.blocks.update((block, *place) for block in blocks.get(place, ()))
+            path, key = part.fmt.main_path, part.key
+            for block in blocks.get((path, key), ()):
+                write.blocks.add((block, path, key))
     return writes
 
 
-def _joined(one: BufferedWrite, other: BufferedWrite) -> BufferedWrite:
-    parts: dict[str, WritePart] = {}  # A side document has one key, so a tracker has one part.
-    for part in one.plan.parts + other.plan.parts:
-        empty = WritePart(part.storage, part.fmt, part.key, {})
-        amounts = parts.setdefault(part.fmt.main_path, empty).amounts
+def _join(earlier: BufferedWrite, later: BufferedWrite) -> BufferedWrite:
+    """Return a new write with the amounts of two writes to one side document."""
+    parts: dict[str, WritePart] = {}  # A side document has one key, so each tracker has one part.
+    for part in earlier.plan.parts + later.plan.parts:
+        empty_part = WritePart(part.storage, part.fmt, part.key, {})
+        amounts = parts.setdefault(part.fmt.main_path, empty_part).amounts
         for start, amount in part.amounts.items():
             amounts[start] = amounts[start] + amount if start in amounts else amount
-    both = BufferedWrite.closed(Write(one.ref, list(parts.values())))
-    both.blocks = one.blocks | other.blocks
-    return both
+    joined = BufferedWrite.from_plan(Write(earlier.ref, list(parts.values())))
+    joined.blocks = earlier.blocks | later.blocks
+    return joined
 
 
-def _worth_retrying(write: BufferedWrite) -> list[Write]:
-    """Return what may succeed after a refusal: the same write with more room, or its halves."""
+def _plans_to_retry(write: BufferedWrite) -> list[Write]:
+    """Return the plans that may succeed after the server has refused a write.
+
+    If the document was too large and archiving makes room, that is the same plan again. Otherwise
+    one tracker may be the cause, so each half of the trackers gets a plan. The halving repeats
+    until the refused write has a single tracker, and only that tracker's amounts are dropped.
+    """
     plan = write.plan
     if isinstance(write.error, TooLargeError) and make_room(plan):
         return [plan]
     paths = list(dict.fromkeys(part.fmt.main_path for part in plan.parts))
     if len(paths) == 1:
         return []
-    halves = set(paths[::2]), set(paths[1::2])  # One tracker may be the cause.
-    return [Write(plan.ref, [p for p in plan.parts if p.fmt.main_path in half]) for half in halves]
+    plans = []
+    for half in (set(paths[::2]), set(paths[1::2])):
+        parts = [part for part in plan.parts if part.fmt.main_path in half]
+        plans.append(Write(plan.ref, parts))
+    return plans
 
 
 def _report_dropped(write: BufferedWrite) -> None:
+    """Log a dropped write's amounts and, if an error is the cause, tell the write's blocks."""
     if write.error is None:
         log.warning("Dropped %s: %s was not found.", write.describe(), write.ref.label)
         return
     log.error("Dropped %s: %s", write.describe(), write.error)
-    for block, _, _ in write.blocks:
+    for block, _path, _key in write.blocks:
         block.refused[write] = write.error

@@ -1,9 +1,10 @@
-"""A write that waits in the buffer, and the `buffered()` blocks that wait to hear of it."""
+"""What waits in the buffer: a document's merged write, and the blocks that contributed to it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Sequence
+from typing import Literal
 
 from ..._results.timeline import Amount
 from ..._time.zones import UTC
@@ -12,61 +13,86 @@ from ..format import TrackerFormat
 from ..refs import DocumentRef, RowKey
 from ..write import Accumulated, Write, WritePart, WriteStorage
 
-# One call's write: its tracker, the start of its slot, its amount and its aggregate keys.
+# These two are plain tuples because every buffered call builds them, and a NamedTuple is slower.
+# Unpack them by the names that are given here.
+
+# (storage, fmt, start, amount, keys): what one call such as `inc()` adds. `storage` and `fmt` are
+# the tracker's, `start` is the start of the slot, and `keys` are the call's aggregate keys.
 Addition = tuple[WriteStorage, TrackerFormat, int, Amount, Sequence[RowKey]]
-# Where one amount goes: a tracker's path, a key or `None` for the total, and a slot's start.
+# (path, key, start): the place in a write at which amounts are added up. `path` is the tracker's
+# `main_path`, `key` is an aggregate key or `None` for the total, and `start` is the slot's start.
 Cell = tuple[str, RowKey | None, int]
+
+# A write is "waiting" until it ends in one of three ways:
+#   "stored"   The server has applied the write.
+#   "refused"  A final error shows that the write was not applied. A part of it may be tried again.
+#   "dropped"  The write is given up, as when its document is gone or its outcome cannot be told.
+Status = Literal["waiting", "stored", "refused", "dropped"]
 
 
 class Block:
-    """One `with buffered():`. A task that began in it may outlive it, and then writes directly."""
+    """One `with buffered():` statement, or one call of a function that `@buffered()` decorates.
 
-    __slots__ = ("buffers", "has_ended", "pid", "refused")
+    A task that was created inside a block may outlive the block, and is then outside any block.
+    """
+
+    __slots__ = ("collection_ids", "has_ended", "pid", "refused")
 
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.has_ended = False
-        self.buffers: set[Hashable] = set()  # The identities of the collections that it wrote to.
+        # The identities of the collections that the block wrote to, and so has to flush.
+        self.collection_ids: set[Hashable] = set()
+        # The block's writes that were dropped with an error, whichever thread flushed them.
         self.refused: dict[BufferedWrite, Exception] = {}
 
     def is_open(self) -> bool:
-        """A forked child is outside its parent's blocks, whose ends it may never reach."""
+        """Return whether writes may still join this block.
+
+        A forked child is outside its parent's blocks, because it may never reach their ends.
+        """
         return not self.has_ended and self.pid == os.getpid()
 
 
 class BufferedWrite:
-    """The amounts for one document. They merge while it is open, and then it is sent.
+    """The buffered amounts for one document, of any of its trackers.
 
-    It ends as stored, as dropped with an error, or as dropped because its document is gone.
+    A write is first open, and accepts amounts. A flush closes it, stamps it, and sends it until
+    its `status` shows that it has ended. It then leaves the outbox.
     """
 
     def __init__(self, ref: DocumentRef) -> None:
         self.ref = ref
         self.pid = os.getpid()
-        self.cells: dict[Cell, Accumulated] = {}
-        self.trackers: dict[str, tuple[WriteStorage, TrackerFormat]] = {}  # By their paths.
-        # The blocks that must hear of a refusal, each with the path and the key that it wrote to.
-        self.blocks: set[tuple[Block, str, RowKey | None]] = set()
-        self.size = 0  # Its share of the buffer's capacity.
-        self.path_bytes = 0  # About what the paths of its update take.
 
+        # Merging changes these fields, while the write is open.
         self.is_open = True
-        self.version = 0  # Rises with each amount that is merged in.
-        self.stamp, self.sequence = "", 0  # Given when it is first sent.
+        self.version = 0  # Rises with each merge, which shows if a signal handler has merged.
+        self.cells: dict[Cell, Accumulated] = {}
+        self.trackers: dict[str, tuple[WriteStorage, TrackerFormat]] = {}  # By `main_path`.
+        # (block, path, key) for each block that must be told if that path and key are refused.
+        self.blocks: set[tuple[Block, str, RowKey | None]] = set()
+        self.size = 0  # How much of the buffer's capacity the write uses.
+        self.path_bytes = 0  # An estimate of the length of all the field paths in its update.
+
+        # Sending changes these fields, after the write is closed.
+        self.writer = ""  # The writer's name and the sequence number are the write's stamp.
+        self.sequence = 0  # This is 0 until the write is stamped, just before it is first sent.
         self.attempts = 0
-        self.ended = self.stored = False
-        self.owner_id: object = None  # Known once it is stored, if it has side documents.
-        self.error: Exception | None = None  # Until it has ended, why it failed the last time.
-        self.is_refused = False  # Whether it ended by an error that shows it was not applied.
-        # Set as it leaves the buffer: the writes that try its trackers again after a refusal.
+        self.status: Status = "waiting"
+        self.error: Exception | None = None  # Why the last attempt failed.
+        self.owner_id: object = None  # The stored document's `_id`, which its side documents need.
+        # The writes that try this write's trackers again after a refusal. This is `None` while
+        # the write is in the outbox, and a list, usually empty, once the write has left.
         self.retries: list[BufferedWrite] | None = None
         self._plan: Write | None = None
 
     @classmethod
-    def closed(cls, plan: Write) -> BufferedWrite:
-        """Return a write that is ready to be sent."""
+    def from_plan(cls, plan: Write) -> BufferedWrite:
+        """Return a closed write that sends `plan`."""
         write = cls(plan.ref)
-        write.is_open, write._plan = False, plan
+        write.is_open = False
+        write._plan = plan
         for part in plan.parts:
             write.trackers[part.fmt.main_path] = part.storage, part.fmt
             write.size += len(part.amounts)
@@ -74,49 +100,64 @@ class BufferedWrite:
 
     @property
     def plan(self) -> Write:
-        """What is to be sent. Once the write is no longer open, that is worked out only once."""
+        """The cells as a `Write`, which builds the update. A closed write works this out once."""
         if self._plan is not None:
             return self._plan
-        is_final = not self.is_open
+        was_closed = not self.is_open  # Read first, as the write may grow and close meanwhile.
         parts: dict[tuple[str, RowKey | None], WritePart] = {}
-        for (path, key, start), gathered in self.cells.copy().items():
+        for (path, key, start), accumulated in self.cells.copy().items():
             storage, fmt = self.trackers[path]
             if (path, key) not in parts:
                 parts[path, key] = WritePart(storage, fmt, key, {})
-            parts[path, key].amounts[start] = storage.amount_of(gathered)
+            parts[path, key].amounts[start] = storage.amount_of(accumulated)
         plan = Write(self.ref, list(parts.values()))
-        if is_final:
+        if was_closed:
             self._plan = plan
         return plan
 
-    def end(self, error: Exception | None = None, *, stored: bool = False) -> None:
-        self.stored, self.error, self.ended = stored, error, True
+    @property
+    def has_ended(self) -> bool:
+        return self.status != "waiting"
 
-    def fail(self, error: Exception) -> None:
-        """End it if the error is one of ours, which are final, and otherwise keep it."""
-        is_final = isinstance(error, TrackingError)
-        self.error, self.is_refused, self.ended = error, is_final, is_final
+    def mark_stored(self) -> None:
+        self.status, self.error = "stored", None
+
+    def mark_dropped(self, error: Exception | None = None) -> None:
+        """Give the write up. Without an `error`, the reason is that its document is gone."""
+        self.status, self.error = "dropped", error
+
+    def mark_failed(self, error: Exception) -> None:
+        """Record a failed attempt. A `TrackingError` is final, and any other keeps the write."""
+        status: Status = "refused" if isinstance(error, TrackingError) else "waiting"
+        # Signal safety: a handler's flush may have stored the write during this attempt.
+        if self.status != "stored":
+            self.status, self.error = status, error
 
     def outcome(self, path: str) -> bool | None:
-        """Return whether one tracker's amounts were stored, or `None` while they still wait."""
-        if self.stored:
+        """Return whether the amounts of the tracker at `path` were stored.
+
+        The result is `False` if the amounts were dropped, and `None` while they still wait.
+        """
+        if self.status == "stored":
             return True
         if self.retries is None:
-            # In a forked child, they go on counting, since the parent will store them.
+            # A forked child treats the amounts as stored, because its parent will store them.
             return None if self.pid == os.getpid() else True
         for retry in self.retries:
             if path in retry.trackers:
                 return retry.outcome(path)
         return False
 
-    def concerns(self, block: Block) -> bool:
-        return any(each is block for each, _, _ in self.blocks.copy())
+    def has_amounts_from(self, block: Block) -> bool:
+        return any(contributor is block for contributor, _path, _key in self.blocks.copy())
 
     def describe(self) -> str:
-        """Describe the amounts for the log, so that what is lost can be put back by hand."""
-        return ", ".join(
-            f"{part.fmt.path} {amount!r:.200} at {UTC.moment(start):%Y-%m-%d %H:%MZ}"
-            for part in self.plan.parts
-            if part.key is None or self.ref.is_side_document
-            for start, amount in part.amounts.items()
-        )
+        """Describe the amounts for the log, so that a person can put back what is lost."""
+        descriptions = []
+        for part in self.plan.parts:
+            if part.key is not None and not self.ref.is_side_document:
+                continue  # The owner's total already includes the amounts under its keys.
+            for start, amount in part.amounts.items():
+                moment = UTC.moment(start)
+                descriptions.append(f"{part.fmt.path} {amount!r:.200} at {moment:%Y-%m-%d %H:%MZ}")
+        return ", ".join(descriptions)
