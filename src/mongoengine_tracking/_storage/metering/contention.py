@@ -1,12 +1,11 @@
-"""Giving up when other writers keep winning."""
-
-from __future__ import annotations
+"""When to give up a guarded write that keeps losing to other writers."""
 
 from ...errors import RefusedError
 from ..refs import DocumentRef
 
-# Each attempt that fails does so because another writer's has succeeded.
-ATTEMPTS = 200
+# An attempt fails only because another writer has succeeded, so the writers as a whole always
+# make progress, and the limit can be high.
+MAX_ATTEMPTS = 200
 
 
 def contention_error(ref: DocumentRef) -> RefusedError:

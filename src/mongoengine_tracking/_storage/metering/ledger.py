@@ -1,18 +1,26 @@
-"""Counting once for a key, and taking that count back, with no transaction.
+"""The ledger, which stores the idempotency keys of `once=` without a transaction.
 
-A document has a short log for each tracker, its *ledger*. An update that changes the counts also
-adds an entry to the ledger, so the counts and the keys always agree. There are three entries:
+In this module, a *key* is the hash of an idempotency key. A key *holds* from the write that used it
+until its `until` time passes, or until a refund or an erase *releases* it.
 
-    a write    its key, until when the key holds, and the slot, amount and rows that it went to
-    a refund   the same with the opposite amount, and a key that does not hold
-    an erase   no key, and the span of time whose keys are released
+A document has a short log for each tracker, its *ledger*. The update that changes the counts also
+adds an *entry* to the ledger, so the counts and the keys always agree. There are three kinds:
 
-A full ledger is *spilled*: the latest state of each key is copied to a side collection, and then
-the ledger is emptied and its epoch is raised. A writer reads the ledger and then the side
-collection, and its update needs the epoch that it read, so no key can slip between the two.
+    a write    has its key, its `until`, and the slot, the amount and the rows that it added to
+    a refund   is like a write, but has the opposite amount and an `until` of 0
+    an erase   has no key, and has the span of time whose keys it releases
 
-Since an entry names its rows, any later caller can finish it. A row remembers the tokens of the
-entries that it has taken in the latest epoch, and takes no entry of an earlier epoch.
+A full ledger is *spilled*. The latest state of each of its keys is copied to a side collection, and
+then one update empties the ledger and raises its *epoch*. A writer reads the ledger first and the
+side collection second, and its update matches only in the epoch that it read. So a writer cannot
+miss a key that is moving from one to the other.
+
+Aggregate rows are updated after their owner, so a crash can leave an entry *unfinished*: counted in
+the total, but not in all of its rows. The entry lists its rows, so any later caller can finish it.
+A row stores a *token* for each of the last entries that it has received, and rejects the entries of
+earlier epochs. So finishing an entry twice adds nothing twice.
+
+"Format 2" is the stored format of version 0.2.0, whose entries have fewer fields.
 """
 
 from __future__ import annotations
@@ -37,243 +45,316 @@ from ..refs import DocumentRef, row_ref
 from ..rows import RowFilter
 from ..store import Store
 from ..write import Guard, Write, WritePart
-from .contention import ATTEMPTS, contention_error
+from .contention import MAX_ATTEMPTS, contention_error
 
+# A ledger is full at this many entries, or sooner at this many bytes if its entries list many rows.
 LEDGER_ENTRIES = 32
-_LEDGER_BYTES = 4800  # Entries that name many rows fill it sooner.
-_SERVER_TIME = {"$toLong": "$$NOW"}  # In milliseconds.
-_VERSIONS_AN_EPOCH = 2**16
+_MAX_LEDGER_BYTES = 4800
+# A spilled key's `version` is the epoch times this number, plus the number of entries that the
+# spill saw. A lower version never replaces a higher one, so a slow spill cannot undo a later spill.
+_VERSIONS_PER_EPOCH = 2**16
 # The fields of an entry that say what its write added.
-_ADDITION = ("start", "amount", "rows")
+_ADDITION_FIELDS = ("start", "amount", "rows")
 _RELEASED: Doc = {"until": 0}
+_SERVER_MILLISECONDS = {"$toLong": "$$NOW"}
 
 _log = logging.getLogger("mongoengine_tracking")
 
 
 class Ledger:
-    """A ledger as it was read, and what it says of one key."""
+    """One tracker's ledger as `read_ledger` found it, and what the ledger says about one key.
 
-    def __init__(self, store: Store, found: Doc, key: bytes | None, was_read_safely: bool) -> None:
-        self._store, self._ref, self._path = store, store.locate(), store.fmt.once_path
-        self._was_read_safely = was_read_safely
-        self._owner_id, self._server_time = found["_id"], found["now"]
-        self._stored: Doc = found.get("ledger", {})
+    Args:
+        store: The tracker.
+        document: The owner's `_id`, its `ledger`, the server's time as `now`, and as `spilled` a
+            list that has the key's document from the side collection, if there is one.
+        key: The key, or `None` if the caller is interested in no particular key.
+        is_durable: Whether the read has already made sure that no failover can undo what it saw.
+
+    Attributes:
+        epoch: The ledger's epoch.
+        counted_write: The entry or spilled state of the write for which the key still holds, or
+            `None` if the key is free to be used.
+    """
+
+    def __init__(self, store: Store, document: Doc, key: bytes | None, *, is_durable: bool) -> None:
+        self._store = store
+        self._ref = store.locate()
+        self._path = store.fmt.once_path
+        self._key = key
+        self._is_durable = is_durable
+        self._owner_id = document["_id"]
+        self._server_milliseconds = document["now"]
+        self._stored: Doc = document.get("ledger", {})
         self._entries: list[Doc] = self._stored.get("keys", [])
         self.epoch: int = self._stored.get("epoch", 0)
-        # The entries that bear on the key: its own, and those of erases.
-        self._relevant = [entry for entry in self._entries if entry["key"] in (key, None)]
-        self._key = key
-        spilled = {key: found["spilled"][0]} if found["spilled"] else {}
-        latest = _replayed(spilled, self._relevant).get(key)
-        # The write that holds the key now, if there is one.
-        self.counted = latest if latest and latest["until"] > now_in_milliseconds() else None
-        self._was_released = latest is not None and _is_released(latest)
+
+        # The entries that can change the key's state: its own entries, and every erase.
+        self._key_entries = [entry for entry in self._entries if entry["key"] in (key, None)]
+        spilled = {key: document["spilled"][0]} if document["spilled"] else {}
+        state = _states_after(spilled, self._key_entries).get(key)
+        self.counted_write = state if state and state["until"] > now_in_milliseconds() else None
+        self._was_released = state is not None and _is_released(state)
 
     @property
     def exists(self) -> bool:
+        """Whether the ledger is stored. The tracker's first write with a key creates it."""
         return "id" in self._stored
 
-    def prepare(self, entry: Doc) -> Guard | None:
-        """Make way for an entry of the key, and return the guard of the update that adds it.
+    def prepare_entry(self, entry: Doc) -> Guard | None:
+        """Do what must come before a new entry for the key, and return the guard that adds it.
 
-        The guard matches while the ledger says the same of the key. If the ledger is full, its
-        keys are copied out now, and the update empties it. Return `None` if the ledger has to be
-        read again.
+        The guard matches only while the ledger says the same about the key as when it was read.
+        If the ledger is full, its keys are copied to the side collection now, and the guarded
+        update completes the spill.
+
+        Return `None` if the ledger has changed, and has to be read again.
         """
-        path, epoch = self._path, self.epoch
+        path = self._path
+        epoch = self.epoch
         is_reused = self._was_released or _is_released(entry)
         if is_reused:
-            entry = entry | {"reused": True}
-        if len(self._entries) >= LEDGER_ENTRIES or len(bson.encode(self._stored)) >= _LEDGER_BYTES:
-            if not self._copy_out():
+            entry = entry | {"reused": True}  # `_token` reads this.
+
+        is_full = (
+            len(self._entries) >= LEDGER_ENTRIES
+            or len(bson.encode(self._stored)) >= _MAX_LEDGER_BYTES
+        )
+        if is_full:
+            if not self._copy_to_side_collection():
                 return None
             receipt: Doc = {"$set": {f"{path}.keys": [entry], f"{path}.epoch": epoch + 1}}
-            return Guard(self._unchanged(), receipt, _row_guard(path, epoch + 1, entry))
+            return Guard(self._unchanged_filter(), receipt, _row_guard(path, epoch + 1, entry))
 
-        # A repeat is what completes an interrupted call. But nobody repeats a write after its
-        # refund, or a refund after its job's retry, so this caller completes them.
-        has_rows = any("rows" in each for each in self._relevant)
-        if is_reused and has_rows and not self.finish():
+        # An interrupted call is usually finished by the caller who repeats it. But nobody repeats
+        # a write after its refund, or a refund after its key is used again. So this call has to
+        # finish the key's earlier entries.
+        has_rows = any("rows" in earlier for earlier in self._key_entries)
+        if is_reused and has_rows and not self.finish_key_entries():
             return None
-        seen = [each.get("id") for each in self._relevant]
-        newer = {"key": {"$in": [self._key, None]}, "id": {"$nin": seen}}
-        conditions = self._still_has(self._relevant) | {
+
+        # Other keys' entries may arrive meanwhile, as long as they leave room for this entry.
+        known_ids = [earlier.get("id") for earlier in self._key_entries]
+        newer_key_entry = {"key": {"$in": [self._key, None]}, "id": {"$nin": known_ids}}
+        conditions = self._has_entries_filter(self._key_entries) | {
             f"{path}.keys.{LEDGER_ENTRIES - 1}": {"$exists": False},
-            "$nor": [{f"{path}.keys": {"$elemMatch": newer}}],
+            "$nor": [{f"{path}.keys": {"$elemMatch": newer_key_entry}}],
         }
         receipt = {"$push": {f"{path}.keys": entry}}
         if not self.exists:
             # Rows may have outlived an earlier document with this id. Starting from the time puts
-            # the new ledger past any epoch that they remember.
-            epoch = max(epoch, self._server_time)
+            # the new ledger past any epoch that those rows remember.
+            epoch = max(epoch, self._server_milliseconds)
             receipt["$set"] = {f"{path}.id": ObjectId(), f"{path}.epoch": epoch}
         return Guard(conditions, receipt, _row_guard(path, epoch, entry))
 
-    def finish(self) -> bool:
-        """Complete the key's entries. Return `False` if the ledger has to be read again."""
-        if not self._relevant:
+    def finish_key_entries(self) -> bool:
+        """Make sure that the key's entries are durable, and have reached all of their rows.
+
+        Return `False` if the ledger has changed, and has to be read again.
+        """
+        if not self._key_entries:
             return True
         with reporting_partial_write(self._ref.label, "adding to its aggregate rows"):
-            changes = self._unfinished(self._relevant)
-        if not changes and "rows" in self._relevant[-1]:
-            return True  # Rows are written only after their entry is safe.
-        if not self._is_safe(self._still_has(self._relevant)):
+            changes = self._missing_row_changes(self._key_entries)
+        if not changes and "rows" in self._key_entries[-1]:
+            return True  # Rows are written only after their entry is durable, so this entry is.
+        if not self._confirm_durable(self._has_entries_filter(self._key_entries)):
             return False
         with reporting_partial_write(self._ref.label, "adding to its aggregate rows"):
             self._ref.collections.rows.apply_all(changes)
         return True
 
     def refund_rows(self, entry: Doc, guard: Guard) -> None:
-        """Add a refund to its rows, after the update that had this guard."""
+        """Apply a refund's entry to its rows, after the update with `guard` has stored it."""
         assert guard.on_sides is not None
-        # A row that is missing has been erased since, together with the write's amount.
+        # A missing row is not created: it has been erased, together with the write's amount.
         changes = [write.change(guard.on_sides, upsert=False) for write in self._row_writes(entry)]
         with reporting_partial_write(self._ref.label, "changing its aggregate rows"):
             self._ref.collections.rows.apply_all(changes)
 
     def spill(self) -> bool:
-        """Empty the ledger. Return `False` if another writer has changed it meanwhile."""
-        if not self._copy_out():
+        """Spill the ledger. Return `False` if another writer has changed the ledger meanwhile."""
+        if not self._copy_to_side_collection():
             return False
         update = {"$set": {f"{self._path}.keys": [], f"{self._path}.epoch": self.epoch + 1}}
-        return self._ref.update(update, self._unchanged(), flush_first=False) is not None
+        return self._ref.update(update, self._unchanged_filter(), flush_first=False) is not None
 
-    def change_spilled(self, query: Doc, update: list[Doc]) -> None:
-        """Change some keys that earlier epochs spilled, so that no late spill changes them back."""
-        version = self.epoch * _VERSIONS_AN_EPOCH
-        own = _spilled_keys(self._owner_id, self._stored["id"]) | {"version": {"$lte": version}}
+    def update_spilled_keys(self, query: Doc, pipeline: list[Doc]) -> None:
+        """Apply an update pipeline to the keys that earlier epochs spilled and that match `query`.
+
+        The update raises the keys' version, so that a slow spill of an earlier epoch cannot change
+        the keys back.
+        """
+        version = self.epoch * _VERSIONS_PER_EPOCH
+        earlier_keys = _spilled_keys_filter(self._owner_id, self._stored["id"])
+        earlier_keys["version"] = {"$lte": version}
         self._ref.collections.once.update_many(
-            own | query, [*update, {"$set": {"version": version}}]
+            earlier_keys | query, [*pipeline, {"$set": {"version": version}}]
         )
 
-    def _copy_out(self) -> bool:
-        """Finish every entry, and store each key's state in the side collection.
+    def _copy_to_side_collection(self) -> bool:
+        """Take the first step of a spill: finish every entry, and store each key's state.
 
-        Any number of callers may do this, and may stop at any step.
+        Any number of callers may do this at once, and each may stop at any point. Return `False`
+        if the ledger has changed, and has to be read again.
         """
         collections = self._ref.collections
-        unfinished = self._unfinished(self._entries)
+        row_changes = self._missing_row_changes(self._entries)
         # A row that an erase has deleted also looks unfinished. An erase changes the ledger first,
         # so checking the ledger after reading the rows keeps such a row from being written again.
-        needs_check = unfinished or not self._was_read_safely
-        if needs_check and not self._is_safe(self._unchanged()):
+        needs_check = row_changes or not self._is_durable
+        if needs_check and not self._confirm_durable(self._unchanged_filter()):
             return False
-        if unfinished:
-            failures = collections.rows.apply(unfinished, flush_first=False).failures
+        if row_changes:
+            failures = collections.rows.apply(row_changes, flush_first=False).failures
             for index, error in failures.items():
                 if not is_final(error):
                     raise error
-                # Its writer was told. Or that one row would keep the ledger full for good.
-                _log.error("Dropped a count under %s: %s", unfinished[index].ref.label, error)
+                # The entry's writer has had this error. Raising it here too would let one row
+                # keep the ledger full for good.
+                _log.error("Dropped a count under %s: %s", row_changes[index].ref.label, error)
 
-        latest = _replayed({}, self._entries)
-        collections.once.apply_all([self._copy_of(key, state) for key, state in latest.items()])
+        states = _states_after({}, self._entries)
+        collections.once.apply_all(
+            [self._spilled_key_change(key, state) for key, state in states.items()]
+        )
         for entry in self._entries:
             if _is_erase(entry):
-                erased = {"start": {"$gte": entry["from"], "$lt": entry["to"]}}
-                self.change_spilled(erased, [{"$set": _RELEASED}, {"$unset": list(_ADDITION)}])
+                in_erased_span = {"start": {"$gte": entry["from"], "$lt": entry["to"]}}
+                release: list[Doc] = [{"$set": _RELEASED}, {"$unset": list(_ADDITION_FIELDS)}]
+                self.update_spilled_keys(in_erased_span, release)
         return True
 
-    def _copy_of(self, key: bytes | None, state: Doc) -> Change:
-        """Return the change that stores a key's state, unless a later spill has stored its own."""
-        version = self.epoch * _VERSIONS_AN_EPOCH + len(self._entries)
+    def _spilled_key_change(self, key: bytes | None, state: Doc) -> Change:
+        """Return the change that stores a key's state, unless a later spill has stored the key."""
+        version = self.epoch * _VERSIONS_PER_EPOCH + len(self._entries)
         fields = {"tracked_id": self._owner_id, "ns": None, "until": state["until"]}
         if not _is_released(state):
-            fields |= {field: state[field] for field in _ADDITION if field in state}
-        # The server deletes it by its own clock: a day late, in case a writer's is behind, and at
-        # a midnight, so that racing spills agree.
-        seconds = (self._server_time + max(state["until"] - now_in_milliseconds(), 0)) / 1000
+            fields |= {field: state[field] for field in _ADDITION_FIELDS if field in state}
+
+        # The server deletes the key's document by the server's own clock. It does so a day late,
+        # in case a writer's clock is behind, and at a midnight, so that racing spills agree.
+        milliseconds_left = max(state["until"] - now_in_milliseconds(), 0)
+        until_on_server = (self._server_milliseconds + milliseconds_left) / 1000
+        midnight_before = until_on_server // DAY * DAY
         update: Doc = {
             "$set": {**fields, "version": version},
-            "$max": {"expires_at": UTC.moment(seconds // DAY * DAY + 2 * DAY)},
+            "$max": {"expires_at": UTC.moment(midnight_before + 2 * DAY)},
         }
-        if absent := [field for field in _ADDITION if field not in fields]:
-            update["$unset"] = dict.fromkeys(absent, 1)
-        ref = _key_ref(self._ref, self._stored["id"], key)
+        absent_fields = [field for field in _ADDITION_FIELDS if field not in fields]
+        if absent_fields:
+            update["$unset"] = dict.fromkeys(absent_fields, 1)
+        ref = _spilled_key_ref(self._ref, self._stored["id"], key)
         return Change(ref, update, {"version": {"$not": {"$gt": version}}}, upsert=True)
 
-    def _unfinished(self, entries: Sequence[Doc]) -> list[Change]:
-        """Return the changes that add some entries to those of their rows that lack them."""
+    def _missing_row_changes(self, entries: Sequence[Doc]) -> list[Change]:
+        """Read the rows of some entries, and return a change for each row that lacks an entry."""
         writes = [(write, entry) for entry in entries for write in self._row_writes(entry)]
-        taken = f"{self._path}.taken"
-        rows = self._ref.collections.rows.find_each([write.ref for write, _ in writes], {taken: 1})
-        return [
-            write.change(_row_guard(self._path, self.epoch, entry))
-            for write, entry in writes
-            if _token(entry) not in (get_path(rows.get(write.ref), taken) or ())
-        ]
+        tokens_path = f"{self._path}.taken"
+        refs = [write.ref for write, _entry in writes]
+        rows = self._ref.collections.rows.find_each(refs, {tokens_path: 1})
+        changes = []
+        for write, entry in writes:
+            tokens = get_path(rows.get(write.ref), tokens_path) or ()
+            if _token(entry) not in tokens:
+                changes.append(write.change(_row_guard(self._path, self.epoch, entry)))
+        return changes
 
     def _row_writes(self, entry: Doc) -> list[Write]:
-        storage, fmt, writes = self._store.storage, self._store.fmt, []
-        for ns, key in entry.get("rows", ()):
+        """Return the write of an entry's amount to each of the rows that the entry lists."""
+        storage, fmt = self._store.storage, self._store.fmt
+        writes = []
+        for ns, key_text in entry.get("rows", ()):
             amounts = {entry["start"]: fmt.codec.amount({"total": entry["amount"]})}
-            row = row_ref(self._ref.collections, self._owner_id, (ns, key))
-            writes.append(Write(row, [WritePart(storage, fmt, row.row, amounts)]))
+            ref = row_ref(self._ref.collections, self._owner_id, (ns, key_text))
+            writes.append(Write(ref, [WritePart(storage, fmt, ref.row, amounts)]))
         return writes
 
-    def _is_safe(self, conditions: Doc) -> bool:
-        """Whether what was read is still there. A failover can undo a write that a read has seen.
+    def _confirm_durable(self, conditions: Doc) -> bool:
+        """Return whether the document matches `conditions`, and no failover can undo that.
 
-        An empty update waits, as any write does, until what it matched is safe from that.
+        A read may see a write that a failover later undoes. An empty update changes nothing, but
+        like any write it waits until what it matched is replicated.
         """
         return self._ref.update({}, conditions, flush_first=False) is not None
 
-    def _still_has(self, entries: Sequence[Doc]) -> Doc:
-        """Match this epoch of this ledger, if some of its entries are still in their places.
+    def _has_entries_filter(self, entries: Sequence[Doc]) -> Doc:
+        """Return a filter for this epoch of this ledger, with `entries` still in their positions.
 
-        After a failover, the entries that were undone may come back in any order, or not at all.
+        The epoch and the length are not enough. After a failover, the entries that were undone may
+        be added again in any order, or not at all.
         """
         path = self._path
         conditions = {f"{path}.{field}": self._stored.get(field) for field in ("id", "epoch")}
-        for place, entry in enumerate(self._entries):
+        for position, entry in enumerate(self._entries):
             if entry in entries:
                 field = "id" if "id" in entry else "key"  # Format 2 gave an entry no id.
-                conditions[f"{path}.keys.{place}.{field}"] = entry[field]
+                conditions[f"{path}.keys.{position}.{field}"] = entry[field]
         return conditions
 
-    def _unchanged(self) -> Doc:
-        beyond = f"{self._path}.keys.{len(self._entries)}"
-        return self._still_has(self._entries) | {beyond: {"$exists": False}}
+    def _unchanged_filter(self) -> Doc:
+        """Return a filter that matches while the ledger is exactly as it was read."""
+        next_entry = f"{self._path}.keys.{len(self._entries)}"
+        return self._has_entries_filter(self._entries) | {next_entry: {"$exists": False}}
 
 
 def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> Ledger | None:
-    """Read a ledger and a key's spilled state. Return `None` if the document is missing.
+    """Read a tracker's ledger and a key's spilled state. Return `None` if the document is missing.
 
     Without a collation, one command reads both. Under a collation, the key needs a second command.
 
-    `may_wait` matters only under a collation, where it keeps a refund within six commands. The
-    ledger is then read by an empty update, which waits until no failover can undo what it read, so
-    a spill need not send `Ledger._is_safe`. Other callers do without, as the wait slows each call.
+    Args:
+        store: The tracker.
+        key: The key, or `None` to read only the ledger.
+        may_wait: Under a collation, whether to read the ledger with an empty update, which waits
+            until no failover can undo what it read. A spill can then skip `_confirm_durable`,
+            which keeps a refund within six commands. Only a refund asks for this, because the
+            wait slows every call.
     """
-    ref, path = store.locate(), store.fmt.once_path
-    once = ref.collections.once
-    # The server kills a lookup if its collection is created meanwhile, as by a racing spill.
-    ref.collections.prepare(once)
-    wanted = {"ledger": {"$ifNull": [f"${path}.id", 0]}, "key": {"$literal": key}}
-    fields = {"ledger": f"${path}", "wanted": wanted, "now": _SERVER_TIME}
+    ref = store.locate()
+    path = store.fmt.once_path
+    side_collection = ref.collections.once
+    # The server kills a `$lookup` if its collection is created meanwhile, as by a racing spill.
+    ref.collections.prepare(side_collection)
+    spilled_id = {"ledger": {"$ifNull": [f"${path}.id", 0]}, "key": {"$literal": key}}
+    fields = {"ledger": f"${path}", "wanted": spilled_id, "now": _SERVER_MILLISECONDS}
 
     if not ref.options and not ref.collections.is_collated:
-        lookup = {"from": once.name, "localField": "wanted", "foreignField": "_id", "as": "spilled"}
+        lookup = {
+            "from": side_collection.name,
+            "localField": "wanted",
+            "foreignField": "_id",
+            "as": "spilled",
+        }
         match = ref.filter | store.conditions
         pipeline: list[Doc] = [{"$match": match}, {"$project": fields}, {"$lookup": lookup}]
         documents = list(ref.gateway.aggregate(pipeline, flush_first=False))
-        return Ledger(store, documents[0], key, was_read_safely=False) if documents else None
+        return Ledger(store, documents[0], key, is_durable=False) if documents else None
 
-    # A lookup would inherit the collation, and could then not use the index of the keys.
+    # A `$lookup` would inherit the collation, and could then not use the side collection's index.
     if may_wait:
-        found = ref.update({}, store.conditions, fields, flush_first=False)
+        document = ref.update({}, store.conditions, fields, flush_first=False)
     else:
-        found = ref.gateway.find_one(ref, fields, store.conditions, flush_first=False)
-    if found is None:
+        document = ref.gateway.find_one(ref, fields, store.conditions, flush_first=False)
+    if document is None:
         return None
-    key_ref = _key_ref(ref, found["wanted"]["ledger"], key)
-    spilled = once.find_one(key_ref, None, {}, flush_first=False)
-    found["spilled"] = [spilled] if spilled else []
-    return Ledger(store, found, key, was_read_safely=may_wait)
+    key_ref = _spilled_key_ref(ref, document["wanted"]["ledger"], key)
+    spilled = side_collection.find_one(key_ref, None, {}, flush_first=False)
+    document["spilled"] = [spilled] if spilled else []
+    return Ledger(store, document, key, is_durable=may_wait)
 
 
-def new_entry(key: bytes, until: int, start: int, amount: object, rows: list[list[str]]) -> Doc:
-    """Return the entry of a write or, if `until` is 0, of a refund."""
+def new_entry(key: bytes, *, until: int, start: int, amount: object, rows: list[list[str]]) -> Doc:
+    """Return the entry of a write or of a refund.
+
+    Args:
+        key: The hash of the idempotency key.
+        until: When the key stops holding, in milliseconds. A refund has 0.
+        start: The start of the slot that the amount is added to.
+        amount: The number that is added.
+        rows: The aggregate's name and the aggregate key of each row that the amount is added to.
+    """
     entry = {"key": key, "until": until, "id": os.urandom(8)}
     entry |= {"start": start, "amount": storable(amount)}
     if rows:
@@ -282,52 +363,61 @@ def new_entry(key: bytes, until: int, start: int, amount: object, rows: list[lis
 
 
 def key_release_fields(fmt: TrackerFormat, span: Span) -> Doc:
-    """Return the pipeline's fields that release a span's keys, in the update that erases it.
+    """Return the fields with which the pipeline that erases a span also releases the span's keys.
 
-    `finish_key_release` has to follow that update.
+    Erasing a limited span adds an erase entry to the ledger. Erasing everything replaces the ledger
+    with a `cleared` field that names it. Call `finish_key_release` after that update.
     """
     ledger = f"${fmt.once_path}"
-    changed: Doc
+    new_ledger: Doc
     if span == FOREVER:
-        changed = {"cleared": f"{ledger}.id"}
+        new_ledger = {"cleared": f"{ledger}.id"}
     else:
-        entry = {"key": None, **_RELEASED, "id": os.urandom(8)}
-        entry |= {"from": span.start, "to": span.end}
-        keys = {"$concatArrays": [f"{ledger}.keys", {"$literal": [entry]}]}
-        changed = {"$mergeObjects": [ledger, {"keys": keys}]}
-    return {fmt.once_path: {"$cond": [{"$ifNull": [f"{ledger}.id", False]}, changed, ledger]}}
+        entry = {"key": None, **_RELEASED, "id": os.urandom(8), "from": span.start, "to": span.end}
+        entries = {"$concatArrays": [f"{ledger}.keys", {"$literal": [entry]}]}
+        new_ledger = {"$mergeObjects": [ledger, {"keys": entries}]}
+    ledger_exists = {"$ifNull": [f"{ledger}.id", False]}
+    return {fmt.once_path: {"$cond": [ledger_exists, new_ledger, ledger]}}
 
 
 def finish_key_release(store: Store, document: Doc) -> None:
-    """Carry an erase to the spilled keys, and see that no repeat adds to its rows again."""
-    stored = get_path(document, store.fmt.once_path) or {}
-    if "cleared" in stored:
-        own = _spilled_keys(document["_id"], stored["cleared"])
-        store.locate().collections.once.delete_many(own)
-    if "id" in stored:
-        _spill(store)
+    """After an erase, release the spilled keys too. `document` is as the erase's update left it.
+
+    This also starts a new epoch, so that a repeat of an erased write cannot add to its rows again.
+    """
+    ledger = get_path(document, store.fmt.once_path) or {}
+    if "cleared" in ledger:
+        spilled_keys = _spilled_keys_filter(document["_id"], ledger["cleared"])
+        store.locate().collections.once.delete_many(spilled_keys)
+    if "id" in ledger:
+        _start_new_epoch(store)
 
 
 def detach_keys_from_rows(store: Store, filters: Sequence[RowFilter]) -> None:
-    """Before some rows are cleared, see that no repeat or refund changes them again."""
+    """Remove the rows that match any of `filters` from every key's list of rows.
+
+    Call this before those rows are cleared, so that no repeat or refund changes them again.
+    """
     id_path = f"{store.fmt.once_path}.id"
     if get_path(store.locate().find({id_path: 1}), id_path) is None:
         return
-    _spill(store)
-    if (ledger := read_ledger(store, None)) is None or not ledger.exists:
+    _start_new_epoch(store)  # Every key is then in the side collection, where it can be changed.
+    ledger = read_ledger(store, None)
+    if ledger is None or not ledger.exists:
         return
-    ns, key = {"$arrayElemAt": ["$$this", 0]}, {"$arrayElemAt": ["$$this", 1]}
-    is_cleared = {"$or": [each.expression(ns, key) for each in filters]}
-    left = select("$rows", {"$not": [is_cleared]})
-    naming = {"rows": {"$exists": True}, "$expr": {"$ne": ["$rows", left]}}
-    ledger.change_spilled(naming, [{"$set": {"rows": left}}])
-    _spill(store)  # A new epoch stops any refund that has read those rows.
+    ns = {"$arrayElemAt": ["$$this", 0]}
+    key_text = {"$arrayElemAt": ["$$this", 1]}
+    is_cleared = {"$or": [row_filter.expression(ns, key_text) for row_filter in filters]}
+    other_rows = select("$rows", {"$not": [is_cleared]})
+    lists_a_cleared_row = {"rows": {"$exists": True}, "$expr": {"$ne": ["$rows", other_rows]}}
+    ledger.update_spilled_keys(lists_a_cleared_row, [{"$set": {"rows": other_rows}}])
+    _start_new_epoch(store)  # This stops any refund that has already read the old list of rows.
 
 
-def _spill(store: Store) -> None:
+def _start_new_epoch(store: Store) -> None:
     """Spill the ledger, unless another writer does so first."""
     first_epoch = None
-    for _ in range(ATTEMPTS):
+    for _ in range(MAX_ATTEMPTS):
         ledger = read_ledger(store, None)
         if ledger is None or not ledger.exists:
             return
@@ -338,8 +428,10 @@ def _spill(store: Store) -> None:
     raise contention_error(store.locate())
 
 
-def _replayed(states: dict[bytes | None, Doc], entries: Sequence[Doc]) -> dict[bytes | None, Doc]:
-    """Return the state of each key after some entries."""
+def _states_after(
+    states: dict[bytes | None, Doc], entries: Sequence[Doc]
+) -> dict[bytes | None, Doc]:
+    """Apply entries in order to `states`, which has the state of each key, and return `states`."""
     for entry in entries:
         if not _is_erase(entry):
             states[entry["key"]] = entry
@@ -356,20 +448,21 @@ def _is_erase(entry: Doc) -> bool:
 
 
 def _is_released(state: Doc) -> bool:
-    """Whether an entry, or a spilled key, is the work of a refund or an erase."""
+    """Return whether an entry, or a spilled key's state, comes from a refund or an erase."""
     return bool(state["until"] == 0)
 
 
-def _spilled_keys(owner_id: object, ledger_id: object) -> Doc:
+def _spilled_keys_filter(owner_id: object, ledger_id: object) -> Doc:
     return {"tracked_id": {"$eq": owner_id}, "_id.ledger": ledger_id}
 
 
-def _key_ref(owner: DocumentRef, ledger_id: object, key: bytes | None) -> DocumentRef:
+def _spilled_key_ref(owner: DocumentRef, ledger_id: object, key: bytes | None) -> DocumentRef:
     match = {"_id": {"ledger": ledger_id, "key": key}}
     return DocumentRef(owner.collections, owner.collections.once, match, "a key")
 
 
 def _row_guard(path: str, epoch: int, entry: Doc) -> Guard:
+    """Return the guard that lets a row receive an entry once, and only until a later epoch."""
     token = _token(entry)
     return Guard(
         {f"{path}.epoch": {"$not": {"$gt": epoch}}, f"{path}.taken": {"$ne": token}},
@@ -381,9 +474,10 @@ def _row_guard(path: str, epoch: int, entry: Doc) -> Guard:
 
 
 def _token(entry: Doc) -> bytes:
-    """Return what a row knows an entry by.
+    """Return the token by which a row recognises an entry.
 
-    The key and `until` tell writes apart, unless the key was released and used again at once.
+    The key and `until` usually tell entries apart. They may not if the key was released and used
+    again at once, so a refund and any write after a release use the entry's random id.
     """
     if entry.get("reused"):
         return bytes(entry["id"])
