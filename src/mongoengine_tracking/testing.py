@@ -69,7 +69,6 @@ def database(mongodb_uri: str, _aliases: dict[str, _ClientOptions]) -> Iterator[
 
     Args:
         mongodb_uri: The fixture that chooses the server.
-        _aliases: The plugin's own record of each alias's options.
 
     Yields:
         The PyMongo database of the default alias.

@@ -9,7 +9,7 @@ document or row.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from mongoengine import QuerySet
 
@@ -23,14 +23,11 @@ from .._time.moments import When
 from .._time.periods import chosen_span
 from .._time.settings import zone_in_force
 from .._time.spans import FOREVER, Span
-from .._time.zones import Zone, ZoneLike, zone_of
+from .._time.zones import Zone
 from ..errors import UsageError
 from .aggregates import check_crossed
 from .options import TrackerOptions
 from .progress import Progress
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 KeyT = TypeVar("KeyT")
 ValueT = TypeVar("ValueT")
@@ -193,28 +190,6 @@ class BaseReader:
     def _read(self) -> Read:
         """The `Read` for one call. A call keeps it in a variable, to load a document only once."""
         return self._given_read._replace(source=self._given_read.source.for_new_call())
-
-    def in_zone(self, zone: ZoneLike | None) -> Self:
-        """Use another time zone's days and hours.
-
-        Args:
-            zone: A name such as `"Europe/Madrid"`, or any `tzinfo`. `None` changes nothing.
-
-        Returns:
-            The same kind of object, in that zone. On a document's tracker, the zone also applies
-            to the dates and times that are given to writes.
-
-        Raises:
-            InputError: The zone's name is unknown.
-
-        Examples:
-            >>> page.visits.inc(at="2025-06-14 23:00 UTC")
-            >>> page.visits.today, page.visits.in_zone("Asia/Tokyo").today
-            (0, 1)
-        """
-        if zone is None:
-            return self
-        return type(self)(self._read._replace(chosen_zone=zone_of(zone)))
 
     def _span(self, days: int | None, first: When | None, last: When | None) -> Span:
         """Return the range that the arguments `days`, `first` and `last` describe."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast, overload
 
 from .._results.day import Day
 from .._storage.request import End, Request
@@ -18,10 +18,13 @@ from .._time import periods
 from .._time.moments import When, bound_of, day_of, own_zone
 from .._time.periods import Bucket, Unit, whole_number
 from .._time.spans import FOREVER, Span, to_date
-from .._time.zones import Zone
+from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import InputError
 from .read import BaseReader, Group, Read
 from .records import Record, records
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 # The types that the readers return. For a breakdown or for groups, each of them is a dict.
 DayT = TypeVar("DayT")  # Of `today`.
@@ -320,6 +323,28 @@ class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
               'value': 2}]
         """
         return records(self._read, self._span(days, first, last), by, per)
+
+    def in_zone(self, zone: ZoneLike | None) -> Self:
+        """Use another time zone's days and hours.
+
+        Args:
+            zone: A name such as `"Europe/Madrid"`, or any `tzinfo`. `None` changes nothing.
+
+        Returns:
+            The same kind of object, in that zone. On a document's tracker, the zone also applies
+            to the dates and times that are given to writes.
+
+        Raises:
+            InputError: The zone's name is unknown.
+
+        Examples:
+            >>> page.visits.inc(at="2025-06-14 23:00 UTC")
+            >>> page.visits.today, page.visits.in_zone("Asia/Tokyo").today
+            (0, 1)
+        """
+        if zone is None:
+            return self
+        return type(self)(self._read._replace(chosen_zone=zone_of(zone)))
 
     def _current_period(self, unit: Unit) -> SeriesT:
         read = self._read
