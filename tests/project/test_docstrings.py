@@ -59,7 +59,7 @@ def public_calls():
     for cls in classes:
         for name, member in inspect.getmembers(cls):
             member = member.fget if isinstance(member, property) else member
-            is_ours = getattr(member, "__module__", "").startswith("mongoengine_tracking")
+            is_ours = str(getattr(member, "__module__", "")).startswith("mongoengine_tracking")
             is_override = hasattr(list, name) and issubclass(cls, list)
             if is_ours and not is_override and not name.startswith("_"):
                 yield member
