@@ -9,8 +9,7 @@ from werkzeug.exceptions import Forbidden, HTTPException
 
 from ...errors import DeclarationError
 from .pages import PageRequest, refusal, respond
-from .scoping import ScopeFunction, everything, panels_in_scope
-from .sources import Source, sources_of
+from .sources import ScopeFunction, Source, everything, panels_in_scope, sources_of
 
 _HEADERS = {
     "Content-Security-Policy": (

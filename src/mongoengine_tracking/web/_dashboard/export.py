@@ -15,15 +15,13 @@ from werkzeug.exceptions import NotFound
 from werkzeug.utils import secure_filename
 
 from ..._storage.documents import batches
-from .address import Address
+from .address import Address, offset_text, zone_name, zone_shown
+from .chart import Point, points_of
 from .overview import Overview
-from .panels import minutes
-from .points import Point, points_of
 from .rankings import Listing
 from .report import Report
-from .sources import Panel
+from .sources import Panel, minutes
 from .wording import main_column
-from .zones import offset_text, zone_name, zone_shown
 
 # What a spreadsheet takes for a formula, with the full-width signs that some read as the same.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")

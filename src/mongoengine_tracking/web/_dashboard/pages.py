@@ -1,7 +1,8 @@
 """The dashboard's responses: its page, its assets, and what its script and its links ask for."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -11,21 +12,39 @@ import pytz
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from werkzeug import Response
-from werkzeug.exceptions import HTTPException, NotFound, ServiceUnavailable
+from werkzeug.exceptions import (
+    BadRequest,
+    HTTPException,
+    InternalServerError,
+    NotFound,
+    ServiceUnavailable,
+)
 from werkzeug.utils import redirect
 
+from ..._kinds.counter import COUNTER
 from ..._time.settings import zone_in_force
-from ...errors import InputError
+from ...errors import CorruptDataError, InputError
 from . import wording
-from .address import Address
+from .address import (
+    ALL_TIME,
+    PRESETS,
+    UNITS,
+    Address,
+    Period,
+    UnknownZoneError,
+    period_of,
+    zone_name,
+    zone_shown,
+    zones_by_offset,
+)
+from .chart import Chart, instants, points_of
 from .export import export
-from .panels import read, translate_error
-from .period import ALL_TIME, PRESETS, UNITS, Period, period_of
-from .probe import AWAY, unanswered
+from .outages import AWAY, is_outage, log, unanswered
+from .overview import Overview
+from .rankings import LONGEST_SEARCH, Listing
 from .report import Report
-from .search import LONGEST_SEARCH
-from .sources import Panel
-from .zones import UnknownZoneError, zone_name, zone_shown, zones_by_offset
+from .sources import Panel, minutes
+from .wording import entry_texts
 
 _WEB = __package__.rpartition(".")[0]
 _ASSETS = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
@@ -186,3 +205,51 @@ def _page(panels: list[Panel], address: Address, root: str, title: str) -> Respo
 
 def _render(template: str, **context: Any) -> str:
     return _templates.get_template(template).render(context)
+
+
+_TAIL_ENTRIES = 50
+
+
+def read(panel: Panel, address: Address) -> tuple[str, dict[str, Any]]:
+    """Return the name of a panel's template, and what it needs."""
+    if panel.form == "live":
+        series = minutes(panel, address)
+        return "live", {"series": series, "chart": Chart(instants(series.items()), COUNTER)}
+    if panel.form == "tail":
+        zone = zone_shown(address.zone).info
+        entries = reversed(panel.source.last(_TAIL_ENTRIES))
+        return "tail", {"entries": [entry_texts(entry, zone) for entry in entries]}
+
+    report = Report(panel, address)
+    if address.list:
+        ranking = Listing(report, address.list)
+        rows, more = ranking.page(address.page_number)
+        is_empty = not any(row.place for row in rows)
+        template, data = "list", {"ranking": ranking, "rows": rows, "more": more}
+    else:
+        overview = Overview(report, with_rankings=True)
+        points, unpaired = points_of(overview)
+        chart, is_empty = Chart(points, report.kind), overview.is_empty
+        template, data = "report", {"overview": overview, "chart": chart, "unpaired": unpaired}
+    # A zero would say that nothing happened under the key, which this tracker cannot know.
+    if is_empty and (unused := report.unused_aggregate()):
+        template, data = "unused", {"aggregate": unused}
+    return template, {"report": report, **data}
+
+
+@contextmanager
+def translate_error(panel: Panel) -> Iterator[None]:
+    """Turn any error into one that is fit to show. A driver's names the database's address."""
+    try:
+        yield
+    except HTTPException:
+        raise
+    except InputError as error:
+        raise BadRequest(str(error)) from error
+    except Exception as error:
+        log.exception("The dashboard could not read %s.", panel.title)
+        if is_outage(error):
+            raise ServiceUnavailable(AWAY) from error
+        if isinstance(error, CorruptDataError):
+            raise InternalServerError(str(error)) from error
+        raise InternalServerError("This panel failed. The server's log has the cause.") from error

@@ -1,5 +1,6 @@
 """A report's documents or keys in order: the leaders, a page of them, or all."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -12,11 +13,37 @@ from ..._mongoengine.selecting import load_ranked
 from ..._storage.documents import batches
 from ..._storage.request import Answer
 from ...errors import InputError
-from . import documents
 from .address import DOCUMENTS
-from .report import Report
-from .search import Search
-from .wording import Figure, main_column, visible
+from .report import Report, id_text, label, other_names
+from .wording import ELLIPSIS, Figure, main_column, visible
+
+LONGEST_SEARCH = 1000
+
+
+class Search:
+    """Ignores what a reader cannot tell apart or would not type: case, and runs of white space."""
+
+    def __init__(self, typed: str) -> None:
+        if len(typed) > LONGEST_SEARCH:
+            raise InputError(
+                f"A search has at most {LONGEST_SEARCH:,} characters, and this one has "
+                f"{len(typed):,}. Search for a part of the name."
+            )
+        self._text = _folded(typed)
+        # A long name is shown without its middle, and may have been copied from the page.
+        self._parts = self._text.split(ELLIPSIS)
+
+    def is_in(self, name: str) -> bool:
+        folded = _folded(name)
+        return all(part in folded for part in self._parts)
+
+    def equals(self, name: str) -> bool:
+        return _folded(name) == self._text
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
+
 
 _LEADERS = 6
 _PAGE = 50
@@ -112,7 +139,7 @@ class Listing:
 
     def _document_rows(self, entries: list[Any], search: Search | None) -> Iterator[Row]:
         for document, *numbers in load_ranked(self.report.queryset, entries):
-            row = Row(documents.label(document), documents.id_text(document), *numbers)
+            row = Row(label(document), id_text(document), *numbers)
             if search is None or _is_found(search, row, document):
                 yield row
 
@@ -131,7 +158,7 @@ def _is_found(search: Search, row: Row, document: Any) -> bool:
     """An id must match whole, or a search for a number would find it in many ids."""
     if search.equals(row.id) or search.equals(row.name_with_id):
         return True
-    return any(search.is_in(name) for name in (row.name, *documents.other_names(document)))
+    return any(search.is_in(name) for name in (row.name, *other_names(document)))
 
 
 def _told_apart(rows: list[Row]) -> list[Row]:
