@@ -1,4 +1,8 @@
-"""Counting events that have no document of their own."""
+"""Counters for events that have no document of their own.
+
+A `Rollup` counts events in total and by their properties. A `Tail` keeps the latest events
+themselves. A `LiveCounter` counts by the minute, for the recent past only.
+"""
 
 from . import _tail as _capping  # noqa: F401  (A test imports the module by this name.)
 from ._live import LiveCounter

@@ -1,38 +1,124 @@
-"""Counts of events, in total and by each of their dimensions."""
+"""`Rollup`, which counts events in total and by their dimensions.
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+A *dimension* is a property of an event, such as its type, and a *key* is one value of a dimension.
+An *extractor* says where an event has a value: it is a dotted path, or a function of the event.
+
+A rollup is one document of a hidden tracked model. That model has the counter `total`, an
+`aggregate()` for each dimension, and a `unique()` for each unique count. So reading a rollup is
+the same as reading any other document's trackers.
+
+The end of the module has `record_batch`, the stricter way of recording that the collector needs.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+import pymongo
 
 from .._api.aggregates import aggregate, check_pair_count
 from .._api.declarations import KeepDays
 from .._api.keys import key_texts, nonempty_key
 from .._api.kind import writer
 from .._api.progress import Progress, count_changes
-from .._kinds import unique as unique_ids
 from .._kinds.counter import Counter, track
+from .._kinds.unique import Unique
+from .._kinds.unique import unique as declare_unique
 from .._mongoengine.fields import check_name
-from .._storage.buffer.blocks import buffered
+from .._storage import rows
+from .._storage.buffer.blocks import buffered, opened
+from .._storage.buffer.process import buffer_of
+from .._storage.buffer.writes import Block
 from .._storage.documents import get_path
 from .._storage.history.archiving import archive, worth_reading
-from .._storage.refs import matching_holders
+from .._storage.refs import DocumentRef, matching_holders
+from .._storage.sessions import detached
 from .._time.moments import When
 from .._time.zones import ZoneLike
-from ..errors import DeclarationError, FlushError, InputError, UsageError
+from ..errors import DeclarationError, FlushError, InputError, TrackingError, UsageError
 from ._models import tracked_model
 
-Event = Mapping[str, Any]
-# A dotted path into an event, or a function of the event.
-Extractor = str | Callable[[Event], Any]
-Count = Callable[[Mapping[str, list[str]], Mapping[str, str], When | None], None]
+# Only the application knows what its events hold, and its extractors must be able to index them.
+Event = Mapping[str, Any]  # type: ignore[explicit-any]
+Extractor = str | Callable[[Event], object]
+# One event's keys, by the name of their dimension.
+EventKeys = dict[str, list[str]]
+
+# The key under which `record_batch` counts the new keys of a dimension that is full.
+_OTHER_KEY = "(other)"
+# How long each step of `record_batch` waits for the server. A flush may wait twice as long: once
+# for another thread's flush to end, and once for the server's reply.
+BATCH_TIMEOUT_SECONDS = 2.0
+
+_log = logging.getLogger("mongoengine_tracking")
 
 
 class Rollup:
-    """One document with a counter, `total`, and an aggregate for each dimension.
+    """Counts of events, in total and by each of their dimensions.
 
-    Without `time`, events count when they are recorded. Each of `unique` counts the different
-    values of a field. `cross` lists the pairs of dimensions whose keys are also counted together,
-    such as `[("langs", "types")]`. The other options are `track()`'s, and `alias` is the
-    MongoEngine connection.
+    A dimension is a property of an event, such as its type, and a key is one value of a dimension.
+    Each event adds 1 to the total, and 1 under its key in each dimension. The events themselves
+    are not stored. All rollups share the collection `rollups` and its side collections.
+
+    Read the counts through these attributes:
+
+    - `rollup.total` is a `Counter`.
+    - `rollup.<dimension>` is a `Breakdown` of the total.
+    - `rollup.<name>` is a `Unique`, for each name in `unique`. It has the same breakdowns.
+
+    `time`, and each value of `dimensions` and `unique`, is either a dotted path into the event,
+    such as `"repository.language"`, or a function that takes the event and returns the value.
+
+    Args:
+        name: The rollup's name, of 1 to 100 letters, digits, `_` or `-`. Rollups with the same
+            name share their counts.
+        time: Where an event has its time. By default, an event counts when it is recorded.
+        dimensions: The name of each dimension, and where an event has its key. An event that lacks
+            the key, or has `None`, skips that dimension. A list or a set counts once under each of
+            its keys, and once in the total. A tuple is one key.
+        unique: The name of each unique count, and where an event has the value whose distinct
+            values are counted, such as `{"visitors": "actor"}`. An event that lacks the value
+            skips that count. This option needs the `unique` extra.
+        cross: The pairs of dimensions whose keys are also counted together, such as
+            `[("langs", "types")]`. Then `rollup.langs("Python").types` can be read.
+        timezone: The time zone of the rollup's days, as in `track()`.
+        buffer_seconds: How long counts may wait in memory, as in `track()`. By default, `record()`
+            writes at once.
+        keep_days: When old days move to the history collection, as in `track()`.
+        alias: The MongoEngine connection to use.
+
+    Attributes:
+        name: The rollup's name.
+        time: The path or function that gives an event's time, or `None`.
+        dimensions: The path or function of each dimension, by its name.
+        uniques: The path or function of each unique count, by its name.
+
+    Raises:
+        DeclarationError: An option is not valid. For example, a dimension is named like an
+            attribute of `Rollup`, or `cross` names a dimension that does not exist.
+
+    Examples:
+        >>> from mongoengine_tracking.events import Rollup
+        >>> github = Rollup(
+        ...     "github",
+        ...     time="created_at",
+        ...     dimensions={"langs": "repository.language", "types": "type"},
+        ...     cross=[("langs", "types")],
+        ... )
+        >>> github.record({"created_at": "2025-06-14 09:00Z", "type": "Gist"})
+        >>> push = {"created_at": "2025-06-15 09:00Z", "type": "Push"}
+        >>> github.record_many(
+        ...     push | {"repository": {"language": name}} for name in ("Python", "Ruby", "Python")
+        ... )
+        3
+        >>> github.total.last_days(2)
+        [1, 3]
+        >>> github.langs.top(10, days=30)
+        [('Python', 2), ('Ruby', 1)]
+        >>> github.langs("Python").types.today
+        {'Push': 2}
     """
 
     def __init__(
@@ -52,34 +138,33 @@ class Rollup:
         self.time = time
         self.dimensions = dict(dimensions or {})
         self.uniques = dict(unique or {})
-        self._cross = _checked_pairs(cross, list(self.dimensions))
-        taken = [*dir(self), "id", "meta"]
-        for each, source in (*self.dimensions.items(), *self.uniques.items()):
-            if check_name(each, "a dimension or a unique count") in taken:
-                raise DeclarationError(f"{each!r} would hide Rollup.{each}. Choose another name.")
-            taken.append(each)
-            _check_extractor(each, source)
-        if time is not None:
-            _check_extractor("time", time)
+        self._cross = list(cross)
+        self._check_cross()
+        self._check_names_and_extractors()
 
-        members: dict[str, Any] = {}
+        attributes: dict[str, object] = {}
         for dimension in self.dimensions:
-            members[dimension] = aggregate(cross=[b for a, b in self._cross if a == dimension])
-        members["total"] = track(
+            crossed_with = [second for first, second in self._cross if first == dimension]
+            attributes[dimension] = aggregate(cross=crossed_with)
+        attributes["total"] = track(
             timezone=timezone, buffer_seconds=buffer_seconds, keep_days=keep_days
         )
-        for each in self.uniques:
-            members[each] = unique_ids.unique(timezone=timezone, buffer_seconds=buffer_seconds)
+        for unique_name in self.uniques:
+            attributes[unique_name] = declare_unique(
+                timezone=timezone, buffer_seconds=buffer_seconds
+            )
         self._model = tracked_model(
             "Rollup",
-            members,
+            attributes,
             collection="rollups",
             db_alias=alias,
             aggregates={"owner_field": "rollup_id"},
         )
 
-    def __getattr__(self, name: str) -> Any:
-        """Return a dimension's `Breakdown` of the total, or a `Unique`."""
+    def __getattr__(self, name: str) -> Any:  # type: ignore[explicit-any]
+        """Return the `Unique` of a unique count, or the total's `Breakdown` by a dimension."""
+        # `copy` and `pickle` call this on an instance without attributes, where `self.uniques`
+        # would recurse.
         if name in self.__dict__.get("uniques", ()):
             return getattr(self._model, name).upsert(pk=self.name)
         if name not in self.__dict__.get("dimensions", ()):
@@ -88,29 +173,52 @@ class Rollup:
 
     @property
     def total(self) -> Counter:
-        """The counter of all events. Each read asks the server."""
+        """The `Counter` of all events. It has no cache, so each read queries the server."""
         counter: Counter = self._model.total.upsert(pk=self.name)
         return counter
 
     @writer
     def record(self, event: Event) -> None:
-        """Count one event: once in the total, and once under each key that it has."""
-        self._record(self._counting(), event)
+        """Count one event: once in the total, and once under each of its keys.
+
+        Args:
+            event: The event, which is any mapping.
+
+        Raises:
+            InputError: The event lacks a usable time, a key is too long, or one of the rollup's
+                functions raised. Nothing was counted.
+            UsageError: The event is not a mapping, or has a value that cannot be a key.
+        """
+        self._record(self._trackers(), event)
 
     @writer
     def record_many(self, events: Iterable[Event]) -> int:
-        """Count any number of events through the buffer, and return how many there were.
+        """Count any number of events.
 
-        An unusable event stops it with an error. The events before that one are recorded.
+        The events are read one at a time and merged in the buffer, so a large file takes little
+        memory and few commands. The counts are sent before the call returns.
+
+        Args:
+            events: The events, each of which is a mapping.
+
+        Returns:
+            The number of events that were recorded.
+
+        Raises:
+            InputError: An event is unusable. The message says which event it was. The events
+                before it are recorded, and the rest are not.
+            FlushError: The counts could not be sent. The recorded events stay in the buffer for
+                the next flush.
         """
-        count, recorded = self._counting(), 0
+        trackers = self._trackers()
+        recorded = 0
         with buffered():
             for event in events:
                 try:
-                    self._record(count, event)
+                    self._record(trackers, event)
                 except (InputError, UsageError, FlushError) as error:
-                    kind = FlushError if isinstance(error, FlushError) else InputError
-                    raise kind(
+                    error_class = FlushError if isinstance(error, FlushError) else InputError
+                    raise error_class(
                         f"Event {recorded + 1:,} was not recorded; the {recorded:,} before it "
                         f"were. {error} The event: {event!r:.300}"
                     ) from error
@@ -119,75 +227,232 @@ class Rollup:
 
     @writer
     def archive(self, progress: Progress | None = None) -> int:
-        """Move this rollup's old days to the history now, as a model's `archive()` does."""
+        """Move this rollup's old days to the history collection, as a model's `archive()` does.
+
+        Args:
+            progress: A function that is called with the number of documents changed so far.
+
+        Returns:
+            The number of documents that changed. The total is one document, and so is each key.
+
+        Raises:
+            UsageError: The rollup has `keep_days=None`, so it keeps all of its days.
+        """
         store = self.total._store()
-        fmt, collections = store.fmt, store.locate().collections
+        fmt = store.fmt
+        collections = store.locate().collections
         if fmt.keep_days is None:
             raise UsageError(f"The rollup {self.name} keeps all of its days. Give it keep_days=.")
-        # All rollups share these collections, and each has a `keep_days` of its own.
-        own = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
-        holders = matching_holders(collections, own | worth_reading(collections, fmt))
+        # All rollups share these collections, and each rollup has its own `keep_days`.
+        this_rollup = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
+        holders = matching_holders(collections, this_rollup | worth_reading(collections, fmt))
         return count_changes((archive(ref, [fmt]) for ref in holders), progress)
 
     def keys_of(self, event: Event) -> dict[str, list[str]]:
-        """Return an event's keys in each dimension: none, one, or those of a list or a set."""
+        """Return the keys that an event would be counted under, without counting it.
+
+        Args:
+            event: The event.
+
+        Returns:
+            The event's keys as text, by dimension. A dimension that the event lacks has an empty
+            list.
+
+        Raises:
+            InputError: A key is too long, a dimension's function raised, or two crossed
+                dimensions make more than 1,000 pairs of keys.
+            UsageError: The event is not a mapping, or has a value that cannot be a key.
+        """
         if not isinstance(event, Mapping):
             raise UsageError(f"An event is a mapping, not a {type(event).__name__}.")
         keys = {
-            name: key_texts(name, _extract(name, source, event))
-            for name, source in self.dimensions.items()
+            name: key_texts(name, _extract(name, extractor, event))
+            for name, extractor in self.dimensions.items()
         }
-        for one, other in self._cross:
-            check_pair_count(one, len(keys[one]), other, len(keys[other]))
+        for first, second in self._cross:
+            check_pair_count(first, len(keys[first]), second, len(keys[second]))
         return keys
 
     def ids_of(self, event: Event) -> dict[str, str]:
-        """Return an event's id for each unique count that it does not lack."""
-        found = {name: _extract(name, source, event) for name, source in self.uniques.items()}
-        return {n: nonempty_key("an id", id_) for n, id_ in found.items() if id_ not in (None, "")}
+        """Return the values that an event would add to the unique counts, without counting it.
 
-    def _counting(self) -> Count:
-        """Return a function that counts one event, which finds the trackers only once."""
-        total, uniques = self.total, {name: getattr(self, name) for name in self.uniques}
+        Args:
+            event: The event.
 
-        def count(keys: Mapping[str, list[str]], ids: Mapping[str, str], at: When | None) -> None:
-            for name, id_ in ids.items():  # First, as repeating these does no harm.
-                uniques[name](**keys).add(id_, at)
-            total(**keys).inc(at)
+        Returns:
+            The event's value as text, by the name of each unique count. A value that is missing,
+            `None` or `""` is left out.
 
-        return count
+        Raises:
+            InputError: A value is blank or too long, or a unique count's function raised.
+            UsageError: A value cannot be an id, as a list or a boolean cannot.
+        """
+        ids = {}
+        for name, extractor in self.uniques.items():
+            value = _extract(name, extractor, event)
+            if value not in (None, ""):
+                ids[name] = nonempty_key("an id", value)
+        return ids
 
-    def _record(self, count: Count, event: Event) -> None:
-        keys, ids = self.keys_of(event), self.ids_of(event)
-        at: When | None = None
-        if self.time is not None and (at := _extract("time", self.time, event)) is None:
-            raise InputError(f"It has no time at {self.time!r}.")
-        count(keys, ids, at)
+    def _check_cross(self) -> None:
+        """Refuse a bad pair. The model's own check never sees a pair with an unknown first name."""
+        dimensions = list(self.dimensions)
+        for pair in self._cross:
+            is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and pair[0] != pair[1]
+            if not is_pair or any(name not in dimensions for name in pair):
+                raise DeclarationError(
+                    f"cross= takes a list of pairs, and {pair!r} is not a pair of two different "
+                    f"dimensions. This rollup has {dimensions}."
+                )
+
+    def _check_names_and_extractors(self) -> None:
+        """Refuse a name that cannot become an attribute of the rollup, and a bad extractor."""
+        taken_names = [*dir(self), "id", "meta"]
+        for name, extractor in (*self.dimensions.items(), *self.uniques.items()):
+            check_name(name, "a dimension or a unique count")
+            if name in taken_names:
+                raise DeclarationError(f"{name!r} would hide Rollup.{name}. Choose another name.")
+            taken_names.append(name)
+            _check_extractor(name, extractor)
+        if self.time is not None:
+            _check_extractor("time", self.time)
+
+    def _trackers(self) -> "_Trackers":
+        return _Trackers(self.total, {name: getattr(self, name) for name in self.uniques})
+
+    def _record(self, trackers: "_Trackers", event: Event) -> None:
+        keys = self.keys_of(event)
+        ids = self.ids_of(event)
+        at = None
+        if self.time is not None:
+            at = _extract("time", self.time, event)
+            if at is None:
+                raise InputError(f"It has no time at {self.time!r}.")
+        trackers.count_event(keys, ids, at)  # type: ignore[arg-type]  # The trackers check `at`.
 
 
-def _checked_pairs(
-    cross: Iterable[tuple[str, str]], dimensions: list[str]
-) -> list[tuple[str, str]]:
-    pairs = list(cross)
-    for pair in pairs:
-        is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and pair[0] != pair[1]
-        if not is_pair or any(name not in dimensions for name in pair):
-            raise DeclarationError(
-                f"cross= takes a list of pairs, and {pair!r} is not a pair of two different "
-                f"dimensions. This rollup has {dimensions}."
-            )
-    return pairs
+class _Trackers(NamedTuple):
+    """A rollup's trackers. Getting a tracker takes time, so a run of events gets them once."""
+
+    total: Counter
+    uniques: dict[str, Unique]
+
+    def count_event(self, keys: EventKeys, ids: Mapping[str, str], at: When | None) -> None:
+        # The ids go first. If a write fails and the caller retries, an id still counts only once.
+        for name, id_ in ids.items():
+            self.uniques[name](**keys).add(id_, at)
+        self.total(**keys).inc(at)
 
 
-def _check_extractor(name: str, source: object) -> None:
-    if not (callable(source) or (isinstance(source, str) and source)):
-        raise DeclarationError(f"{name} needs a dotted path or a function, not {source!r}.")
+def _check_extractor(name: str, extractor: object) -> None:
+    is_path = isinstance(extractor, str) and extractor != ""
+    if not (is_path or callable(extractor)):
+        raise DeclarationError(f"{name} needs a dotted path or a function, not {extractor!r}.")
 
 
-def _extract(name: str, source: Extractor, event: Event) -> Any:
-    if isinstance(source, str):
-        return get_path(event, source)
+def _extract(name: str, extractor: Extractor, event: Event) -> object:
+    """Return an event's value, or `None` if the path leads nowhere. `name` is for the error."""
+    if isinstance(extractor, str):
+        return get_path(event, extractor)
     try:
-        return source(event)
+        return extractor(event)
     except Exception as error:
         raise InputError(f"The function for {name} raised {error!r}.") from error
+
+
+class BatchResult(NamedTuple):
+    """What became of the events that `record_batch` accepted."""
+
+    recorded: int
+    # True if the server has not confirmed the counts. The buffer sends them again until it does.
+    in_doubt: bool
+
+
+def record_batch(
+    rollup: Rollup, events: Sequence[Event], keys: Sequence[EventKeys], at: datetime, max_keys: int
+) -> BatchResult:
+    """Count events within a few seconds, for a caller that must tell a client whether to retry.
+
+    If this function raises, no event was counted in the total, or ever will be. If it returns, the
+    recorded events are stored or are waiting in the buffer, and must not be sent again.
+
+    Args:
+        rollup: The rollup that counts the events.
+        events: The events.
+        keys: The result of `rollup.keys_of` for each event. These dicts are changed in place.
+        at: The time at which the events count.
+        max_keys: The most distinct keys that a dimension may have. Further keys count as "(other)".
+    """
+    store = rollup.total._store()
+    ref = store.locate()
+    # A query that is not detached flushes first, and that flush has no short timeout.
+    detached(partial(_check_ready, ref))
+    for dimension in rollup.dimensions:
+        detached(partial(_fold_excess, ref, dimension, keys, max_keys))
+
+    trackers = rollup._trackers()
+    block = Block()
+    recorded = 0
+    try:
+        with opened(block, BATCH_TIMEOUT_SECONDS):
+            for event, event_keys in zip(events, keys, strict=True):
+                trackers.count_event(event_keys, rollup.ids_of(event), at)
+                recorded += 1
+    except TrackingError as error:
+        if not recorded:
+            raise
+        for write, refusal in block.refused.items():
+            # When the server refuses the total, the keys' counts are dropped with it. A retry is
+            # then safe, because adding an id to a unique count again changes nothing.
+            if not write.ref.is_side_document and store.fmt.main_path in write.trackers:
+                raise refusal from None
+        # The total is stored or soon will be, so a client that retried would be counted twice.
+        _log.warning("%s", error)
+        return BatchResult(recorded, in_doubt=isinstance(error, FlushError))
+    return BatchResult(recorded, in_doubt=False)
+
+
+def _check_ready(ref: DocumentRef) -> None:
+    """Raise unless the server answers, and has accepted the rollup's earlier buffered writes.
+
+    A buffered write cannot be withdrawn, so this is the last chance to refuse a batch outright.
+    """
+    with pymongo.timeout(2 * BATCH_TIMEOUT_SECONDS):
+        ref.find({"_id": 1})
+    buffer = buffer_of(ref.collections)
+    failures = buffer.flush(BATCH_TIMEOUT_SECONDS)
+    # All rollups share the buffer, and another rollup's failure is no reason to refuse.
+    buffer.raise_if_kept(
+        {write: error for write, error in failures.items() if write.ref.owner_id == ref.owner_id}
+    )
+
+
+def _fold_excess(
+    ref: DocumentRef, dimension: str, keys: Sequence[EventKeys], max_keys: int
+) -> None:
+    """In `keys`, replace with "(other)" each new key that would take a dimension past its limit."""
+    in_batch: list[str] = []
+    for event_keys in keys:
+        in_batch += event_keys.get(dimension, ())
+    distinct_keys = [key for key in dict.fromkeys(in_batch) if key != _OTHER_KEY]
+    if not distinct_keys:
+        return
+
+    collection = ref.collections.rows
+    of_dimension = rows.selector(ref.collections, ref.match["_id"], dimension)
+    with pymongo.timeout(BATCH_TIMEOUT_SECONDS):
+        stored = collection.find(
+            of_dimension | {"key": {"$in": distinct_keys}}, {"_id": 0, "key": 1}
+        )
+        known_keys = {row["key"] for row in stored}
+        new_keys = [key for key in distinct_keys if key not in known_keys]
+        if not new_keys:
+            return
+        stored_count = collection.count(of_dimension | {"key": {"$ne": _OTHER_KEY}})
+
+    room = max(max_keys - stored_count, 0)
+    excess = set(new_keys[room:])
+    for event_keys in keys:
+        event_keys[dimension] = [
+            _OTHER_KEY if key in excess else key for key in event_keys.get(dimension, ())
+        ]

@@ -1,4 +1,8 @@
-"""Middleware that counts requests, a collector of browsers' events, and a dashboard."""
+"""The parts for web applications, which need the `web` extra.
+
+`dashboard()` shows the counts, and `collector()` records events that browsers post. `LiveStats`
+and `AsgiLiveStats` count requests. `is_visit()` and `is_crawler()` tell people from bots.
+"""
 
 try:
     import crawlerdetect  # noqa: F401
@@ -11,7 +15,7 @@ except ImportError as error:
         "install mongoengine-tracking[web]."
     ) from error
 
-from . import _collector as _recording  # noqa: F401  (A test patches the module by this name.)
+from ..events import _rollup as _recording  # noqa: F401  (A test patches the module by this name.)
 from ._collector import collector
 from ._dashboard import Dashboard, dashboard
 from ._middleware import AsgiLiveStats, LiveStats

@@ -1,28 +1,77 @@
-"""Telling a person who views a page from all the other requests."""
+"""Tells a person's view of a page from the requests of crawlers and of browsers that preload."""
 
-from typing import Any
+from typing import Protocol
 
 from crawlerdetect import CrawlerDetect
 
-# Today's standard, and then those of older Chrome, Safari and Firefox, and of Turbo.
+# The headers in which a browser says why it makes a request. The first is the standard, and the
+# others are sent by older versions of Chrome, Safari and Firefox, and by Turbo.
 _PURPOSE_HEADERS = "Sec-Purpose", "Purpose", "X-Purpose", "X-Moz", "X-Sec-Purpose"
-_AHEAD_OF_TIME = "prefetch", "prerender", "preview"
-# Longer than any real one. The search takes time for each character, and the client picks them.
-_LONGEST_AGENT = 512
+_PRELOAD_PURPOSES = "prefetch", "prerender", "preview"
+# No real user agent is this long. The search is slower for each character, and the client chooses
+# the length, so the rest is ignored.
+_MAX_AGENT_LENGTH = 512
 
 _crawlers = CrawlerDetect()
 
 
-def is_crawler(request: Any) -> bool:
-    """Whether a request of Flask, Django or Starlette names a known bot as its user agent."""
-    return bool(_crawlers.is_crawler(request.headers.get("User-Agent", "")[:_LONGEST_AGENT]))
+class _Headers(Protocol):
+    def get(self, name: str, default: str, /) -> str: ...
 
 
-def is_visit(request: Any) -> bool:
-    """Whether a request is a GET that is not a prefetch, a prerender or a crawler's."""
-    purpose = " ".join(request.headers.get(name, "") for name in _PURPOSE_HEADERS).lower()
-    return (
-        request.method == "GET"
-        and not any(word in purpose for word in _AHEAD_OF_TIME)
-        and not is_crawler(request)
-    )
+class WebRequest(Protocol):
+    """What the requests of Flask, Django and Starlette have in common."""
+
+    @property
+    def method(self) -> str | None: ...
+
+    @property
+    def headers(self) -> _Headers: ...
+
+
+def is_crawler(request: WebRequest) -> bool:
+    """Return whether a request comes from a known bot.
+
+    The `User-Agent` header is looked up in the list of the `crawlerdetect` package, which includes
+    tools such as curl. A bot that poses as a browser, or sends no user agent, is not detected.
+
+    Args:
+        request: A request of Flask, Werkzeug, Django or Starlette.
+
+    Returns:
+        `True` if the user agent is on the list.
+
+    Examples:
+        >>> from werkzeug import Request
+        >>> from mongoengine_tracking.web import is_crawler
+        >>> is_crawler(Request.from_values(headers={"User-Agent": "Googlebot/2.1"}))
+        True
+    """
+    agent = request.headers.get("User-Agent", "")
+    return bool(_crawlers.is_crawler(agent[:_MAX_AGENT_LENGTH]))
+
+
+def is_visit(request: WebRequest) -> bool:
+    """Return whether a request looks like a person viewing a page.
+
+    Count a page's visits under `if is_visit(request):`. A bot that poses as a browser, or sends no
+    user agent, passes for a person.
+
+    Args:
+        request: A request of Flask, Werkzeug, Django or Starlette.
+
+    Returns:
+        `True` for a `GET` that is not a prefetch, a prerender or a preview, and for which
+        `is_crawler()` is false.
+
+    Examples:
+        >>> from werkzeug import Request
+        >>> from mongoengine_tracking.web import is_visit
+        >>> is_visit(Request.from_values("/home"))
+        True
+        >>> is_visit(Request.from_values("/home", headers={"Sec-Purpose": "prefetch"}))
+        False
+    """
+    purposes = " ".join(request.headers.get(name, "") for name in _PURPOSE_HEADERS).lower()
+    is_preload = any(purpose in purposes for purpose in _PRELOAD_PURPOSES)
+    return request.method == "GET" and not is_preload and not is_crawler(request)
