@@ -1,4 +1,10 @@
-"""The query string, which holds all that a view shows."""
+"""Parses the query string, which holds everything that a view shows.
+
+An `Address` has the parameters as text, and builds the links to other views. The rest of the module
+interprets the parameters about time: `zone` becomes a `Zone`, and `days`, `first`, `last` and `by`
+become a `Period`. A *preset* is a range that has a button, such as "7 days". The *earlier range* is
+the range before the chosen one, with which the dashboard compares it.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -16,55 +22,71 @@ from ..._time.settings import zone_in_force
 from ..._time.spans import Span, to_date, to_day
 from ..._time.zones import Zone, zone_of
 from ...errors import InputError
-from .wording import day_text, days_text
+from .wording import date_range_text, date_text, offset_text, zone_name
 
-DOCUMENTS = "id"  # Names the ranking of documents, as no aggregate can have this name.
+# The value of `list` that names the ranking of documents. No aggregate can have this name.
+DOCUMENT_RANKING = "id"
 
 
 @dataclass(frozen=True)
 class Address:
-    """Each parameter as it was typed, so that a form can show a mistake for correction."""
+    """The parameters of a view. A parameter that is absent is "".
 
-    days: str = ""
+    Each is kept as it was typed, so that a form can show a mistake for the visitor to correct.
+    """
+
+    days: str = ""  # A preset. `first` and `last` take its place if either is given.
     first: str = ""
     last: str = ""
-    by: str = ""
+    by: str = ""  # The unit of a chart's points.
     zone: str = ""
     source: str = ""
-    id: str = ""  # One document of the source.
-    per: str = ""  # With `key`, one key of an aggregate.
+    id: str = ""  # The open document of the source.
+    per: str = ""  # An aggregate, and in `key` its open key.
     key: str = ""
-    per2: str = ""  # With `key2`, one key of an aggregate that is crossed with `per`.
+    per2: str = ""  # An aggregate that is crossed with `per`, and in `key2` its open key.
     key2: str = ""
     tracker: str = ""
-    list: str = ""  # A ranking to show in full, with `q`, `order`, `sort` and `page`.
-    q: str = ""
-    order: str = ""
-    sort: str = ""
+    list: str = ""  # A ranking to show in full. The parameters below apply to that ranking.
+    q: str = ""  # The search.
+    order: str = ""  # The figure to rank by.
+    sort: str = ""  # "highest" or "lowest" first.
     page: str = ""
 
     @classmethod
-    def of(cls, query: Mapping[str, str]) -> "Address":
-        return cls(*(query.get(field.name, "") for field in fields(cls)))
+    def from_query(cls, query: Mapping[str, str]) -> "Address":
+        return cls(**{field.name: query.get(field.name, "") for field in fields(cls)})
 
     @classmethod
-    def submitted(cls, form: Mapping[str, str]) -> "Address":
-        """Return where a form leads: its `view`, changed by what was typed.
+    def from_form(cls, form: Mapping[str, str]) -> "Address":
+        """Return the address that a submitted form leads to.
 
-        The view is sent as one encoded query, since a browser changes the line breaks of a field.
+        A form's hidden field `view` holds the address that the visitor was at, and its other fields
+        change that address. `view` is one encoded query string, because a browser would change the
+        line breaks in a key that had a field of its own.
         """
-        view = dict(parse_qsl(form["view"].removeprefix("?")))
+        parameters = dict(parse_qsl(form["view"].removeprefix("?")))
         if form.get("first") or form.get("last"):
-            view.pop("days", None)
-        return cls.of(view | {name: form[name] for name in form})
+            parameters.pop("days", None)
+        for name in form:
+            parameters[name] = form[name]
+        return cls.from_query(parameters)
 
     @property
     def open_keys(self) -> Sequence[tuple[str, str]]:
-        """Each aggregate that is open, with its key."""
-        both = [(self.per, self.key), (self.per2, self.key2)]
-        return [(aggregate, key) for aggregate, key in both if aggregate]
+        """The aggregate's name and the key, for each of the two keys at most that are open."""
+        pairs = [(self.per, self.key), (self.per2, self.key2)]
+        return [(aggregate, key) for aggregate, key in pairs if aggregate]
+
+    @property
+    def page_number(self) -> int:
+        text = self.page or "1"
+        if not (text.isdecimal() and len(text) <= 6 and int(text) >= 1):
+            raise InputError("page must be a number from 1 to 999,999.")
+        return int(text)
 
     def with_keys(self, keys: Sequence[tuple[str, str]]) -> "Address":
+        """Return this address with other open keys."""
         per, key = keys[0] if keys else ("", "")
         per2, key2 = keys[1] if len(keys) > 1 else ("", "")
         return replace(self, per=per, key=key, per2=per2, key2=key2)
@@ -73,73 +95,68 @@ class Address:
         return self.with_keys([(name, key) for name, key in self.open_keys if name != aggregate])
 
     def link(self, **changes: str) -> str:
-        """Return the query of this view with some changes. Any change leads to its first page."""
+        """Return this address as a query string, with changes. By default it leads to page 1."""
         parameters = asdict(self) | {"page": ""} | changes
         return "?" + urlencode({name: text for name, text in parameters.items() if text})
 
-    def opened(self, **changes: str) -> str:
-        """Return the query that shows all of a source's trackers, and no full ranking."""
+    def overview_link(self, **changes: str) -> str:
+        """Return a query string that shows all of the source's trackers, and no full ranking."""
         return self.link(tracker="", list="", q="", order="", sort="", **changes)
 
-    @property
-    def page_number(self) -> int:
-        text = self.page or "1"
-        if not (text.isdecimal() and len(text) <= 6 and int(text)):
-            raise InputError("page must be a number from 1 to 999,999.")
-        return int(text)
+
+# The time zone
 
 
-_BY_NAME = {
+class UnknownZoneError(InputError):
+    """The address names no known zone. The page then offers the list of zones."""
+
+
+# IANA names, by what a visitor may type in lower case: a city, or the whole name.
+_ZONE_NAMES = {
     **{name.rpartition("/")[2].lower(): name for name in reversed(pytz.common_timezones)},
     **{name.lower(): name for name in pytz.all_timezones},
 }
 
 
-class UnknownZoneError(InputError):
-    """The page answers this one with the list of zones."""
-
-
-def zone_named(text: str) -> Zone | None:
-    """Return the zone of an IANA name or a city in any letter case, or `None` for a blank."""
+def parse_zone(text: str) -> Zone | None:
+    """Return the zone of an IANA name or a city, in any letter case. A blank gives `None`."""
     typed = text.strip().lower().replace(" ", "_")
     if not typed:
         return None
-    if typed in _BY_NAME:
-        return zone_of(_BY_NAME[typed])
+    if typed in _ZONE_NAMES:
+        return zone_of(_ZONE_NAMES[typed])
+
     advice = "Choose one from the list of zones, which has names such as Europe/Madrid."
-    # A name that looks like an offset has another offset: Etc/GMT+2 is two hours behind UTC.
-    is_offset = any(letter.isdigit() for letter in typed)
-    if not is_offset and (close := get_close_matches(typed[:100], _BY_NAME, 1, 0.75)):
-        advice = f"Did you mean {_BY_NAME[close[0]]}? If not, choose one from the list of zones."
+    # Never suggest a name for an offset. The name that looks like "GMT+2" is Etc/GMT+2, which is
+    # two hours behind UTC and not ahead.
+    if not any(character.isdigit() for character in typed):
+        similar = get_close_matches(typed[:100], _ZONE_NAMES, n=1, cutoff=0.75)
+        if similar:
+            suggestion = _ZONE_NAMES[similar[0]]
+            advice = f"Did you mean {suggestion}? If not, choose one from the list of zones."
     raise UnknownZoneError(f"Unknown time zone {text[:100]!r}. {advice}")
 
 
-def zone_shown(text: str) -> Zone:
-    """Return the zone that was typed or, for a blank, the application's."""
-    return zone_named(text) or zone_in_force()
-
-
-def zone_name(zone: Zone) -> str:
-    return getattr(zone.info, "key", None) or zone.moment(time.time()).tzname() or ""
-
-
-def offset_text(moment: datetime) -> str:
-    offset = f"{moment:%z}"
-    return f"UTC{offset[:3]}:{offset[3:5]}"
+def page_zone(address: Address) -> Zone:
+    """Return the zone that an address names, or else the application's zone."""
+    return parse_zone(address.zone) or zone_in_force()
 
 
 def zones_by_offset() -> dict[str, list[str]]:
-    """Return the names of the usual zones under their present offsets, from west to east."""
+    """Return the names of the common zones, grouped by their present offset, from west to east."""
     now = datetime.now(timezone.utc)
-    # By pytz alone, since the system's zone files may lack a name that pytz has.
-    moments = {name: now.astimezone(pytz.timezone(name)) for name in pytz.common_timezones}
+    # Only pytz is used here, because the system's zone files may lack a name that pytz has.
+    local_times = {name: now.astimezone(pytz.timezone(name)) for name in pytz.common_timezones}
     names: dict[str, list[str]] = {}
-    for name in sorted(moments, key=lambda name: moments[name].replace(tzinfo=None)):
-        names.setdefault(offset_text(moments[name]), []).append(name)
+    for name in sorted(local_times, key=lambda name: local_times[name].replace(tzinfo=None)):
+        names.setdefault(offset_text(local_times[name]), []).append(name)
     return names
 
 
+# The range of dates
+
 ALL_TIME = "all"
+# Each value of `days`, with the label of its button.
 PRESETS = {
     "1": "Today",
     "yesterday": "Yesterday",
@@ -152,41 +169,44 @@ PRESETS = {
     "this-year": "This year",
     ALL_TIME: "All time",
 }
-MONTHS = ("this-month", "last-month")
-_LONGEST = 3653
-# The longest range, in days, that each grouping draws.
-UNITS: dict[Unit, int] = {
+MONTH_PRESETS = ("this-month", "last-month")
+_MAX_RANGE_DAYS = 3653  # Ten years.
+# The longest range that a chart draws in each unit.
+MAX_DAYS_BY_UNIT: dict[Unit, int] = {
     "hour": 31,
     "day": 731,
-    "week": _LONGEST,
-    "month": _LONGEST,
-    "quarter": _LONGEST,
-    "year": _LONGEST,
+    "week": _MAX_RANGE_DAYS,
+    "month": _MAX_RANGE_DAYS,
+    "quarter": _MAX_RANGE_DAYS,
+    "year": _MAX_RANGE_DAYS,
 }
-_YEARS = range(1900, 3000)
+_VALID_YEARS = range(1900, 3000)
 
 
 @dataclass(frozen=True)
 class Period:
+    """The range of dates that a view shows, the unit of its chart, and the earlier range."""
+
     first: date
     last: date
     by: Unit
     zone: Zone
     month_start: int
-    comparison: Comparison
-    preset: str | None
-    notice: str | None
+    comparison: Comparison  # The range and the earlier range, as spans of time.
+    preset: str | None  # It is `None` if the dates were typed.
+    notice: str | None  # Why `by` is not the unit that the address asked for.
 
     @property
     def heading(self) -> str:
-        days = days_text(self.first, self.last)
-        if self.preset == ALL_TIME:  # Each tracker has a first day of its own.
-            days = f"All time, to {day_text(self.last)}"
-        return f"{days} · {zone_name(self.zone)}"
+        if self.preset == ALL_TIME:  # Each tracker has its own first day, so none is named.
+            dates = f"All time, to {date_text(self.last)}"
+        else:
+            dates = date_range_text(self.first, self.last)
+        return f"{dates} · {zone_name(self.zone)}"
 
     @property
     def is_compared(self) -> bool:
-        """Whether any of the range has passed, so that there is something to compare it with."""
+        """Whether there is an earlier range. All time has none, and nor has a future range."""
         return self.comparison.earlier.start < self.comparison.earlier.end
 
     @property
@@ -194,22 +214,25 @@ class Period:
         return "No range comes before it" if self.preset == ALL_TIME else "Too early to compare"
 
     @property
-    def step(self) -> Unit:
-        """The unit whose places pair a point of the chart with its like in the range before."""
+    def pairing_unit(self) -> Unit:
+        """The unit by which the two ranges are lined up: hour by hour, day by day or by month."""
         if self.by == "hour":
             return "hour"
         if not self.comparison.months or self.by in ("day", "week"):
             return "day"
-        if self.month_start == 1 or (self.preset in MONTHS and self.by == "month"):
+        # Both ranges are whole months. Months line up only if the chart's points are made of those
+        # same months, which is not certain when the tracker's months start on another day.
+        if self.month_start == 1 or (self.preset in MONTH_PRESETS and self.by == "month"):
             return "month"
-        return "day"  # The chart's months are not those that the two ranges are made of.
+        return "day"
 
     @property
     def earlier_text(self) -> str:
-        """The dates of the range before, and the time at which it stops if that is within a day."""
+        """The dates of the earlier range, and its end time unless that is midnight."""
         earlier = self.comparison.earlier
-        text = days_text(*self.dates_of(earlier))
-        if earlier.end == self.zone.day_span(self.zone.day_at(earlier.end)).start:
+        text = date_range_text(*self.dates_of(earlier))
+        midnight = self.zone.day_span(self.zone.day_at(earlier.end)).start
+        if earlier.end == midnight:
             return text
         return f"{text}, until {self.zone.moment(earlier.end):%H:%M}"
 
@@ -218,12 +241,16 @@ class Period:
         return to_date(self.zone.day_at(span.start)), to_date(self.zone.day_at(span.end - 1))
 
 
-def period_of(
-    address: Address, zone: Zone, month_start: int = 1, began: date | None = None
+def parse_period(
+    address: Address, zone: Zone, month_start: int = 1, first_counted: date | None = None
 ) -> Period:
-    """Read `days`, or `first` and `last`, and `by`. What is blank takes its default.
+    """Return the period that an address asks for. The default is the last 30 days.
 
-    All time starts on the day `began`, or today if that is not known.
+    Args:
+        address: The address, of which `days`, `first`, `last` and `by` are read.
+        zone: The zone in which days begin and end.
+        month_start: The day on which months start.
+        first_counted: The date on which all time starts. Without it, all time is only today.
     """
     today = zone.day_at(time.time())
     if address.first or address.last:
@@ -232,36 +259,45 @@ def period_of(
         comparison = compare(days_span(days, zone), zone, by_months=True)
     elif address.days == ALL_TIME:
         preset = ALL_TIME
-        first = today if began is None else to_day(max(began, date(_YEARS[0], 1, 1)))
-        days = range(min(first, today), today + 1)
+        days = _all_days(first_counted, today)
         span = days_span(days, zone)
-        comparison = Comparison(span, Span(span.start, span.start))
+        comparison = Comparison(span, earlier=Span(span.start, span.start))
     else:
         preset = address.days or "30"
-        whole = _preset_days(preset, today, month_start)
+        preset_days = _preset_days(preset, today, month_start)
         comparison = compare(
-            days_span(whole, zone),
+            days_span(preset_days, zone),
             zone,
-            by_months=preset in (*MONTHS, "this-year"),
-            month_start=month_start if preset in MONTHS else 1,
+            by_months=preset in (*MONTH_PRESETS, "this-year"),
+            month_start=month_start if preset in MONTH_PRESETS else 1,
         )
-        # This month or year is shown up to today, and compared as the whole that it will be.
-        days = range(whole.start, min(whole.stop, today + 1))
+        # This month and this year are shown only up to today. The earlier range was chosen from
+        # their full length, so that it starts one month or one year before.
+        days = range(preset_days.start, min(preset_days.stop, today + 1))
         comparison = comparison._replace(current=days_span(days, zone))
-    by, notice = _grouping(address.by, len(days))
-    first_day, last_day = to_date(days[0]), to_date(days[-1])
-    return Period(first_day, last_day, by, zone, month_start, comparison, preset, notice)
+    by, notice = _chart_unit(address.by, len(days))
+    first, last = to_date(days[0]), to_date(days[-1])
+    return Period(first, last, by, zone, month_start, comparison, preset, notice)
 
 
 def _typed_days(address: Address, today: int) -> range:
-    last = to_day(_day("To", address.last)) if address.last else today
-    first = to_day(_day("From", address.first)) if address.first else last - 29
-    if last - first >= _LONGEST:
+    """Return the days from `first` to `last`. By default they are 30 days that end today."""
+    last = to_day(_parse_date("To", address.last)) if address.last else today
+    first = to_day(_parse_date("From", address.first)) if address.first else last - 29
+    if last - first >= _MAX_RANGE_DAYS:
         raise InputError("A range covers at most ten years. Shorten it, or choose all time.")
     return day_range(first, last)
 
 
+def _all_days(first_counted: date | None, today: int) -> range:
+    if first_counted is None:
+        return range(today, today + 1)
+    first = to_day(max(first_counted, date(_VALID_YEARS[0], 1, 1)))
+    return range(min(first, today), today + 1)
+
+
 def _preset_days(preset: str, today: int, month_start: int) -> range:
+    """Return all the days of a preset, including any that are still to come."""
     if preset not in PRESETS:
         raise InputError(f"days must be one of {', '.join(PRESETS)}. Or give first and last.")
     if preset == "yesterday":
@@ -276,25 +312,36 @@ def _preset_days(preset: str, today: int, month_start: int) -> range:
     return range(today - int(preset) + 1, today + 1)
 
 
-def _grouping(asked: str, days: int) -> tuple[Unit, str | None]:
-    """Return the unit of a chart, and a notice if that is not the unit that was asked for."""
-    natural: Unit = "hour" if days <= 2 else "day" if days <= 180 else "month"
-    if days > _LONGEST:
-        natural = "year"
-    if asked in ("", natural):
-        return natural, None
-    if asked not in UNITS:
-        raise InputError(f"by must be one of {', '.join(UNITS)}.")
-    longest = UNITS[asked]
-    if days <= longest:
-        return asked, None
-    return natural, f"A chart by {asked} covers at most {longest} days, so these are by {natural}."
+def _chart_unit(requested: str, day_count: int) -> tuple[Unit, str | None]:
+    """Return the unit of a chart's points, and a notice if it is not the requested unit."""
+    default = _default_unit(day_count)
+    if requested in ("", default):
+        return default, None
+    if requested not in MAX_DAYS_BY_UNIT:
+        raise InputError(f"by must be one of {', '.join(MAX_DAYS_BY_UNIT)}.")
+    max_days = MAX_DAYS_BY_UNIT[requested]
+    if day_count <= max_days:
+        return requested, None
+    notice = f"A chart by {requested} covers at most {max_days} days, so these are by {default}."
+    return default, notice
 
 
-def _day(label: str, text: str) -> date:
+def _default_unit(day_count: int) -> Unit:
+    if day_count <= 2:
+        return "hour"
+    if day_count <= 180:
+        return "day"
+    if day_count <= _MAX_RANGE_DAYS:
+        return "month"
+    return "year"
+
+
+def _parse_date(field_label: str, text: str) -> date:
     with suppress(ValueError):
-        if (day := date.fromisoformat(text)).year in _YEARS:
-            return day
+        parsed = date.fromisoformat(text)
+        if parsed.year in _VALID_YEARS:
+            return parsed
     raise InputError(
-        f"{label} must be a date like 2026-12-31, in the years {_YEARS[0]} to {_YEARS[-1]}."
+        f"{field_label} must be a date like 2026-12-31, in the years {_VALID_YEARS[0]} to "
+        f"{_VALID_YEARS[-1]}."
     )

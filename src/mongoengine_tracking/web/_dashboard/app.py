@@ -1,55 +1,108 @@
-"""The dashboard behind its `authorize`, as a WSGI app or as views of Flask or Django."""
+"""The dashboard's entry points: a WSGI app, a Flask blueprint and Django URL patterns.
+
+Each entry point calls the application's `authorize` with its own framework's request. It then
+describes the request as a `PageRequest`, so that the other modules need not know the framework.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from werkzeug import Request, Response
 from werkzeug.exceptions import Forbidden, HTTPException
 
 from ...errors import DeclarationError
-from .pages import PageRequest, refusal, respond
-from .sources import ScopeFunction, Source, everything, panels_in_scope, sources_of
+from .pages import PageRequest, error_response, respond
+from .sources import (
+    DashboardSource,
+    FrameworkRequest,
+    ScopeFunction,
+    Showable,
+    describe_sources,
+    panels_in_scope,
+    show_everything,
+)
 
-_HEADERS = {
+if TYPE_CHECKING:
+    from _typeshed.wsgi import StartResponse, WSGIEnvironment
+    from django.urls import URLPattern
+    from flask import Blueprint
+
+_RESPONSE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; "
         "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
     ),
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
-    "Tracking-Dashboard": "1",  # By which the script tells an answer from a login page.
+    # The page's script uses this header to tell the dashboard's responses from a login page.
+    "Tracking-Dashboard": "1",
 }
 
 
 def dashboard(
-    *sources: Any,
-    authorize: Callable[[Any], object],
-    scope: ScopeFunction = everything,
+    *sources: Showable,
+    authorize: Callable[[FrameworkRequest], object],
+    scope: ScopeFunction = show_everything,
     title: str = "Analytics",
-) -> "Dashboard":
-    """Return an app that shows tracked models, rollups, tails and live counters.
+) -> Dashboard:
+    """Return a web app that shows tracked models, rollups, tails and live counters.
+
+    The dashboard only reads, and loads nothing from another host. Each tracker gets a panel with
+    its figures, a chart, and rankings of the documents and of each aggregate's keys. The query
+    string holds the whole view, so any view can be shared as a link.
+
+    To give each customer a dashboard of their own data, pass `scope`. Every figure, ranking,
+    search, CSV, label and error message then keeps to what `scope` returns:
+
+    | For | `scope` may return |
+    |---|---|
+    | any source | `None` to hide it, or the source itself to show all of it |
+    | a model | a queryset of the model, without a slice, `skip` or `limit` |
+    | a tail | `tail.scoped(customer)`, or another `Tail` |
+    | a rollup | the customer's own `Rollup` |
+    | a live counter | the customer's own `LiveCounter` |
+
+    A queryset may be `.none()` or `.using(alias)`. A rollup or a live counter cannot be narrowed
+    to one key, so give each customer one with its own name, and keep those objects between
+    requests. A document outside the scope gives the same 404 as one that does not exist, and a
+    hidden source gives the same 404 as an unknown one.
+
+    If `scope` raises, or returns anything else, nothing is shown. The response is a 500, or a 503
+    if `scope` could not reach the database, and only the `mongoengine_tracking` logger gets the
+    cause.
 
     Args:
-        sources: What to show, in the order of the page.
-        authorize: Gets each request. Only `True` lets it in. A response, such as a redirect to a
-            login page, is sent instead, and anything else gives a 403.
-        scope: Gets each request that was let in, once with each source, and returns what to show
-            of that source. That is the source itself for all of it, `None` to hide it, a queryset
-            of a model, `tail.scoped(...)`, or the visitor's own rollup, tail or live counter. If
-            it raises, or returns anything else, nothing is shown. By default, all is shown.
+        *sources: The tracked models, rollups, tails and live counters, in the order of the page.
+        authorize: A function of the request, which is called for every page, asset and CSV. Only
+            `True` lets the request in. The function may also return a response of the same
+            framework, such as a redirect to a login page. Anything else gives a 403.
+        scope: A function of the request and one source, which returns what the request may see of
+            that source. It is called for each source on every authorized request, and an open page
+            makes a request every 2 seconds, so keep it cheap. By default, everything is shown.
         title: The heading of the page.
 
     Returns:
-        A WSGI app, which also has `flask_blueprint()` and `django_urls()`.
+        A `Dashboard`, which can be mounted in Flask, in Django or as a WSGI app.
 
-    Example:
+    Raises:
+        DeclarationError: A source is not of a kind that can be shown, or `authorize` or `scope` is
+            not a function.
+
+    Examples:
+        >>> from flask import Flask, session
+        >>> from mongoengine_tracking.web import dashboard
         >>> stats = dashboard(
-        ...     Article,
-        ...     authorize=lambda request: request.user.is_authenticated,
-        ...     scope=lambda request, source: Article.objects(site=request.user.site),
+        ...     Page,
+        ...     authorize=lambda request: "section" in session,
+        ...     scope=lambda request, source: Page.objects(section=session["section"]),
         ... )
-        >>> urlpatterns = [path("stats/", include(stats.django_urls()))]
+        >>> app = Flask("site")
+        >>> app.register_blueprint(stats.flask_blueprint(), url_prefix="/stats")
+        >>> app.test_client().get("/stats/").status_code  # Nobody is signed in.
+        403
     """
     if not callable(authorize):
         raise DeclarationError("authorize must be a function from a request to True or False.")
@@ -58,67 +111,121 @@ def dashboard(
             "scope must be a function from a request and a source to what is shown of that source. "
             "To show everything, leave it out."
         )
-    return Dashboard(sources_of(sources), authorize, scope, title)
+    return Dashboard(describe_sources(sources), authorize, scope, title)
 
 
 @dataclass(frozen=True)
 class Dashboard:
-    """A WSGI app. As a Flask or a Django view, its functions get that framework's request."""
+    """The web app that `dashboard()` returns. Do not construct it directly.
 
-    sources: list[Source]
-    authorize: Callable[[Any], object]
+    There are three ways to mount it, and they decide which request `authorize` and `scope` get:
+
+    | Mounted with | The request is |
+    |---|---|
+    | `flask_blueprint()` | Flask's |
+    | `django_urls()` | Django's |
+    | the dashboard itself, as a WSGI app | Werkzeug's |
+
+    An open dashboard polls the server, and `LiveStats` counts those requests too. To keep them out
+    of the count, mount the WSGI app beside the middleware. Flask does not handle those requests,
+    so a function that needs `session` has to open the request context itself, as below.
+
+    Attributes:
+        sources: The dashboard's internal description of each source.
+        authorize: The function that decides whether a request is let in.
+        scope: The function that decides what a request may see of each source.
+        title: The heading of the page.
+
+    Examples:
+        >>> from flask import Flask, session
+        >>> from werkzeug.middleware.dispatcher import DispatcherMiddleware
+        >>> from mongoengine_tracking.web import dashboard
+        >>> app = Flask("site")
+        >>> def is_admin(request):
+        ...     with app.request_context(request.environ):
+        ...         return session.get("admin") is True
+        >>> mounts = {"/stats": dashboard(Page, authorize=is_admin)}
+        >>> app.wsgi_app = DispatcherMiddleware(app.wsgi_app, mounts)
+        >>> app.test_client().get("/stats/").status_code
+        403
+    """
+
+    sources: list[DashboardSource]
+    authorize: Callable[[FrameworkRequest], object]
     scope: ScopeFunction
     title: str
 
-    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        """Handle a request as a WSGI app."""
         request = Request(environ)
         page_request = PageRequest(request.method, request.root_path, request.path, request.args)
-        answer = self._answer(request, self.authorize(request), page_request)
-        return answer(environ, start_response)
+        response = self._respond(request, self.authorize(request), page_request)
+        return response(environ, start_response)
 
-    def flask_blueprint(self, name: str = "dashboard") -> Any:
-        """Return a blueprint to register under a `url_prefix`."""
+    def flask_blueprint(self, name: str = "dashboard") -> Blueprint:
+        """Return a Flask blueprint that serves the dashboard.
+
+        Register it with `app.register_blueprint(stats.flask_blueprint(), url_prefix="/stats")`.
+
+        Args:
+            name: The blueprint's name. Each dashboard of one Flask app needs a different name.
+
+        Returns:
+            The blueprint.
+        """
         from flask import Blueprint, request, stream_with_context
 
         def view(path: str = "") -> Response:
-            root = (request.root_path + request.path).removesuffix(f"/{path}")
-            page_request = PageRequest(request.method, root, f"/{path}", request.args)
-            answer = self._answer(request, self.authorize(request), page_request)
-            if answer.is_streamed:  # A document's `__str__` may need the request.
-                answer.response = stream_with_context(answer.iter_encoded())
-            return answer
+            root_path = (request.root_path + request.path).removesuffix(f"/{path}")
+            page_request = PageRequest(request.method, root_path, f"/{path}", request.args)
+            response = self._respond(request, self.authorize(request), page_request)
+            # A CSV calls each document's `__str__` while it streams, which may need the request.
+            if response.is_streamed:
+                response.response = stream_with_context(response.iter_encoded())
+            return response
 
         blueprint = Blueprint(name, __name__)
         for rule in ("/", "/<path:path>"):
             blueprint.add_url_rule(rule, view_func=view)
         return blueprint
 
-    def django_urls(self) -> list[Any]:
-        """Return URL patterns to `include` under a prefix."""
-        from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
+    def django_urls(self) -> list[URLPattern]:
+        """Return Django URL patterns that serve the dashboard.
+
+        Add `path("stats/", include(stats.django_urls()))` to your `urlpatterns`.
+
+        Returns:
+            The URL patterns.
+        """
+        from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
         from django.urls import re_path
 
-        def view(request: Any, path: str) -> Any:
-            verdict = self.authorize(request)
-            if isinstance(verdict, HttpResponseBase):
-                return verdict
-            root = request.path.removesuffix(f"/{path}")
-            page_request = PageRequest(request.method, root, f"/{path}", request.GET)
-            answer = self._answer(request, verdict, page_request)
-            reply = StreamingHttpResponse if answer.is_streamed else HttpResponse
-            return reply(answer.response, status=answer.status_code, headers=dict(answer.headers))
+        def view(request: HttpRequest, path: str) -> HttpResponseBase:
+            authorization = self.authorize(request)
+            if isinstance(authorization, HttpResponseBase):
+                return authorization
+            root_path = request.path.removesuffix(f"/{path}")
+            page_request = PageRequest(request.method, root_path, f"/{path}", request.GET)
+            response = self._respond(request, authorization, page_request)
+            django_class = StreamingHttpResponse if response.is_streamed else HttpResponse
+            return django_class(
+                response.response, status=response.status_code, headers=dict(response.headers)
+            )
 
         return [re_path("^(?P<path>.*)$", view)]
 
-    def _answer(self, request: object, verdict: object, page_request: PageRequest) -> Response:
-        if isinstance(verdict, Response):
-            return verdict
+    def _respond(
+        self, request: FrameworkRequest, authorization: object, page_request: PageRequest
+    ) -> Response:
+        """Return the response to a request. `authorization` is what `authorize` returned for it."""
+        if isinstance(authorization, Response):
+            return authorization
         try:
-            if verdict is not True:
+            if authorization is not True:
                 raise Forbidden("Forbidden: the dashboard's authorize() did not return True.")
             panels = panels_in_scope(self.sources, self.scope, request)
             response = respond(page_request, panels, self.title)
         except HTTPException as error:
-            response = refusal(error)
-        response.headers.update(_HEADERS)
+            response = error_response(error)
+        response.headers.update(_RESPONSE_HEADERS)
         return response

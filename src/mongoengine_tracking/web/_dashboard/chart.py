@@ -1,192 +1,257 @@
-"""Where a chart's marks go. A point is one unit wide, and the scale is 100 units high."""
+"""Cuts a range into the points of a chart, and works out where the chart draws them.
+
+A `Point` is one hour, day, week or longer period with its amount. Most points are *paired* with the
+same stretch of the earlier range. To pair them, both ranges are cut into *steps* of an hour, a day
+or a month, and steps with the same *position* in their ranges correspond.
+
+A `Chart` turns each point into a `Bar`. In its SVG, a bar is 1 unit wide and the plot is 100 high.
+"""
 
 import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from datetime import date, timedelta
-from typing import Any, NamedTuple
+from datetime import date, datetime, timedelta
+from typing import NamedTuple, cast
 
 from ..._api.kind import Kind
-from ..._results.timeline import Amount
+from ..._results.day import Day
+from ..._results.series import Series
+from ..._results.timeline import Amount, Figure
 from ..._time.periods import Unit, period_at, periods
 from ..._time.spans import Span
 from .address import Period
 from .overview import Overview
-from .wording import Figure, change, day_text, days_text, number
+from .wording import change_text, date_range_text, date_text, number_text
 
 
 class Point(NamedTuple):
+    """One stretch of time in a chart, and its amount."""
+
     amount: Amount | None
-    # Its first and last date. Of an hour or a minute, both are its start.
+    # The first and the last date. For an hour or a minute, both are the `datetime` of its start.
     first: date
     last: date
     label: str
     tick: str  # A shorter label, for the axis.
-    remark: str = ""  # Why it holds less than its neighbours.
-    earlier: "Point | None" = None
+    remark: str = ""  # Why the point covers less time than its neighbours, if it does.
+    earlier: "Point | None" = None  # The point of the earlier range that this one is paired with.
 
 
-def points_of(overview: Overview) -> tuple[list[Point], list[Point]]:
-    """Return a chart's points, and those of the range before that are compared with none."""
+def report_points(overview: Overview) -> tuple[list[Point], list[Point]]:
+    """Return the points of a report's chart, and the earlier range's steps that have no pair."""
     period = overview.report.period
-    spans = _cut(period.comparison.current, period.by, period)
-    likes, unpaired = _pair_with_earlier(spans, period)
-
+    spans = _split(period.comparison.current, period.by, period)
     points = _points(spans, overview.timeline.total, period.by, period)
-    earlier_points = _points(list(likes.values()), overview.earlier_amount, period.by, period)
-    for index, earlier in zip(likes, earlier_points, strict=True):
+
+    paired_spans, unpaired_spans = _pair_with_earlier(spans, period)
+    paired = _points(list(paired_spans.values()), overview.earlier_amount, period.by, period)
+    for index, earlier in zip(paired_spans, paired, strict=True):
         points[index] = points[index]._replace(earlier=earlier)
+
     now = time.time()
     for index, span in enumerate(spans):
         if span.start <= now < span.end:
             points[index] = points[index]._replace(remark="so far")
-    return points, _points(unpaired, overview.earlier_amount, period.step, period)
+    return points, _points(unpaired_spans, overview.earlier_amount, period.pairing_unit, period)
 
 
-def instants(amounts: Sequence[tuple[Any, Amount | None]]) -> list[Point]:
-    """Return a point for each hour or minute. Across a change of clocks, each names its zone."""
-    moments = [moment for moment, _ in amounts]
-    zone = " %Z" if len({moment.utcoffset() for moment in moments}) > 1 else ""
-    one_day = len(moments) <= 60 and (not moments or moments[-1] - moments[0] <= timedelta(1))
-    points = []
-    for moment, amount in amounts:
-        label = f"{day_text(moment)}, {moment:%H:%M{zone}}"
-        tick = f"{moment:%H:%M}" if one_day else f"{moment.day} {moment:%b %H:%M}"
-        points.append(Point(amount, moment, moment, label, tick))
-    return points
+def minute_points(minutes: Series[Day]) -> list[Point]:
+    """Return a point for each minute of a live counter."""
+    # In a series of minutes, each date is a `datetime` and each value is a number.
+    return _clock_points(cast(list[tuple[datetime, Amount]], minutes.items()))
 
 
-def _cut(span: Span, unit: Unit, period: Period) -> list[Span]:
-    return [share for _, share in periods(span, unit, period.zone, period.month_start)]
+def _split(span: Span, unit: Unit, period: Period) -> list[Span]:
+    """Cut a span into hours, days or longer units. The first and the last may be partial."""
+    return [part for _, part in periods(span, unit, period.zone, period.month_start)]
 
 
 def _pair_with_earlier(spans: list[Span], period: Period) -> tuple[dict[int, Span], list[Span]]:
-    """Return the earlier span of each point, by its index, and the earlier steps left over."""
-    comparison = period.comparison
-    steps = _by_place(comparison.current, period.step, period)
-    places, starts = list(steps), [span.start for span in steps.values()]
-    unpaired = _by_place(comparison.earlier, period.step, period)
-    is_cut_short = comparison.earlier.end < comparison.current.start
+    """Find the stretch of the earlier range that corresponds to each point's span.
 
-    likes: dict[int, Span] = {}
-    for index, span in enumerate(spans):
-        own = places[bisect_left(starts, span.start) : bisect_left(starts, span.end)]
-        shared = [place for place in own if place in unpaired]
-        # Only a point that is still running may be compared with less than its whole length.
-        if shared and (shared == own or is_cut_short):
-            like = [unpaired.pop(place) for place in shared]
-            likes[index] = Span(like[0].start, like[-1].end)
-    return likes, list(unpaired.values())
-
-
-def _by_place(span: Span, unit: Unit, period: Period) -> dict[tuple[int, ...], Span]:
-    """Return a range's hours, days or months by their places in it.
-
-    An hour's place is its day and its time on the clock, so that a change of clocks moves no other.
+    Returns:
+        The earlier span of each point that has one, by the point's index, and the steps of the
+        earlier range that are left over.
     """
-    steps = _cut(span, unit, period)
-    if unit != "hour":
+    comparison = period.comparison
+    current_steps = _steps_by_position(comparison.current, period)
+    positions = list(current_steps)
+    step_starts = [step.start for step in current_steps.values()]
+    unpaired_steps = _steps_by_position(comparison.earlier, period)
+    # While the current range is running, the earlier range stops at the same point.
+    earlier_stops_early = comparison.earlier.end < comparison.current.start
+
+    paired: dict[int, Span] = {}
+    for index, span in enumerate(spans):
+        low, high = bisect_left(step_starts, span.start), bisect_left(step_starts, span.end)
+        point_positions = positions[low:high]
+        in_both = [position for position in point_positions if position in unpaired_steps]
+        # Only a point that is still running may be compared with less than its whole length.
+        if in_both and (in_both == point_positions or earlier_stops_early):
+            steps = [unpaired_steps.pop(position) for position in in_both]
+            paired[index] = Span(steps[0].start, steps[-1].end)
+    return paired, list(unpaired_steps.values())
+
+
+def _steps_by_position(span: Span, period: Period) -> dict[tuple[int, ...], Span]:
+    """Cut a range into steps, and return them by their positions in the range.
+
+    The position of a day or a month is its index. The position of an hour is its day's index and
+    its time on the clock, so that a change of clocks does not shift the hours after it.
+    """
+    steps = _split(span, period.pairing_unit, period)
+    if period.pairing_unit != "hour":
         return {(index,): step for index, step in enumerate(steps)}
-    zone, by_place = period.zone, {}
+    zone = period.zone
+    by_position: dict[tuple[int, ...], Span] = {}
     for step in steps:
+        day_index = zone.day_at(step.start) - zone.day_at(span.start)
         moment = zone.moment(step.start)
-        day = zone.day_at(step.start) - zone.day_at(span.start)
-        place: tuple[int, ...] = day, moment.hour, moment.fold
-        by_place[place] = step
-    return by_place
+        by_position[day_index, moment.hour, moment.fold] = step
+    return by_position
 
 
 def _points(
     spans: list[Span], amount_of: Callable[[Span], Amount | None], unit: Unit, period: Period
 ) -> list[Point]:
     if unit == "hour":
-        return instants([(period.zone.moment(span.start), amount_of(span)) for span in spans])
-    return [_of_days(span, amount_of(span), unit, period) for span in spans]
+        return _clock_points([(period.zone.moment(span.start), amount_of(span)) for span in spans])
+    return [_calendar_point(span, amount_of(span), unit, period) for span in spans]
 
 
-def _of_days(span: Span, amount: Amount | None, unit: Unit, period: Period) -> Point:
+def _clock_points(amounts: Sequence[tuple[datetime, Amount | None]]) -> list[Point]:
+    """Return a point for each hour or minute, given its start and its amount."""
+    if not amounts:
+        return []
+    moments = [moment for moment, _ in amounts]
+    # Across a change of clocks, a time can repeat, so each label also names its zone.
+    clocks_change = len({moment.utcoffset() for moment in moments}) > 1
+    time_format = "%H:%M %Z" if clocks_change else "%H:%M"
+    fits_one_day = len(moments) <= 60 and moments[-1] - moments[0] <= timedelta(days=1)
+    points = []
+    for moment, amount in amounts:
+        label = f"{date_text(moment)}, {moment:{time_format}}"
+        tick = f"{moment:%H:%M}" if fits_one_day else f"{moment.day} {moment:%b %H:%M}"
+        points.append(Point(amount, moment, moment, label, tick))
+    return points
+
+
+def _calendar_point(span: Span, amount: Amount | None, unit: Unit, period: Period) -> Point:
+    """Return the point of a day, a week, a month, a quarter or a year, or of a part of one."""
     first, last = period.dates_of(span)
-    label = days_text(first, last)
-    whole = period_at(span.start, unit, period.zone, period.month_start)
-    if (first, last) != period.dates_of(whole):
-        tick = day_text(first) if unit == "week" else label
-        return Point(amount, first, last, label, tick, f"part of a {unit}")
-    quarter = f"Q{(first.month + 2) // 3} {first.year}"
-    month = f"{first:%b %Y}" if period.month_start == 1 else None  # Any other goes by its dates.
-    name = {"month": month, "quarter": quarter, "year": str(first.year)}.get(unit)
-    return Point(amount, first, last, name or label, name or day_text(first))
+    dates = date_range_text(first, last)
+    whole_unit = period_at(span.start, unit, period.zone, period.month_start)
+    if (first, last) != period.dates_of(whole_unit):
+        tick = date_text(first) if unit == "week" else dates
+        return Point(amount, first, last, dates, tick, remark=f"part of a {unit}")
+
+    if unit == "year":
+        label = tick = str(first.year)
+    elif unit == "quarter":
+        label = tick = f"Q{(first.month + 2) // 3} {first.year}"
+    elif unit == "month" and period.month_start == 1:
+        label = tick = f"{first:%b %Y}"
+    else:  # A day, a week, or a month that starts on another day, has no name but its dates.
+        label, tick = dates, date_text(first)
+    return Point(amount, first, last, label, tick)
 
 
 class Bar(NamedTuple):
+    """A point as the chart draws it."""
+
     point: Point
-    value: Figure
-    before: Figure
-    ends: tuple[Figure, Figure]
-    text: str
+    value: Figure | None  # It is `None` if a gauge or a histogram has no readings.
+    before: Figure | None  # The value of the paired point of the earlier range.
+    # The bar goes from `base` to `tip`: from 0 to the value or, for a level, from the minimum to
+    # the maximum.
+    base: Figure | None
+    tip: Figure | None
+    text: str  # What the caption says while the visitor points at the bar.
 
 
 class Chart:
+    """The bars and the vertical scale of one chart, for the macro `plot` to draw."""
+
     def __init__(self, points: Iterable[Point], kind: Kind) -> None:
         self.kind = kind
         self.bars = [_bar(point, kind) for point in points]
-        drawn = [float(v) for bar in self.bars for v in (*bar.ends, bar.before) if v is not None]
-        whole = kind.counts and all(value.is_integer() for value in drawn)
-        self.scale = _scale(min(drawn, default=0), max(drawn, default=0), whole)
+        drawn: list[float] = []
+        for bar in self.bars:
+            drawn += [
+                float(value) for value in (bar.base, bar.tip, bar.before) if value is not None
+            ]
+        only_integers = kind.counts and all(value.is_integer() for value in drawn)
+        self.scale = _scale(
+            min(drawn, default=0), max(drawn, default=0), min_step=1 if only_integers else 0
+        )
 
     @property
     def summary(self) -> str:
-        """The peak and its date."""
-        empty = (None, 0) if self.kind.counts else (None,)
-        peaks = [(bar.ends[1], bar.point.label) for bar in self.bars if bar.value not in empty]
-        if not peaks:
+        """The caption while no bar is picked: the peak and its date."""
+        empty_values = (None, 0) if self.kind.counts else (None,)
+        bars = [bar for bar in self.bars if bar.value not in empty_values]
+        if not bars:
             return "Nothing in this range"
-        value, label = max(peaks, key=lambda peak: peak[0] or 0)
-        return f"Peak {number(value)} · {label}"
+        peak = max(bars, key=lambda bar: bar.tip or 0)
+        return f"Peak {number_text(peak.tip)} · {peak.point.label}"
 
     @property
     def ticks(self) -> list[tuple[int, str]]:
-        """The first point, the last, and up to three between them, each with its index."""
-        last = len(self.bars) - 1
-        indexes = sorted({round(last * step / 4) for step in range(5)}) if self.bars else []
+        """The index and the label of the first bar, the last bar, and up to three between them."""
+        if not self.bars:
+            return []
+        last_index = len(self.bars) - 1
+        indexes = sorted({round(last_index * quarter / 4) for quarter in range(5)})
         return [(index, self.bars[index].point.tick) for index in indexes]
 
-    def y(self, value: Figure) -> float:
+    def y(self, value: Figure | None) -> float:
+        """Return a value's distance from the top of the plot, from 0 to 100."""
         low, high = self.scale[0], self.scale[-1]
         return round(100 * (high - float(value or 0)) / (high - low), 2)
 
-    def line(self, values: Iterable[Figure]) -> str:
-        """Return an SVG path that breaks where there is no value, and shows a lone one as a dot."""
-        steps, joined = [], False
+    def line(self, values: Iterable[Figure | None]) -> str:
+        """Return an SVG path through one value for each bar, with a gap at each `None`."""
+        commands = []
+        previous = None
         for index, value in enumerate(values):
             if value is not None:
-                steps.append(f"{'L' if joined else 'M'}{index + 0.5} {self.y(value)}h0")
-            joined = value is not None
-        return "".join(steps)
+                move_or_line = "M" if previous is None else "L"
+                # "h0" is a line of no length, which draws a value between two gaps as a dot.
+                commands.append(f"{move_or_line}{index + 0.5} {self.y(value)}h0")
+            previous = value
+        return "".join(commands)
 
 
 def _bar(point: Point, kind: Kind) -> Bar:
-    measure, earlier = kind.measure(), point.earlier
+    measure = kind.measure()
     value = measure(point.amount)
-    before = measure(earlier.amount) if earlier else None
-    ends = 0, value
+    before = None if point.earlier is None else measure(point.earlier.amount)
     if kind.is_level:
-        ends = kind.measure("min")(point.amount), kind.measure("max")(point.amount)
-    text = f"{point.label}{f' ({point.remark})' if point.remark else ''}: "
-    text += "no readings" if value is None else number(value)
+        base, tip = kind.measure("min")(point.amount), kind.measure("max")(point.amount)
+    else:
+        base, tip = 0, value
+
+    text = f"{point.label} ({point.remark}): " if point.remark else f"{point.label}: "
+    text += "no readings" if value is None else number_text(value)
     if kind.is_level and value is not None:
-        text += f", from {number(ends[0])} to {number(ends[1])}"
-    if earlier and before is not None:
-        difference = change(value, before, not kind.is_level)
-        text += f" · {difference}{', ' if difference else ''}{earlier.label} had {number(before)}"
-    return Bar(point, value, before, ends, text)
+        text += f", from {number_text(base)} to {number_text(tip)}"
+    if point.earlier is not None and before is not None:
+        text += " · "
+        if change := change_text(value, before, kind):
+            text += f"{change}, "
+        text += f"{point.earlier.label} had {number_text(before)}"
+    return Bar(point, value, before, base, tip, text)
 
 
-def _scale(low: float, high: float, whole: bool) -> list[float]:
-    """Return a few evenly spaced round numbers that enclose two values."""
-    spread = max(high - low, abs(high) / 100, 1e-12) if high or low else 1
-    rough = max(spread / 4, whole)
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+def _scale(low: float, high: float, min_step: float) -> list[float]:
+    """Return about five evenly spaced round numbers that enclose `low` and `high`."""
+    # Equal values still need a scale with some height.
+    spread = 1 if low == high == 0 else max(high - low, abs(high) / 100, 1e-12)
+    # The step is the next round number, such as 20, 50 or 100, from a quarter of the spread.
+    rough_step = max(spread / 4, min_step)
+    power = 10 ** math.floor(math.log10(rough_step))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough_step)
     first = math.floor(low / step)
-    return [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    last = max(math.ceil(high / step), first + 1)
+    return [step * multiple for multiple in range(first, last + 1)]

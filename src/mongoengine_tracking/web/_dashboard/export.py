@@ -1,4 +1,4 @@
-"""A chart or a ranking as CSV, with every digit, and dates that a spreadsheet reads."""
+"""Streams a chart or a ranking as CSV, with every digit and with dates that spreadsheets read."""
 
 import csv
 import io
@@ -7,54 +7,60 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain
-from typing import Any
+from typing import cast
 from urllib.parse import quote
 
 from werkzeug import Response
 from werkzeug.exceptions import NotFound
 from werkzeug.utils import secure_filename
 
+from ..._api.kind import Kind
+from ..._results.timeline import Figure
 from ..._storage.documents import batches
-from .address import Address, offset_text, zone_name, zone_shown
-from .chart import Point, points_of
+from ..._time.zones import Zone
+from ...events import LiveCounter
+from .address import Address, page_zone
+from .chart import Point, report_points
 from .overview import Overview
 from .rankings import Listing
 from .report import Report
-from .sources import Panel, minutes
-from .wording import main_column
+from .sources import Panel, recent_minutes
+from .wording import main_column, offset_text, zone_name
 
-# What a spreadsheet takes for a formula, with the full-width signs that some read as the same.
+_Cell = str | date | Figure | None
+
+# The start of what a spreadsheet takes for a formula. Some also accept the full-width signs.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
-_ROWS_TO_A_CHUNK = 500
-_LONGEST_PART_BYTES = 30  # So that all the parts fit in the 255 bytes of a file's name.
+_BYTE_ORDER_MARK = "\ufeff"  # Without it, Excel does not read a file as UTF-8.
+_LINES_PER_CHUNK = 500
+_MAX_NAME_PART_BYTES = 30  # All the parts must fit in the 255 bytes of a file's name.
 
 
-class _AllDigits(Decimal):
-    """A number that `csv` writes without quotes, and without an exponent."""
-
-    def __str__(self) -> str:
-        return format(self, "f")
-
-
-def export(panel: Panel, address: Address) -> Response:
-    rows: Iterable[Sequence[Any]]
-    if panel.form == "tail":
+def csv_response(panel: Panel, address: Address) -> Response:
+    """Return the CSV of a panel: of the ranking that the address lists, or else of the chart."""
+    if panel.style == "tail":
         raise NotFound("A tail has no CSV.")
-    if panel.form == "live":
-        name = [panel.title, zone_name(zone_shown(address.zone))]
-        rows = _minutes(panel, address)
+    if isinstance(panel.source, LiveCounter):
+        zone = page_zone(address)
+        name_parts = [panel.title, zone_name(zone)]
+        lines = _live_lines(panel.source, zone)
     else:
         report = Report(panel, address)
-        name = _name_of(report)
-        rows = _ranking(Listing(report, address.list)) if address.list else _chart(report)
-    chunks = _chunks(rows)
-    # Reading the first now gives a failure its status. Excel needs the mark to read UTF-8.
-    response = Response(chain(["\ufeff" + next(chunks)], chunks), mimetype="text/csv")
-    response.headers["Content-Disposition"] = _attachment(name)
+        name_parts = _file_name_parts(report)
+        if address.list:
+            lines = _ranking_lines(Listing(report, address.list))
+        else:
+            lines = _chart_lines(report)
+
+    chunks = _csv_chunks(lines)
+    # The first chunk is read before the response starts, so that a failure can set the status.
+    first_chunk = _BYTE_ORDER_MARK + next(chunks)
+    response = Response(chain([first_chunk], chunks), mimetype="text/csv")
+    response.headers["Content-Disposition"] = _content_disposition(name_parts)
     return response
 
 
-def _name_of(report: Report) -> list[str]:
+def _file_name_parts(report: Report) -> list[str]:
     """Return the parts of a file's name, which tell one view's CSV from another's."""
     address, period = report.address, report.period
     parts = [report.panel.title, address.id, *(key for _, key in address.open_keys)]
@@ -65,77 +71,95 @@ def _name_of(report: Report) -> list[str]:
     return [*parts, str(period.first), str(period.last), zone_name(period.zone)]
 
 
-def _attachment(parts: list[str]) -> str:
-    """Return the header that names a file in any script, and in ASCII for older clients."""
-    short = [part.encode()[:_LONGEST_PART_BYTES].decode(errors="ignore") for part in parts]
-    name = re.sub(r"[^\w.+-]+", "_", " ".join(short)) + ".csv"
+def _content_disposition(name_parts: list[str]) -> str:
+    """Return the header that names the file twice: in ASCII for older clients, and in Unicode."""
+    short_parts = [
+        part.encode()[:_MAX_NAME_PART_BYTES].decode(errors="ignore") for part in name_parts
+    ]
+    name = re.sub(r"[^\w.+-]+", "_", " ".join(short_parts)) + ".csv"
     return f"attachment; filename={secure_filename(name)}; filename*=UTF-8''{quote(name)}"
 
 
-def _minutes(panel: Panel, address: Address) -> Iterator[Sequence[Any]]:
-    yield "minute", "total", "utc_offset"
-    for minute, total in minutes(panel, address).items():
-        yield minute, total, offset_text(minute)
+def _live_lines(live: LiveCounter, zone: Zone) -> Iterator[Sequence[_Cell]]:
+    yield ["minute", "total", "utc_offset"]
+    for minute, total in recent_minutes(live, zone).items():
+        yield [minute, total.real, offset_text(cast(datetime, minute))]
 
 
-def _chart(report: Report) -> Iterator[Sequence[Any]]:
+def _chart_lines(report: Report) -> Iterator[Sequence[_Cell]]:
     kind = report.kind
-    points, unpaired = points_of(Overview(report))
+    points, unpaired = report_points(Overview(report))
 
-    def earlier_cells(earlier: Point | None) -> tuple[date | None, Any]:
-        if earlier is None:
-            return None, None
-        return earlier.first, kind.measure()(earlier.amount)
-
-    def offset_cell(point: Point) -> list[str]:
-        """An hour has its offset, since the clocks show one hour twice when they go back."""
-        return [offset_text(point.first)] if isinstance(point.first, datetime) else []
-
-    names = ["first", "last", *kind.columns, "earlier_first", f"earlier_{main_column(kind)}"]
+    header = ["first", "last", *kind.columns, "earlier_first", f"earlier_{main_column(kind)}"]
     if report.period.by == "hour":
-        names.append("utc_offset")
-    yield _distinct(names)
+        header.append("utc_offset")
+    yield _without_duplicates(header)
+
     for point in points:
         figures = [measure(point.amount) for measure in kind.columns.values()]
-        yield point.first, point.last, *figures, *earlier_cells(point.earlier), *offset_cell(point)
-    for earlier in unpaired:  # So that the earlier column covers all of the earlier range.
-        yield *[None] * (2 + len(kind.columns)), *earlier_cells(earlier), *offset_cell(earlier)
+        earlier_cells = _earlier_cells(point.earlier, kind)
+        yield [point.first, point.last, *figures, *earlier_cells, *_offset_cells(point)]
+    # With these lines, the earlier columns cover all of the earlier range.
+    for earlier in unpaired:
+        no_figures = [None] * len(kind.columns)
+        yield [None, None, *no_figures, *_earlier_cells(earlier, kind), *_offset_cells(earlier)]
 
 
-def _ranking(ranking: Listing) -> Iterator[Sequence[Any]]:
-    names = ["name", "id"] if ranking.of_documents else [ranking.name]
-    yield _distinct([*names, *ranking.figure_names])
-    for row in ranking.matches():
-        texts = [row.name, row.id] if ranking.of_documents else [row.name]
-        figures = [row.value, row.before] if ranking.is_trending else [row.value]
-        yield *texts, *figures
+def _earlier_cells(earlier: Point | None, kind: Kind) -> list[_Cell]:
+    if earlier is None:
+        return [None, None]
+    return [earlier.first, kind.measure()(earlier.amount)]
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """Rename a figure that an earlier column is named like, as a gauge's `last` is."""
-    distinct: list[str] = []
-    for name in names:
-        distinct.append(f"{name}_value" if name in distinct else name)
-    return distinct
+def _offset_cells(point: Point) -> list[_Cell]:
+    """Return the offset of an hour's point, which tells apart an hour that the clocks repeat."""
+    return [offset_text(point.first)] if isinstance(point.first, datetime) else []
 
 
-def _chunks(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
-    for some in batches(rows, _ROWS_TO_A_CHUNK):
-        text = io.StringIO()
-        # All text is quoted, since some spreadsheets also split at a semicolon.
-        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in some)
-        yield text.getvalue()
+def _ranking_lines(listing: Listing) -> Iterator[Sequence[_Cell]]:
+    name_columns = ["name", "id"] if listing.is_of_documents else [listing.name]
+    yield _without_duplicates([*name_columns, *listing.figure_names])
+    for item in listing.matches():
+        names = [item.name, item.id] if listing.is_of_documents else [item.name]
+        figures = [item.value, item.before] if listing.is_trending else [item.value]
+        yield [*names, *figures]
 
 
-def _cell(value: Any) -> str | Decimal | None:
-    if value is None:
+def _without_duplicates(header: list[str]) -> list[str]:
+    """Add "_value" to a column whose name is already taken, as a gauge's `last` is."""
+    names: list[str] = []
+    for name in header:
+        names.append(f"{name}_value" if name in names else name)
+    return names
+
+
+def _csv_chunks(lines: Iterable[Sequence[_Cell]]) -> Iterator[str]:
+    for batch in batches(lines, _LINES_PER_CHUNK):
+        chunk = io.StringIO()
+        # All text is quoted, because some spreadsheets also split a line at a semicolon.
+        writer = csv.writer(chunk, quoting=csv.QUOTE_NONNUMERIC)
+        for line in batch:
+            writer.writerow([_for_spreadsheet(cell) for cell in line])
+        yield chunk.getvalue()
+
+
+class _AllDigits(Decimal):
+    """A number that `csv` writes without quotes and without an exponent."""
+
+    def __str__(self) -> str:
+        return format(self, "f")
+
+
+def _for_spreadsheet(cell: _Cell) -> str | Decimal | None:
+    """Convert a cell so that a spreadsheet reads it as its own type, and never as a formula."""
+    if cell is None:
         return None
-    if isinstance(value, str):
-        text = value.replace("\0", "\ufffd")  # Python 3.10 cannot write it.
+    if isinstance(cell, str):
+        text = cell.replace("\0", "\ufffd")  # Python 3.10's `csv` cannot write a NUL.
         return f"'{text}" if _FORMULA.match(text) else text
-    if isinstance(value, datetime):
-        # With a T or an offset, a spreadsheet would take it as text.
-        return f"{value:%Y-%m-%d %H:%M:%S}"
-    if isinstance(value, date):
-        return value.isoformat()
-    return _AllDigits(str(value.real))
+    if isinstance(cell, datetime):
+        # With a T or an offset, a spreadsheet would take the time for text.
+        return f"{cell:%Y-%m-%d %H:%M:%S}"
+    if isinstance(cell, date):
+        return cell.isoformat()
+    return _AllDigits(str(cell.real))  # `real` turns a `Day` into a plain number.

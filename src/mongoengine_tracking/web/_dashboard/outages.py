@@ -1,4 +1,8 @@
-"""Finding out within seconds whether a source's database answers."""
+"""Finds out within seconds whether a source's database answers.
+
+PyMongo waits 30 seconds for an absent server by default, and a page has many panels. So before
+any panel is read, each source's `Probe` makes one cheap read with a short timeout.
+"""
 
 import logging
 import threading
@@ -11,52 +15,59 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 
 from ...errors import FlushError
 
-AWAY = "The database is unavailable."
-PATIENCE_SECONDS = 3
-log = logging.getLogger("mongoengine_tracking")
+OUTAGE_MESSAGE = "The database is unavailable."
+_PROBE_TIMEOUT_SECONDS = 3
+
+_log = logging.getLogger("mongoengine_tracking")
 
 
 def is_outage(error: Exception) -> bool:
+    """Return whether an error means that the database cannot be reached."""
     timed_out = isinstance(error, PyMongoError) and error.timeout
     return timed_out or isinstance(error, ConnectionFailure | FlushError)
 
 
 class Probe:
-    """Runs a cheap read in a thread, because the flush ahead of a read obeys no timeout.
+    """Checks one source's database with a cheap read.
 
-    Requests share the read that is under way, so an outage holds one thread for each source.
+    The read runs in a thread, because a read flushes the buffer first, and that flush ignores
+    PyMongo's timeout. Requests share a read that is under way, so an outage holds only one thread
+    for each source.
     """
 
-    def __init__(self, name: str, read: Callable[[], object]) -> None:
-        self._name = name
+    def __init__(self, source_name: str, read: Callable[[], object]) -> None:
+        self._source_name = source_name
         self._read = read
-        self._thread = threading.Thread()
-        self._failed = False
+        self._thread = threading.Thread()  # It is never started, so it counts as finished.
+        self._is_down = False
 
     def start(self) -> threading.Thread:
-        if not (thread := self._thread).is_alive():
+        """Start a read unless one is under way, and return the read's thread."""
+        thread = self._thread
+        if not thread.is_alive():
             thread = threading.Thread(target=copy_context().run, args=(self._run,), daemon=True)
             thread.start()
             self._thread = thread
         return thread
 
-    def answers(self, thread: threading.Thread, deadline: float) -> bool:
+    def succeeds_by(self, thread: threading.Thread, deadline: float) -> bool:
+        """Wait for a read until a `time.monotonic()` deadline. Return whether it was answered."""
         thread.join(max(deadline - time.monotonic(), 0))
-        return not (thread.is_alive() or self._failed)
+        return not (thread.is_alive() or self._is_down)
 
     def _run(self) -> None:
         try:
-            with pymongo.timeout(PATIENCE_SECONDS):
+            with pymongo.timeout(_PROBE_TIMEOUT_SECONDS):
                 self._read()
-            self._failed = False
-        except Exception as error:  # Any but an outage is for the panel to report.
-            if is_outage(error) and not self._failed:
-                log.warning("The dashboard cannot reach %s: %s", self._name, error)
-            self._failed = is_outage(error)
+            self._is_down = False
+        except Exception as error:  # The panel itself reports any error that is not an outage.
+            if is_outage(error) and not self._is_down:
+                _log.warning("The dashboard cannot reach %s: %s", self._source_name, error)
+            self._is_down = is_outage(error)
 
 
-def unanswered(probes: Iterable[Probe]) -> set[Probe]:
-    """Run probes side by side, and return those that fail or are late."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def failing_probes(probes: Iterable[Probe]) -> set[Probe]:
+    """Run probes at the same time, and return the probes that fail or time out."""
+    deadline = time.monotonic() + _PROBE_TIMEOUT_SECONDS
     threads = {probe: probe.start() for probe in set(probes)}
-    return {probe for probe, thread in threads.items() if not probe.answers(thread, deadline)}
+    return {probe for probe, thread in threads.items() if not probe.succeeds_by(thread, deadline)}

@@ -1,167 +1,204 @@
-"""A report's documents or keys in order: the leaders, a page of them, or all."""
+"""A report's documents, or the keys of one of its aggregates, in order.
+
+The core ranks ids and keys. A `Listing` adds what a page needs: names, places, links, pages and a
+search.
+"""
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from mongoengine import Document
 from werkzeug.exceptions import NotFound
 
 from ..._api.ranking import Order, rank_groups, to_rank
 from ..._mongoengine.selecting import load_ranked
-from ..._storage.documents import batches
+from ..._results.timeline import Figure
+from ..._storage.documents import BsonValue, batches
 from ..._storage.request import Answer
 from ...errors import InputError
-from .address import DOCUMENTS
-from .report import Report, id_text, label, other_names
-from .wording import ELLIPSIS, Figure, main_column, visible
+from .address import DOCUMENT_RANKING
+from .report import Report, document_label, id_text, searchable_texts
+from .wording import ELLIPSIS, main_column, visible
 
-LONGEST_SEARCH = 1000
-
-
-class Search:
-    """Ignores what a reader cannot tell apart or would not type: case, and runs of white space."""
-
-    def __init__(self, typed: str) -> None:
-        if len(typed) > LONGEST_SEARCH:
-            raise InputError(
-                f"A search has at most {LONGEST_SEARCH:,} characters, and this one has "
-                f"{len(typed):,}. Search for a part of the name."
-            )
-        self._text = _folded(typed)
-        # A long name is shown without its middle, and may have been copied from the page.
-        self._parts = self._text.split(ELLIPSIS)
-
-    def is_in(self, name: str) -> bool:
-        folded = _folded(name)
-        return all(part in folded for part in self._parts)
-
-    def equals(self, name: str) -> bool:
-        return _folded(name) == self._text
+MAX_SEARCH_LENGTH = 1000
+_ITEMS_PER_OVERVIEW = 6
+_ITEMS_PER_PAGE = 50
+_DOCUMENTS_PER_QUERY = 1000
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
+class RankedItem(NamedTuple):
+    """One document or key of a ranking, as a page shows it."""
 
-
-_LEADERS = 6
-_PAGE = 50
-_BATCH = 1000
-
-
-class Row(NamedTuple):
-    name: str
-    id: str  # A document's; empty for a key.
-    place: int | None  # In the whole ranking. A row that has nothing in the range has no place.
-    value: Figure
-    before: Figure = None  # Only of those that are trending.
+    name: str  # The document's label, or the key.
+    id: str  # It is "" for a key, and for a document that cannot be opened.
+    place: int | None  # In the whole ranking. It is `None` if the item has nothing in the range.
+    value: Figure | None
+    before: Figure | None  # The figure of the earlier range, if the order is "trending".
 
     @property
     def name_with_id(self) -> str:
         return f"{self.name} ({self.id})"
 
 
+class _UnnamedItem(NamedTuple):
+    """A `RankedItem` before its document is loaded."""
+
+    id_or_key: BsonValue
+    place: int | None
+    value: Figure | None
+    before: Figure | None = None
+
+
 class Listing:
-    """One of a report's rankings: that of its documents, or that of an aggregate's keys."""
+    """One of a report's rankings, in the order that the report's address asks for.
+
+    Args:
+        report: The report.
+        name: An aggregate's name, to rank its keys, or `DOCUMENT_RANKING`.
+
+    Attributes:
+        other_orders: The values that the address's `order` may have. The default order has none.
+        sort: "highest" or "lowest", whichever comes first.
+        read: What is ranked.
+    """
 
     def __init__(self, report: Report, name: str) -> None:
-        if name not in report.lists:
+        if name not in report.ranking_names:
             raise NotFound(f"{report.panel.title} has no such ranking.")
-        self.report, self.name = report, name
+        self.report = report
+        self.name = name
+
         address = report.address
-        # The orders besides the default: the kind's other measures, and the rise of a count.
-        self.orders = list(report.kind.measures)[1:]
+        self.other_orders = list(report.kind.measures)[1:]
         if report.kind.counts:
-            self.orders.append("trending")
-        if address.order not in ("", *self.orders):
+            self.other_orders.append("trending")
+        if address.order not in ("", *self.other_orders):
             raise InputError(f"{report.panel.title} cannot be ranked in that order.")
         if address.sort not in ("", "highest", "lowest"):
             raise InputError("sort must be highest or lowest.")
         self.sort = address.sort or ("lowest" if address.order == "min" else "highest")
         self.is_trending = address.order == "trending"
-        self.of_documents = name == DOCUMENTS
-        self.title = report.panel.source.__name__ if self.of_documents else name.replace("_", " ")
-        self.read = to_rank(report.read(None if self.of_documents else name))
+
+        self.is_of_documents = name == DOCUMENT_RANKING
+        if self.is_of_documents:
+            self.title = getattr(report.panel.source, "__name__", "")  # The source is a model.
+            self.read = to_rank(report.read())
+        else:
+            self.title = name.replace("_", " ")
+            self.read = to_rank(report.read(name))
 
     @property
     def order(self) -> Order:
-        comparison, lowest = self.report.period.comparison, self.sort == "lowest"
+        """The order of the whole ranking, in the core's terms."""
+        comparison = self.report.period.comparison
+        lowest = self.sort == "lowest"
         if self.is_trending:
             return Order(comparison, lowest=lowest)
         return Order(comparison.current, self.report.address.order or None, lowest=lowest)
 
     @property
     def figure_names(self) -> list[str]:
-        """The names of a row's value and, if it has one, of its figure before."""
+        """The CSV's names for an item's `value` and, in the order "trending", its `before`."""
         main = main_column(self.report.kind)
         if self.is_trending:
             return [main, f"earlier_{main}"]
         return [self.report.address.order or main]
 
-    def leaders(self, answers: Iterable[Answer] | None = None) -> list[Row]:
-        """Return the first few rows. See `rank_groups` for `answers`."""
-        return _told_apart(list(self._rows(self.order._replace(n=_LEADERS), answers)))
+    def leaders(self, answers: Iterable[Answer] | None = None) -> list[RankedItem]:
+        """Return the first few items. `answers` saves a query, as it does for `rank_groups`."""
+        items = self._items(self.order._replace(n=_ITEMS_PER_OVERVIEW), answers)
+        return _disambiguate(list(items))
 
-    def page(self, number: int) -> tuple[list[Row], bool]:
-        """Return one page of the rows that match the search, and whether more follow."""
-        skip = _PAGE * (number - 1)
+    def page(self, number: int) -> tuple[list[RankedItem], bool]:
+        """Return one page of the items that match the search, and whether another page follows."""
+        skip = _ITEMS_PER_PAGE * (number - 1)
+        limit = _ITEMS_PER_PAGE + 1  # The extra item shows whether there is another page.
         if self.report.address.q.strip():
-            rows = list(islice(self.matches(), skip, skip + _PAGE + 1))
+            items = list(islice(self.matches(), skip, skip + limit))
         else:
-            rows = list(self._rows(self.order._replace(n=_PAGE + 1, skip=skip)))
-        return _told_apart(rows[:_PAGE]), len(rows) > _PAGE
+            items = list(self._items(self.order._replace(n=limit, skip=skip)))
+        return _disambiguate(items[:_ITEMS_PER_PAGE]), len(items) > _ITEMS_PER_PAGE
 
-    def matches(self) -> Iterator[Row]:
-        """Stream the rows that match the search, or all. A search also finds those with nothing."""
+    def matches(self) -> Iterator[RankedItem]:
+        """Stream the items that match the search, or all items if there is no search."""
         typed = self.report.address.q.strip()
         if not typed:
-            return self._rows(self.order)
-        return self._rows(self.order._replace(zeros=True), search=Search(typed))
+            return self._items(self.order)
+        # A search also finds the items that have nothing in the range, so that they can be opened.
+        return self._items(self.order._replace(zeros=True), search=_Search(typed))
 
-    def link(self, row: Row) -> str | None:
+    def link(self, item: RankedItem) -> str | None:
+        """Return the query string that opens an item, or `None` if its id has no text."""
         address = self.report.address
-        if not self.of_documents:
-            return address.with_keys([*address.open_keys, (self.name, row.name)]).opened()
-        return address.opened(id=row.id) if row.id else None
+        if self.is_of_documents:
+            return address.overview_link(id=item.id) if item.id else None
+        return address.with_keys([*address.open_keys, (self.name, item.name)]).overview_link()
 
-    def _rows(
-        self, order: Order, answers: Iterable[Answer] | None = None, search: Search | None = None
-    ) -> Iterator[Row]:
-        """Rank once, so that no row repeats or goes missing, and load names a batch at a time."""
-        for entries in batches(self._placed(order, answers), _BATCH):
-            if self.of_documents:
-                yield from self._document_rows(entries, search)
-                continue
-            for key, *numbers in entries:
+    def _items(
+        self, order: Order, answers: Iterable[Answer] | None = None, search: "_Search | None" = None
+    ) -> Iterator[RankedItem]:
+        """Rank, name the items, and yield the items that match a search.
+
+        The ranking is made once for all batches, so that no item repeats or goes missing when the
+        counts change meanwhile.
+        """
+        unnamed_items = self._rank(order, answers)
+        if not self.is_of_documents:
+            for key, place, value, before in unnamed_items:
                 if search is None or search.is_in(visible(key)):
-                    yield Row(key, "", *numbers)
+                    yield RankedItem(key, "", place, value, before)
+            return
+        for batch in batches(unnamed_items, _DOCUMENTS_PER_QUERY):
+            for document, place, value, before in load_ranked(self.report.queryset, batch):
+                item = RankedItem(document_label(document), id_text(document), place, value, before)
+                if search is None or search.finds_document(item, document):
+                    yield item
 
-    def _document_rows(self, entries: list[Any], search: Search | None) -> Iterator[Row]:
-        for document, *numbers in load_ranked(self.report.queryset, entries):
-            row = Row(label(document), id_text(document), *numbers)
-            if search is None or _is_found(search, row, document):
-                yield row
-
-    def _placed(self, order: Order, answers: Iterable[Answer] | None) -> Iterator[tuple[Any, ...]]:
-        """Yield each stored id or key, its place and its figures."""
+    def _rank(self, order: Order, answers: Iterable[Answer] | None) -> Iterator[_UnnamedItem]:
         place = order.skip
-        for group, *figures in rank_groups(self.read, order, answers):
+        for id_or_key, *figures in rank_groups(self.read, order, answers):
             if all(figure == self.report.kind.nothing for figure in figures):
-                yield group, None, *figures
+                yield _UnnamedItem(id_or_key, None, *figures)
             else:
                 place += 1
-                yield group, place, *figures
+                yield _UnnamedItem(id_or_key, place, *figures)
 
 
-def _is_found(search: Search, row: Row, document: Any) -> bool:
-    """An id must match whole, or a search for a number would find it in many ids."""
-    if search.equals(row.id) or search.equals(row.name_with_id):
-        return True
-    return any(search.is_in(name) for name in (row.name, *other_names(document)))
+def _disambiguate(items: list[RankedItem]) -> list[RankedItem]:
+    """Add its id to the name of each document that shares its label with another."""
+    name_counts = Counter(item.name for item in items)
+    return [
+        item._replace(name=item.name_with_id) if name_counts[item.name] > 1 else item
+        for item in items
+    ]
 
 
-def _told_apart(rows: list[Row]) -> list[Row]:
-    """Have documents of one name also show their ids."""
-    uses = Counter(row.name for row in rows)
-    return [row._replace(name=row.name_with_id) if uses[row.name] > 1 else row for row in rows]
+class _Search:
+    """What a visitor typed. It ignores letter case, extra white space and Unicode's spellings."""
+
+    def __init__(self, typed: str) -> None:
+        if len(typed) > MAX_SEARCH_LENGTH:
+            raise InputError(
+                f"A search has at most {MAX_SEARCH_LENGTH:,} characters, and this one has "
+                f"{len(typed):,}. Search for a part of the name."
+            )
+        self._text = _normalize(typed)
+        # The page shows a long name with an ellipsis for its middle, and a visitor may paste that.
+        self._parts = self._text.split(ELLIPSIS)
+
+    def is_in(self, name: str) -> bool:
+        normalized = _normalize(name)
+        return all(part in normalized for part in self._parts)
+
+    def finds_document(self, item: RankedItem, document: Document) -> bool:
+        # An id must match as a whole, or a search for a number would find it inside many ids.
+        if self._text in (_normalize(item.id), _normalize(item.name_with_id)):
+            return True
+        return any(self.is_in(text) for text in (item.name, *searchable_texts(document)))
+
+
+def _normalize(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())

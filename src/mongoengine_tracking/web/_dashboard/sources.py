@@ -1,113 +1,154 @@
-"""What a dashboard was given, and the panels that each kind of source has."""
+"""The sources that a dashboard was given, and the panels of them that one request may see.
 
+The application's `scope` function is applied here and nowhere else. The other modules read data
+only through the `Panel`s that `panels_in_scope` returns, so they cannot leave the scope.
+"""
+
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from mongoengine import Document
+from mongoengine import Document, QuerySet
 from werkzeug.exceptions import InternalServerError, ServiceUnavailable
 
 from ..._mongoengine.schema import schema_of, trackers_in
 from ..._mongoengine.selecting import scope_of
+from ..._results.day import Day
+from ..._results.series import Series
 from ..._time.settings import use_timezone
+from ..._time.zones import Zone
 from ...errors import DeclarationError, UsageError
 from ...events import LiveCounter, Rollup, ScopedTail, Tail
-from .address import Address, zone_shown
-from .outages import AWAY, Probe, is_outage, log
+from .outages import OUTAGE_MESSAGE, Probe, is_outage
 
-Form = Literal["report", "live", "tail"]
+# What `dashboard()` takes as a source.
+Showable = type[Document] | Rollup | Tail | LiveCounter
+# The request of Flask, Django or Werkzeug, depending on how the dashboard is mounted.
+FrameworkRequest = Any  # type: ignore[explicit-any]
+# The application's function from a request and a source to what is shown of that source. It knows
+# which sources it was written for, so a narrower type for the source would only get in its way.
+ScopeFunction = Callable[[FrameworkRequest, Any], object]  # type: ignore[explicit-any]
+# How a panel looks. It is also the CSS class of the panel's element.
+Style = Literal["report", "live", "tail"]
+
+_MAX_LIVE_MINUTES = 60
+
+_log = logging.getLogger("mongoengine_tracking")
 
 
 @dataclass(frozen=True)
 class Panel:
-    """One tracker, tail or live counter, as far as one request may see it."""
+    """One tracker, tail or live counter, limited to what one request may see."""
 
-    source: Any
-    queryset: Any  # The documents of a model that are in scope, or `None` for all.
-    name: str  # The source's, in addresses.
+    # What the panel reads: the dashboard's source, or the replacement that the scope returned.
+    source: Showable | ScopedTail
+    # The documents of a model that are in scope. `None` means all of them, or that it is no model.
+    queryset: QuerySet | None
+    # The names of the source and of the tracker in an address. A tail or a live counter has "" as
+    # its tracker.
+    name: str
     tracker: str
-    form: Form
+    style: Style
     refresh_seconds: int
     probe: Probe
 
     @property
     def title(self) -> str:
-        is_total = isinstance(self.source, Rollup) and self.tracker == "total"
-        words = self.name if is_total else f"{self.name} {self.tracker}"
+        is_rollup_total = isinstance(self.source, Rollup) and self.tracker == "total"
+        words = self.name if is_rollup_total else f"{self.name} {self.tracker}"
         return words.replace("_", " ").replace("-", " ").strip()
 
 
 @dataclass(frozen=True)
-class Source:
-    """One argument of `dashboard()`."""
+class DashboardSource:
+    """One argument of `dashboard()`, with what its panels have in common."""
 
-    given: Any
-    name: str
-    form: Form
+    given: Showable
+    name: str  # It is unique within the dashboard.
+    style: Style
     refresh_seconds: int
     probe: Probe
 
-    def panels(self, shown: Any, queryset: Any = None) -> list[Panel]:
-        """Return the panels of what was given, or of what a scope shows in its place."""
-        trackers = [""]
+    def panels(self, shown: Showable | ScopedTail, queryset: QuerySet | None = None) -> list[Panel]:
+        """Return the panels for `shown`, which is `given` or the scope's replacement for it."""
         if isinstance(shown, Rollup):
             trackers = ["total", *shown.uniques]
         elif isinstance(shown, type):
             trackers = list(schema_of(shown).trackers)
+        else:
+            trackers = [""]
         return [
-            Panel(shown, queryset, self.name, tracker, self.form, self.refresh_seconds, self.probe)
+            Panel(shown, queryset, self.name, tracker, self.style, self.refresh_seconds, self.probe)
             for tracker in trackers
         ]
 
 
-def sources_of(arguments: Iterable[Any]) -> list[Source]:
-    """Check what a dashboard was given, and give each source a name of its own."""
-    sources: dict[str, Source] = {}
+def describe_sources(arguments: Iterable[Showable]) -> list[DashboardSource]:
+    """Check the sources of a dashboard. A name that repeats gets a number, as in "Page-2"."""
+    by_name: dict[str, DashboardSource] = {}
     for given in arguments:
-        plain, form, seconds, read = _describe(given)
-        name, copies = plain, 1
-        while name in sources:
-            copies += 1
-            name = f"{plain}-{copies}"
-        sources[name] = Source(given, name, form, seconds, Probe(name, read))
-    return list(sources.values())
+        own_name = _name_of(given)
+        name = own_name
+        number = 1
+        while name in by_name:
+            number += 1
+            name = f"{own_name}-{number}"
+        by_name[name] = _describe(given, name)
+    return list(by_name.values())
 
 
-def _describe(source: Any) -> tuple[str, Form, int, Callable[[], object]]:
-    """Return a source's name, its panels' form and pace, and a cheap read."""
-    if isinstance(source, LiveCounter):
-        return source.name, "live", 2, lambda: source.last_minutes(1)
-    if isinstance(source, Tail):
-        return source.name, "tail", 2, lambda: source.scoped("").last(0)
-    if isinstance(source, Rollup):
-        return source.name, "report", 10, lambda: source.total.today
-    is_model = isinstance(source, type) and issubclass(source, Document)
-    if is_model and schema_of(source).trackers:
-        return source.__name__, "report", 60, lambda: source.objects(__raw__={"_id": None}).first()
+def _name_of(given: object) -> str:
+    if isinstance(given, LiveCounter | Tail | Rollup):
+        return given.name
+    if isinstance(given, type) and issubclass(given, Document) and schema_of(given).trackers:
+        return given.__name__
     raise DeclarationError(
-        f"A dashboard shows tracked models, rollups, tails and live counters, not {source!r}."
+        f"A dashboard shows tracked models, rollups, tails and live counters, not {given!r}."
     )
 
 
-# The application's function, from a request and a source to what is shown of that source.
-ScopeFunction = Callable[[Any, Any], object]
+def _describe(given: Showable, name: str) -> DashboardSource:
+    """Choose a source's style, how often its panels refresh, and a cheap read for its probe."""
+    if isinstance(given, LiveCounter):
+        probe = Probe(name, lambda: given.last_minutes(1))
+        return DashboardSource(given, name, "live", refresh_seconds=2, probe=probe)
+    if isinstance(given, Tail):
+        probe = Probe(name, lambda: given.scoped("").last(0))
+        return DashboardSource(given, name, "tail", refresh_seconds=2, probe=probe)
+    if isinstance(given, Rollup):
+        probe = Probe(name, lambda: given.total.today)
+        return DashboardSource(given, name, "report", refresh_seconds=10, probe=probe)
+    probe = Probe(name, lambda: given.objects(__raw__={"_id": None}).first())
+    return DashboardSource(given, name, "report", refresh_seconds=60, probe=probe)
 
 
-def everything(request: object, source: object) -> object:
-    """The scope of a dashboard that was given none."""
+def recent_minutes(live: LiveCounter, zone: Zone) -> Series[Day]:
+    """Return the minutes that a live counter's panel shows, with their times in a zone."""
+    with use_timezone(zone.info):
+        return live.last_minutes(min(live.minutes, _MAX_LIVE_MINUTES))
+
+
+def show_everything(request: object, source: object) -> object:
+    """The default `scope`, which shows all of every source."""
     return source
 
 
-def panels_in_scope(sources: list[Source], scope: ScopeFunction, request: object) -> list[Panel]:
-    """Ask `scope` about each source. Its error may name anyone, so only the log gets that."""
+def panels_in_scope(
+    sources: list[DashboardSource], scope: ScopeFunction, request: FrameworkRequest
+) -> list[Panel]:
+    """Call `scope` for each source, and return the panels that the request may see.
+
+    An error in `scope` may mention another customer, so its text goes only to the log.
+    """
     panels = []
     for source in sources:
         try:
-            panels += _panels(source, scope(request, source.given))
+            panels += _scoped_panels(source, scope(request, source.given))
         except Exception as error:
-            log.exception("The dashboard's scope() failed for %s.", source.name)
+            _log.exception("The dashboard's scope() failed for %s.", source.name)
             if is_outage(error):
-                raise ServiceUnavailable(AWAY) from error
+                raise ServiceUnavailable(OUTAGE_MESSAGE) from error
             raise InternalServerError(
                 "The dashboard's scope() failed, so nothing is shown. "
                 "The server's log has the cause."
@@ -115,7 +156,8 @@ def panels_in_scope(sources: list[Source], scope: ScopeFunction, request: object
     return panels
 
 
-def _panels(source: Source, shown: object) -> list[Panel]:
+def _scoped_panels(source: DashboardSource, shown: object) -> list[Panel]:
+    """Return a source's panels. `shown` is what `scope` returned for the source."""
     given = source.given
     if shown is None:
         return []
@@ -125,11 +167,15 @@ def _panels(source: Source, shown: object) -> list[Panel]:
         _check_queryset(given, shown)
         return source.panels(given, queryset=shown)
 
-    allowed: tuple[type, ...] = (Tail, ScopedTail)
-    if not isinstance(given, Tail):
-        allowed = (Rollup,) if isinstance(given, Rollup) else (LiveCounter,)
-    if not isinstance(shown, allowed):
-        names = " or a ".join(each.__name__ for each in allowed)
+    allowed_classes: tuple[type[Tail | ScopedTail | Rollup | LiveCounter], ...]
+    if isinstance(given, Tail):
+        allowed_classes = (Tail, ScopedTail)
+    elif isinstance(given, Rollup):
+        allowed_classes = (Rollup,)
+    else:
+        allowed_classes = (LiveCounter,)
+    if not isinstance(shown, allowed_classes):
+        names = " or a ".join(allowed.__name__ for allowed in allowed_classes)
         raise UsageError(
             f"scope() returned a {type(shown).__name__} for {source.name}. Return a {names} "
             "that holds only what this visitor may see, or None to hide it."
@@ -137,7 +183,8 @@ def _panels(source: Source, shown: object) -> list[Panel]:
     return source.panels(shown)
 
 
-def _check_queryset(model: type, shown: object) -> None:
+def _check_queryset(model: type[Document], shown: object) -> None:
+    """Refuse what `scope` returned for a model, unless it is an unsliced queryset of the model."""
     name = model.__name__
     try:
         selection = scope_of(model, shown, trackers_in(model)[0].fmt).selection
@@ -146,14 +193,10 @@ def _check_queryset(model: type, shown: object) -> None:
             f"scope() returned a {type(shown).__name__} that is no queryset of {name}. Return "
             f"{name}.objects(...), {name} itself to show all of it, or None to hide it."
         ) from None
-    # MongoEngine applies a later filter before the slice, so an id could reach past the slice.
+    # MongoEngine applies every filter before the slice, even a filter that is added later. So
+    # opening a document by its id could reach a document outside the slice.
     if selection is not None and selection.is_slice:
         raise UsageError(
             f"scope() returned a slice of {name}. Return a queryset without skip or limit, "
             f"such as {name}.objects(pk__in=ids)."
         )
-
-
-def minutes(panel: Panel, address: Address) -> Any:
-    with use_timezone(zone_shown(address.zone).info):
-        return panel.source.last_minutes(min(panel.source.minutes, 60))
