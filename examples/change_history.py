@@ -15,7 +15,7 @@ class Article(Tracking, Document):
 
 @signals.post_save.connect_via(Article)
 def count_change(sender, document, created, **_):
-    # A tracker's write fires no signal, so this cannot call itself.
+    # A tracker's write fires no signal, so this handler cannot trigger itself.
     document.changes(kinds="created" if created else "edited").inc()
 
 

@@ -1,4 +1,4 @@
-"""The database that the examples share."""
+"""Connects the examples to a database. It is a helper for them, and not an example itself."""
 
 import os
 from contextlib import ExitStack, contextmanager
@@ -13,10 +13,12 @@ from mongoengine_tracking import flush
 def connected(*scratch_models):
     """Connect to MONGODB_URI, or else to an embedded server that lasts as long as the block.
 
-    The models' collections, all named `example_...`, are dropped first, so a rerun starts afresh.
+    The collections of `scratch_models` are DROPPED first, so that each run starts empty. Their
+    names all begin with `example_`.
     """
     with ExitStack() as stack:
-        if not (uri := os.environ.get("MONGODB_URI")):
+        uri = os.environ.get("MONGODB_URI")
+        if not uri:
             from secantus import SecantusDBServer
 
             folder = stack.enter_context(TemporaryDirectory())
@@ -24,7 +26,7 @@ def connected(*scratch_models):
             uri = stack.enter_context(server).uri
         connect("tracking_examples", host=uri, uuidRepresentation="standard")
         stack.callback(disconnect)
-        stack.callback(flush)
+        stack.callback(flush)  # Callbacks run in reverse order, so this one comes first.
         for model in scratch_models:
             model.drop_collection()
         yield
@@ -32,7 +34,7 @@ def connected(*scratch_models):
 
 @contextmanager
 def all_or_nothing(*models):
-    """Drop some models' collections if the block fails, so that no part passes for the whole."""
+    """Drop the models' collections if the block fails, so that no partial import remains."""
     try:
         yield
     except BaseException:

@@ -36,24 +36,27 @@ class Page(Tracking, Document):
 
 @app.get("/")
 def index():
+    # The query brings each page's last 30 days, so the template needs no further query.
     return render_template_string(INDEX, pages=Page.objects.with_tracking("visits", days=30))
 
 
 @app.get("/pages/<int(max=1000000):number>")
 def show(number):
-    page = Page.objects(number=number).with_tracking("visits", days=1).first() or abort(404)
-    if is_visit(request):  # Not a crawler, a prefetch or a HEAD.
+    page = Page.objects(number=number).with_tracking("visits", days=1).first()
+    if page is None:
+        abort(404)
+    if is_visit(request):  # Crawlers, prefetches and HEAD requests are not counted.
         page.visits.inc()
     return f'<p>Visits today: {page.visits.today}. <a href="/">All pages</a></p>'
 
 
 def generate_pages():
-    chance = random.Random(0)
+    rng = random.Random(0)
     with buffered():
         for number in range(1, 51):
             page = Page(number=number).save()
-            for days in range(1, 30):
-                page.visits.add(chance.randrange(40), at=date.today() - timedelta(days))
+            for days_ago in range(1, 30):
+                page.visits.add(rng.randrange(40), at=date.today() - timedelta(days_ago))
 
 
 if __name__ == "__main__":

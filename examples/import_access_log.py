@@ -31,9 +31,9 @@ FORMATS = {
     "vhost_combined": "%v " + apachelogs.COMBINED,
     "nginx_main": apachelogs.COMBINED + ' "%{X-Forwarded-For}i"',
 }
-# The client, the time, the request and its status.
-NEEDED = "%h", "%t", "%r", "%>s"
-# In this order, because most user agents also name the browsers after them.
+# A format must have the client, the time, the request and the request's status.
+REQUIRED_DIRECTIVES = "%h", "%t", "%r", "%>s"
+# The order matters, because most user agents also name browsers further down the list.
 BROWSERS = {
     "Edge": r"Edg(e|A|iOS)?/",
     "Opera": r"Opera|OPR/",
@@ -43,7 +43,7 @@ BROWSERS = {
     "Internet Explorer": r"MSIE |Trident/",
 }
 # Longer paths and referrers are cut, so that one odd line cannot stop an import.
-LONGEST = 2000
+MAX_TEXT_LENGTH = 2000
 
 crawlers = CrawlerDetect()
 
@@ -52,22 +52,25 @@ crawlers = CrawlerDetect()
 def browser_of(agent):
     if crawlers.is_crawler(agent):
         return "Bot"
-    return next((name for name, mark in BROWSERS.items() if re.search(mark, agent)), "Other")
+    for name, pattern in BROWSERS.items():
+        if re.search(pattern, agent):
+            return name
+    return "Other"
 
 
 class Site(Tracking, Document):
-    """Every request, whatever became of it."""
+    """The counts of all requests, including the requests that failed."""
 
     meta = {"collection": "example_sites"}
     requests = track("requests")
-    visitors = unique()  # By the address of the client.
+    visitors = unique()  # A visitor is a client's address.
     sizes = histogram()
     browsers = aggregate(browser_of)
     referrers = aggregate()
 
 
 class Page(Tracking, Document):
-    """The requests for one path that did not fail."""
+    """The count of the successful requests for one path."""
 
     meta = {"collection": "example_pages"}
     path = StringField(unique=True)
@@ -81,40 +84,43 @@ def visits_to(path):
 
 def parser_for(name):
     log_format = FORMATS.get(name, name)
-    if not all(directive in log_format for directive in NEEDED):
+    if not all(directive in log_format for directive in REQUIRED_DIRECTIVES):
         raise ValueError(
             f"--format must be one of {', '.join(FORMATS)}, "
-            f"or an Apache LogFormat that has {' '.join(NEEDED)}."
+            f"or an Apache LogFormat that has {' '.join(REQUIRED_DIRECTIVES)}."
         )
     return apachelogs.LogParser(log_format)
 
 
 def parse(parser, line):
     """Return a line's entry, or raise `ValueError`."""
-    # A letter may be raw, \xC3\xA9 or %C3%A9. The parser refuses the first, and the second can
-    # keep it busy for hours on a line that does not match, so both become the third.
+    # A log may write "é" as it is, as \xC3\xA9 or as %C3%A9. The parser refuses the first form, and
+    # the second can keep it busy for hours on a line that does not match. Both become the third.
     line = quote(line, safe=string.punctuation + " \t", errors="surrogateescape")
     line = line.replace("\\x", "%")
     if parser.format.endswith('"') and not line.endswith('"'):
         line += '"'  # A line that was cut short in its last field still counts.
     entry = parser.parse(line)
-    # A user's name may have spaces, so it absorbs the dash of a line with more fields in front.
+    # A user's name may contain spaces. So a line with extra fields at its start still parses, with
+    # the next field's "-" inside the name.
     if "-" in (entry.directives.get("%u") or "").split():
         raise ValueError("The line has more fields before its time than the format.")
     return entry
 
 
 def decoded(url):
-    return unquote(url, errors="backslashreplace")[:LONGEST]
+    return unquote(url, errors="backslashreplace")[:MAX_TEXT_LENGTH]
 
 
-def count(site, entry):
-    at, fields, headers = entry.request_time, entry.directives, getattr(entry, "headers_in", {})
+def count_entry(site, entry):
+    at = entry.request_time
+    fields = entry.directives
+    headers = getattr(entry, "headers_in", {})  # The format "common" has no headers.
     agent = decoded(headers.get("User-Agent") or "")
     referrer = decoded(headers.get("Referer") or "")
     site.requests(agent, referrers=referrer or None).inc(at)
     site.visitors.add(entry.remote_host, at)
-    size = fields.get("%b", fields.get("%O"))
+    size = fields.get("%b", fields.get("%O"))  # The bytes sent, without or with headers.
     if size is not None and 0 <= size < 2**63:
         site.sizes.observe(size, at)
 
@@ -127,36 +133,39 @@ def count(site, entry):
 
 
 def import_log(site, path, parser, skip_bad_lines):
-    """Return the numbers of the lines that could not be read."""
+    """Count each line of a log. Return the numbers of the lines that could not be read."""
     advice = (
         f"Give --format as one of {', '.join(FORMATS)}, or as the server's Apache LogFormat. "
         "JSON logs, such as Caddy's, and W3C logs, such as CloudFront's, cannot be read."
     )
-    unread = []
+    bad_lines = []
     opener = gzip.open if path.endswith(".gz") else open
     with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as log, buffered():
         for number, line in enumerate(tqdm(log, unit=" lines", disable=None), 1):
-            if not (line := line.strip()):
+            line = line.strip()
+            if not line:
                 continue
             try:
-                count(site, parse(parser, line))
+                count_entry(site, parse(parser, line))
             except ValueError as error:
                 if not skip_bad_lines:
                     raise ValueError(
                         f"line {number} is not a valid entry of the format {parser.format}\n"
-                        f"  {line[:LONGEST]!r}\n{advice}\n"
+                        f"  {line[:MAX_TEXT_LENGTH]!r}\n{advice}\n"
                         "To leave out damaged lines, give --skip-bad-lines."
                     ) from error
-                unread.append(number)
+                bad_lines.append(number)
     if not site.requests.sum:
         raise ValueError(f"no line has the format {parser.format}\n{advice}")
-    return unread
+    return bad_lines
 
 
-def report(site, unread):
-    requests, visitors, sizes = site.requests, site.visitors.all_values, site.sizes.all_values
-    print(f"{requests.sum} requests counted; {len(unread)} lines could not be read", end="")
-    print(f", the first at line {unread[0]}." if unread else ".")
+def print_report(site, bad_lines):
+    requests = site.requests
+    visitors = site.visitors.all_values
+    sizes = site.sizes.all_values
+    print(f"{requests.sum} requests counted; {len(bad_lines)} lines could not be read", end="")
+    print(f", the first at line {bad_lines[0]}." if bad_lines else ".")
     print("\nDaily totals")
     for date, total in requests.all_values.items():
         print(f"{total:8}  {date}")
@@ -164,8 +173,9 @@ def report(site, unread):
     for date, total in [*visitors.items(), ("in all", visitors.distinct)]:
         print(f"{total:8}  {date}")
     print("\nResponse sizes")
-    for percent in (0, 50, 95, 99, 100) if sizes else ():
-        print(f"{sizes.percentile(percent):8.0f}  percentile {percent}")
+    if sizes:
+        for percent in (0, 50, 95, 99, 100):
+            print(f"{sizes.percentile(percent):8.0f}  percentile {percent}")
     for title, ranking in (
         ("pages", [(page.path, total) for page, total in Page.visits.top(5)]),
         ("browsers", requests.browsers.top(5)),
@@ -173,7 +183,7 @@ def report(site, unread):
     ):
         print(f"\nTop {title}")
         for name, total in ranking:
-            print(f"{total:8}  {repr(name)[1:-1]}")  # Keeps control codes off the terminal.
+            print(f"{total:8}  {repr(name)[1:-1]}")  # `repr` escapes terminal control codes.
 
 
 if __name__ == "__main__":
@@ -194,7 +204,7 @@ if __name__ == "__main__":
         log_parser = parser_for(arguments.format)
         with connected(Site, Page), all_or_nothing(Site, Page):
             site = Site().save()
-            unread = import_log(site, arguments.file, log_parser, arguments.skip_bad_lines)
-            report(site, unread)
+            bad_lines = import_log(site, arguments.file, log_parser, arguments.skip_bad_lines)
+            print_report(site, bad_lines)
     except (ValueError, OSError, EOFError, zlib.error) as error:
         sys.exit(f"Cannot import {arguments.file}: {error}")

@@ -7,7 +7,7 @@ from mongoengine import Document
 
 from mongoengine_tracking import Tracking, track
 
-ATTEMPTS_A_DAY = 3
+ATTEMPTS_PER_DAY = 3
 
 
 class User(Tracking, Document):
@@ -16,8 +16,9 @@ class User(Tracking, Document):
 
 
 def may_try_password(user_id):
-    # One update both checks and counts. Reading first would let every racing request through.
-    return bool(User.login_attempts.of(user_id).consume(day=ATTEMPTS_A_DAY))
+    # `consume` checks the limit and counts the attempt in one update. Reading the count and then
+    # adding to it would let all the requests that arrive together through.
+    return bool(User.login_attempts.of(user_id).consume(day=ATTEMPTS_PER_DAY))
 
 
 if __name__ == "__main__":

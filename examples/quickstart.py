@@ -22,8 +22,8 @@ class Page(Tracking, Document):
 def main():
     page = Page(url="/home").save()
     now = datetime.now(timezone.utc)
-    for hours in range(0, 7 * 24, 5):
-        page.visits.add(1 + hours % 7, at=now - timedelta(hours=hours))
+    for hours_ago in range(0, 7 * 24, 5):
+        page.visits.add(1 + hours_ago % 7, at=now - timedelta(hours=hours_ago))
     page.visits.inc()
 
     for zone in ("America/New_York", "Asia/Kolkata"):
@@ -36,7 +36,8 @@ def main():
 
 if __name__ == "__main__":
     with ExitStack() as stack:
-        if not (uri := os.environ.get("MONGODB_URI")):
+        uri = os.environ.get("MONGODB_URI")
+        if not uri:
             from secantus import SecantusDBServer
 
             folder = stack.enter_context(TemporaryDirectory())

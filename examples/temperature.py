@@ -20,7 +20,7 @@ class Room(Tracking, Document):
 
 
 def find_header(file, delimiters):
-    """Read past any title. Return the header's line number, its names and its delimiter."""
+    """Skip any lines above the header. Return its line number, column names and delimiter."""
     for number, line in enumerate(file, 1):
         for delimiter in delimiters:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -33,14 +33,16 @@ def find_header(file, delimiters):
     )
 
 
-def read_value(text, decimal):
-    other = "," if decimal == "." else "."
-    if other in text:
+def parse_number(text, decimal_mark):
+    # The other mark could be a decimal mark or a thousands separator, so it is refused.
+    other_mark = "," if decimal_mark == "." else "."
+    if other_mark in text:
         raise ValueError(
-            f"{text!r} has a {other!r}. If that is its decimal mark, give --decimal {other}"
+            f"{text!r} has a {other_mark!r}. "
+            f"If that is its decimal mark, give --decimal {other_mark}"
         )
     try:
-        value = float(text.replace(decimal, "."))
+        value = float(text.replace(decimal_mark, "."))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
@@ -52,9 +54,10 @@ def import_row(room, at, value, options):
     if not value:  # A blank is a gap in the readings.
         return
     if options.time_format:
-        # As text, so that a time which the zone's clocks repeated is refused and not guessed.
+        # The time is passed on as text. The library then refuses a time that the zone's clocks
+        # showed twice, where for a `datetime` it would have to guess.
         at = datetime.strptime(at, options.time_format).isoformat()
-    reading = read_value(value, options.decimal)
+    reading = parse_number(value, options.decimal)
     try:
         room.temperature.set(reading, at=at)
     except InputError as error:
@@ -80,7 +83,7 @@ def import_csv(room, options):
                 raise ValueError(f"line {header_line + reader.line_num}: {error}") from error
 
 
-def report(days):
+def print_report(days):
     if not days:
         raise ValueError("it has no readings.")
     print("Month    minimum     mean  maximum")
@@ -114,7 +117,7 @@ if __name__ == "__main__":
         with connected(Room), all_or_nothing(Room):
             room = Room().save()
             import_csv(room, arguments)
-            report(room.reload().temperature.all_values)
+            print_report(room.reload().temperature.all_values)
     except UnicodeError as error:
         sys.exit(f"Cannot read {arguments.file}: {error}. Save it as UTF-8, or give --encoding.")
     except (ValueError, LookupError, OSError, csv.Error) as error:

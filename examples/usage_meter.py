@@ -4,6 +4,7 @@ from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from hashlib import sha256
 from math import ceil
+from operator import attrgetter
 from uuid import uuid4
 
 from demo_server import connected
@@ -12,12 +13,13 @@ from mongoengine import Document, IntField, StringField
 
 from mongoengine_tracking import Tracking, track
 
+# Each plan's limits in words. `None` means no limit.
 PLANS = {
     "trial": {"day": None, "month": 1_000},
     "free": {"day": 1_000, "month": 5_000},
     "pro": {"day": None, "month": 1_000_000},
 }
-PRICE_A_WORD = Decimal("0.002")
+PRICE_PER_WORD = Decimal("0.002")
 
 
 class Account(Tracking, Document):
@@ -26,8 +28,9 @@ class Account(Tracking, Document):
     plan = StringField(choices=PLANS)
     tz = StringField()
     billing_day = IntField()
-    words = track(timezone=lambda a: a.tz, month_start=lambda a: a.billing_day)
-    charges = track(timezone=lambda a: a.tz, month_start=lambda a: a.billing_day, decimal=True)
+    # Each account has its own time zone, and its own day on which the billing month starts.
+    words = track(timezone=attrgetter("tz"), month_start=attrgetter("billing_day"))
+    charges = track(timezone=attrgetter("tz"), month_start=attrgetter("billing_day"), decimal=True)
     warnings = track()
 
 
@@ -35,7 +38,20 @@ app = Flask(__name__)
 
 
 def current_account():
-    return Account.objects(api_key=request.headers.get("X-Api-Key", "")).first() or abort(401)
+    account = Account.objects(api_key=request.headers.get("X-Api-Key", "")).first()
+    if account is None:
+        abort(401)
+    return account
+
+
+def idempotency_key():
+    """Return the `once` key of this request.
+
+    A client that sends its key again, after a timeout or a crash of the server, is charged once.
+    The body is part of the key, or a client could pay once and reuse the key for every text.
+    """
+    client_key = request.headers.get("Idempotency-Key", "")[:200] or uuid4()
+    return client_key, sha256(request.data).hexdigest()
 
 
 def run_job(words):
@@ -46,23 +62,23 @@ def run_job(words):
 
 
 def warn_once(account, month):
-    """A refund can take usage back under the threshold, so the billing month is a key too."""
+    """Warn an account at most once in a billing month.
+
+    A refund can take the usage back under the threshold, so the threshold can be crossed twice.
+    Using the end of the month as a `once` key prevents a second warning.
+    """
     if account.warnings.inc(once=month.resets_at, within=timedelta(days=32)):
         print(f"Warning: {month.used:,} of this month's {month.limit:,} words are used.")
 
 
 @app.post("/translate")
 def translate():
-    account, body = current_account(), request.get_json()
+    account = current_account()
+    body = request.get_json()
     if not isinstance(body, dict) or not isinstance(body.get("text"), str):
         abort(400, 'Send {"text": "..."}.')
     words = body["text"].split()
-    # A client that sends its key again, after a timeout or a crash of ours, is charged once.
-    # With other text it is another request, or one key would pay for everything.
-    key = (
-        request.headers.get("Idempotency-Key", "")[:200] or uuid4(),
-        sha256(request.data).hexdigest(),
-    )
+    key = idempotency_key()
 
     quota = account.words.consume(len(words), once=key, **PLANS[account.plan])
     if not quota:
@@ -70,11 +86,11 @@ def translate():
         return {"error": "Quota exceeded", "remaining": quota.remaining}, 429, {"Retry-After": wait}
     if quota["month"].crossed(0.8):
         warn_once(account, quota["month"])
-    account.charges.add(PRICE_A_WORD * len(words), once=key)
+    account.charges.add(PRICE_PER_WORD * len(words), once=key)
     try:
         text = run_job(words)
     except RuntimeError as error:
-        # This also releases the key, so a retry is checked and charged as a new request.
+        # A refund also releases the key, so a retry is checked and charged as a new request.
         account.charges.refund(key)
         account.words.refund(key)
         return {"error": str(error)}, 502
@@ -83,10 +99,11 @@ def translate():
 
 @app.get("/invoice")
 def invoice():
-    """The last billing month that has ended, or with ?running, this one so far."""
+    """Return the invoice of the last billing month or, with `?running`, of this month so far."""
     account = current_account()
     period = "this_month" if "running" in request.args else "last_month"
-    words, charges = getattr(account.words, period), getattr(account.charges, period)
+    words = getattr(account.words, period)
+    charges = getattr(account.charges, period)
     return {
         "from": words.dates[0].isoformat(),
         "to": words.dates[-1].isoformat(),
@@ -99,12 +116,18 @@ if __name__ == "__main__":
     with connected(Account):
         Account(api_key="demo", plan="trial", tz="Europe/Madrid", billing_day=17).save()
         client = app.test_client()
-        requests = [("first", "word"), ("first", "word"), ("failing", "untranslatable")]
-        for key, word in (*requests, ("second", "word"), ("third", "word")):
+        requests = [
+            ("first", "word"),
+            ("first", "word"),  # A retry, which is not charged again.
+            ("failing", "untranslatable"),  # It fails, and is refunded.
+            ("second", "word"),
+            ("third", "word"),  # It would pass the trial's 1,000 words.
+        ]
+        for key, word in requests:
             headers = {"X-Api-Key": "demo", "Idempotency-Key": key}
-            answer = client.post("/translate", json={"text": f"{word} " * 400}, headers=headers)
-            wait = answer.headers.get("Retry-After")
-            print(
-                f"400 words, key {key}: {answer.status}" + (f", retry in {wait} s" if wait else "")
-            )
+            response = client.post("/translate", json={"text": f"{word} " * 400}, headers=headers)
+            outcome = response.status
+            if "Retry-After" in response.headers:
+                outcome += f", retry in {response.headers['Retry-After']} s"
+            print(f"400 words, key {key}: {outcome}")
         print(client.get("/invoice?running", headers={"X-Api-Key": "demo"}).json)
