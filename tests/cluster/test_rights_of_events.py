@@ -8,7 +8,7 @@ from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
 from mongoengine_tracking import flush
-from mongoengine_tracking.events import LiveCounter, Rollup, Tail, _capping
+from mongoengine_tracking.events import LiveCounter, Rollup, Tail, _tail
 from tests.conftest import forget_collections
 from tests.support.servers import mongod
 
@@ -41,7 +41,7 @@ def log_in(secured):
         mongoengine.connect(host=host, uuidRepresentation="standard")
         return mongoengine.get_db()
 
-    _capping._warn_once.cache_clear()
+    _tail._warn_once.cache_clear()
     yield reconnect
     db = reconnect("root")
     db.client.drop_database(db)

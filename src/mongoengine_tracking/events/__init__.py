@@ -4,7 +4,6 @@ A `Rollup` counts events in total and by their properties. A `Tail` keeps the la
 themselves. A `LiveCounter` counts by the minute, for the recent past only.
 """
 
-from . import _tail as _capping  # noqa: F401  (A test imports the module by this name.)
 from ._live import LiveCounter
 from ._rollup import Rollup
 from ._tail import ScopedTail, Tail

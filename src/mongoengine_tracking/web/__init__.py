@@ -15,7 +15,6 @@ except ImportError as error:
         "install mongoengine-tracking[web]."
     ) from error
 
-from ..events import _rollup as _recording  # noqa: F401  (A test patches the module by this name.)
 from ._collector import collector
 from ._dashboard import Dashboard, dashboard
 from ._middleware import AsgiLiveStats, LiveStats
