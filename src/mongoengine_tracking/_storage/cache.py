@@ -1,7 +1,20 @@
-"""What one tracker held when it was read, plus what its instance has written since."""
+"""The cache that lets an instance read a tracker without a query.
+
+A cache is one read of the tracker's fields, plus the writes that the same instance has made since.
+It does not see anyone else's writes. It keeps amounts in three places, and a read adds them up:
+
+- `_stored` has the fields as they were read.
+- `_pending` has the amounts that the server has stored since. They are merged into `_stored` by the
+  next read, which keeps writes cheap.
+- `buffered` has the amounts that still wait in the buffer. They are kept apart because the buffer
+  may yet drop them. They move to `_pending` once the server has stored them.
+
+A signal handler may interrupt this code, and then write, flush or raise. CPython runs handlers only
+at calls and jumps. So each change is computed first, and is then made by statements that have no
+call or jump between them. Keep that structure when you edit the methods that change a cache.
+"""
 
 from contextlib import suppress
-from typing import Any
 
 from .._time.spans import ALL_DAYS
 from ..errors import CorruptDataError
@@ -11,48 +24,61 @@ from .documents import Doc
 from .format import TrackerFormat
 from .write import Amounts
 
-_MOST_PENDING = 100  # How many writes wait to be merged in, if nothing reads.
+# Pending writes are merged once there are this many, even if nothing reads the cache.
+_MAX_PENDING = 100
 
 
 class Cache:
-    """A consistent snapshot: its days and its list of archived chunks come from one read.
+    """What one instance knows of one tracker.
 
-    A signal handler may interrupt any call here. So each change is worked out first, and then
-    made by statements with no call or jump between them.
+    The days and the list of archived chunks must come from the same read. Otherwise a day that was
+    archived in between would be counted twice, or not at all.
+
+    Args:
+        fmt: The tracker's format.
+        holder: The tracker's fields, as they were read.
+        days: The UTC days that the read asked for.
+
+    Attributes:
+        chunks: The archived chunks that have been fetched so far, by their ids.
+        is_as_loaded: Whether the cache has the whole tracker exactly as the instance loaded it.
+        buffered: This instance's amounts in each write that waits in the buffer. The buffer adds
+            to this dict.
     """
 
     __slots__ = ("_pending", "_stored", "buffered", "chunks", "days", "fmt", "is_as_loaded")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
         self.fmt = fmt
-        self.days = days  # The UTC days that were loaded.
-        self.chunks: dict[Any, Decoder] = {}  # The archived chunks fetched so far, by id.
-        self.is_as_loaded = False  # Whether it is all that a load brought, with no change since.
-        # The instance's amounts in each write that waits in the buffer, which may yet drop it.
+        self.days = days
+        self.chunks: dict[object, Decoder] = {}
+        self.is_as_loaded = False
         self.buffered: dict[BufferedWrite, Amounts] = {}
-        # Stored amounts, kept apart until a read to keep writes cheap. They are in order, so
-        # floats round as on the server.
+        # These stay in the order of their writes, so that floats round as they did on the server.
         self._pending: tuple[Amounts, ...] = ()
         self._stored = Decoder(fmt, holder)
 
     def covers(self, days: range) -> bool:
+        """Return whether the cache has every one of the UTC days."""
         return self.days.start <= days.start and days.stop <= self.days.stop
 
     def add(self, amounts: Amounts) -> None:
-        """Note a write of one slot that the server has accepted."""
+        """Record a write that the server has stored. `amounts` must have exactly one slot."""
         ((start, amount),) = amounts.items()
         self.is_as_loaded = False
         last = self._pending[-1] if self._pending else {}
         if type(amount) is int and type(last.get(start)) is int:
+            # Integers do not round, so the amount can join the last write to the same slot.
             self._pending = (*self._pending[:-1], last | {start: last[start] + amount})
         else:
             self._pending += (amounts,)
             self._limit_pending()
 
-    def take_ended(self) -> None:
-        """Keep the amounts of buffered writes that were stored, and forget those dropped."""
+    def settle_buffered_writes(self) -> None:
+        """Keep the amounts of buffered writes that were stored, and forget the dropped writes."""
         for write, amounts in list(self.buffered.items()):
-            is_stored = write.outcome(self.fmt.main_path)
+            is_stored = write.outcome(self.fmt.main_path)  # `None` while the write still waits.
+            # A signal handler may have settled the same write during that call.
             if is_stored is not None and write in self.buffered:
                 del self.buffered[write]
                 if is_stored:
@@ -61,31 +87,39 @@ class Cache:
         self._limit_pending()
 
     def stored(self) -> Decoder:
-        """Return the stored days that are not archived, with the instance's own writes."""
+        """Return the fields as they were read, plus this instance's writes that are now stored."""
         if self.buffered:
-            self.take_ended()
+            self.settle_buffered_writes()
         self._merge_pending()
         return self._stored
 
     def decoders(self) -> list[Decoder]:
-        """Return all that counts and is not archived: what is stored, and what is buffered."""
+        """Return the decoder from `stored`, and then a decoder for each write in the buffer."""
         decoders = [self.stored()]
         for amounts in list(self.buffered.values()):
             decoders.append(Decoder(self.fmt, self.fmt.encode(dict(amounts))))
         return decoders
 
     def export(self) -> Doc:
-        """Return the holder in a form that later writes leave alone."""
-        stored, *waiting = (decoder.holder for decoder in self.decoders())
-        holder = self.fmt.merged_copy(stored, waiting) if waiting else dict(stored)
+        """Return the tracker's fields, with the buffered amounts, for a copy of the instance.
+
+        Later writes do not change the result. If the cache has only a range of days, the result
+        names that range in the field `fmt.window`.
+        """
+        stored, *buffered = (decoder.holder for decoder in self.decoders())
+        holder = self.fmt.merged_copy(stored, buffered) if buffered else dict(stored)
         if self.days != ALL_DAYS:
             holder[self.fmt.window] = [self.days.start, self.days.stop]
         return holder
 
-    def absorb(self, newer: Doc, days: range) -> bool:
-        """Take some days from a newer read. Refuse if counts have moved in or out meanwhile."""
+    def replace_days(self, newer: Doc, days: range) -> bool:
+        """Replace a range of UTC days with the same days from a newer read of the holder.
+
+        Return `False`, and change nothing, if amounts have been moved into or out of the holder
+        between the two reads, as archiving does. The two reads cannot be combined then.
+        """
         holder = self.stored().holder
-        if any(holder.get(mark) != newer.get(mark) for mark in self.fmt.marks):
+        if any(holder.get(field) != newer.get(field) for field in self.fmt.marks):
             return False
         with malformed(self.fmt, "it is not a hash of days"):
             self._stored = Decoder(self.fmt, self.fmt.with_days(holder, newer, days))
@@ -93,11 +127,12 @@ class Cache:
         return True
 
     def _limit_pending(self) -> None:
-        if len(self._pending) >= _MOST_PENDING:
-            with suppress(CorruptDataError):  # That is for a reader to report.
+        if len(self._pending) >= _MAX_PENDING:
+            with suppress(CorruptDataError):  # The write succeeded. A read reports the corruption.
                 self._merge_pending()
 
     def _merge_pending(self) -> None:
+        """Move the amounts in `_pending` into `_stored`."""
         while pending := self._pending:
             before = self._stored
             try:
@@ -107,5 +142,6 @@ class Cache:
                 self._pending = ()
                 raise
             after = Decoder(self.fmt, holder)
+            # If a signal handler has changed the cache meanwhile, the loop starts again.
             if self._pending is pending and self._stored is before:
                 self._stored, self._pending = after, ()

@@ -1,10 +1,10 @@
-"""A model's collection, the side collections that belong to it, and their indexes."""
+"""A model's collection, the *side collections* that the library keeps for it, and their indexes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from pymongo import IndexModel, ReadPreference, WriteConcern
 from pymongo.collection import Collection
@@ -17,24 +17,50 @@ from .mocked import MockGateway
 from .sessions import detached, in_transaction
 from .type_registry import without_decoders
 
-SIMPLE = {"locale": "simple"}
+# The collation that compares text byte by byte, as MongoDB does when there is no collation.
+_SIMPLE_COLLATION = {"locale": "simple"}
 
 
 class Declarations(Protocol):
-    """What the classes that share a collection have declared. More may be declared later."""
+    """What the model classes that share a collection have declared.
 
-    def has_rows(self) -> bool: ...
+    These are methods and not values, because a subclass that is defined later can declare more.
+    """
 
-    def has_sketches(self) -> bool: ...
+    def has_rows(self) -> bool:
+        """Return whether any of the classes has an aggregate."""
+
+    def has_sketches(self) -> bool:
+        """Return whether any of the classes has a tracker whose amounts are sketches."""
 
     def sized_fields(self) -> list[str]:
         """Return the stored fields whose size decides when `keep_days="auto"` archives."""
 
-    def build_unique_indexes(self, documents: Gateway) -> None: ...
+    def build_unique_indexes(self, documents: Gateway) -> None:
+        """Create, in the given collection, the unique indexes that the classes declare."""
 
 
 class ModelCollections:
-    """Making one does no I/O. `flush` sends the model's buffered writes ahead of a command."""
+    """The gateways to all the collections of one model. Creating this object does no I/O.
+
+    Args:
+        collection: The model's own collection, with the application's options.
+        declared: What the model's classes have declared.
+        flush: Sends the model's buffered writes before a command. See `Gateway`.
+        rows: The name of the collection of aggregate rows.
+        owner_field: The field in which a row stores its owner's id, such as "page_id". The other
+            side collections always use "tracked_id".
+
+    Attributes:
+        documents: The owners.
+        rows: The aggregate rows.
+        history: The chunks of archived days.
+        sketches: The slots of sketches.
+        once: The `once` keys that no longer fit in their owner's ledger.
+        indexes: The indexes that `prepare` creates in each collection.
+        identity: A dict key that is equal for the same collection on the same servers.
+        application_options: The application's codec options, including its own decoders.
+    """
 
     def __init__(
         self,
@@ -47,116 +73,169 @@ class ModelCollections:
     ) -> None:
         self.database = collection.database
         self.client = self.database.client
-        # Equal for the same name on the same servers. A frozenset keeps its hash.
-        self.identity: Hashable = frozenset([collection])
+        self.identity: Hashable = frozenset([collection])  # A frozenset caches its hash.
         self.declared = declared
-
-        if isinstance(collection, Collection):
-            make, options = Gateway, _own_options(collection)
-        else:
-            make, options = MockGateway, {"codec_options": collection.codec_options}
-        name = collection.name
-        self.documents, self.rows, self.history, self.sketches, self.once = (
-            make(self.database.get_collection(each, **options), partial(flush, self))
-            for each in (name, rows, f"{name}_history", f"{name}_sketches", f"{name}_once")
-        )
         self.application_options = collection.codec_options
         self.owner_field = owner_field
-        holder = [("tracked_id", 1), ("tracker", 1), ("ns", 1), ("key", 1)]
-        self.indexes: dict[Gateway, list[IndexModel]] = {
+
+        if isinstance(collection, Collection):
+            gateway_class = Gateway
+            options = _library_options(collection)
+        else:  # The collection is mongomock's.
+            gateway_class = MockGateway
+            options = {"codec_options": collection.codec_options}
+
+        def gateway_to(name: str) -> Gateway:
+            named_collection = self.database.get_collection(name, **options)
+            return gateway_class(named_collection, partial(flush, self))
+
+        self.documents = gateway_to(collection.name)
+        self.rows = gateway_to(rows)
+        self.history = gateway_to(f"{collection.name}_history")
+        self.sketches = gateway_to(f"{collection.name}_sketches")
+        self.once = gateway_to(f"{collection.name}_once")
+
+        self.indexes = self._required_indexes()
+        self._prepared: set[Gateway] = set()  # The collections that are known to have them.
+        self._upsert_options: dict[frozenset[str], Doc] = {}  # Results of `unique_index_options`.
+        self._is_collated: bool | None = None  # `None` until the collection is seen to exist.
+
+    def _required_indexes(self) -> dict[Gateway, list[IndexModel]]:
+        by_tracker = [("tracked_id", 1), ("tracker", 1)]
+        by_holder = [*by_tracker, ("ns", 1), ("key", 1)]
+        return {
             self.documents: [],
-            # It keeps racing first writes to one row.
-            self.rows: [IndexModel([(owner_field, 1), ("ns", 1), ("key", 1)], unique=True)],
-            # The second spares `set` and `erase` from reading every chunk of a long history.
-            self.history: [IndexModel(holder), IndexModel([*holder[:2], ("last", 1)])],
-            self.sketches: [IndexModel([*holder, ("minute", 1)], unique=True)],
+            # With a unique index, concurrent first writes to a key create only one row.
+            self.rows: [IndexModel([(self.owner_field, 1), ("ns", 1), ("key", 1)], unique=True)],
+            self.history: [
+                IndexModel(by_holder),
+                # This spares `set` and `erase` from reading every chunk of a long history.
+                IndexModel([*by_tracker, ("last", 1)]),
+            ],
+            self.sketches: [IndexModel([*by_holder, ("minute", 1)], unique=True)],
             self.once: [
                 IndexModel([("tracked_id", 1), ("start", 1)]),  # An erase finds its keys by time.
                 IndexModel("expires_at", expireAfterSeconds=0),
             ],
         }
-        self._unique_indexes: dict[frozenset[str], Doc] = {}
-        self._indexed: set[Gateway] = set()
-        self._collated: bool | None = None
 
     @property
     def is_collated(self) -> bool:
-        """Whether the collection has a collation of its own, under which "Ann" may find "ann"."""
-        if self._collated is None and (indexes := self.documents.indexes()):
-            self._collated = any("collation" in i and i["key"] == [("_id", 1)] for i in indexes)
-        return bool(self._collated)
+        """Whether the model's collection has a default collation, so that "Ann" may find "ann"."""
+        if self._is_collated is None:
+            indexes = self.documents.indexes()
+            if indexes:
+                # The index on `_id` always has the collection's default collation.
+                id_indexes = [index for index in indexes if index["key"] == [("_id", 1)]]
+                self._is_collated = any("collation" in index for index in id_indexes)
+        return bool(self._is_collated)
 
     def unique_index_options(self, fields: frozenset[str]) -> Doc:
-        """Return the options that make a command use the unique index on some fields."""
-        if fields not in self._unique_indexes:
-            index = self._unique_index(fields)
-            if index is None:  # Another thread may be about to build it.
-                detached(lambda: self.declared.build_unique_indexes(self.documents))
-                index = self._unique_index(fields)
-            if index is None:
-                raise DeclarationError(
-                    f"upsert() needs a unique index on exactly {sorted(fields)} in "
-                    f"{self.documents.name}, or racing writes would create duplicates. Declare "
-                    "one that is not partial, and make sure that it is built."
-                )
-            collation = index.get("collation") or (self.is_collated and SIMPLE)
-            self._unique_indexes[fields] = {"collation": dict(collation)} if collation else {}
-        return self._unique_indexes[fields]
+        """Return the options with which a command uses the unique index on an upsert's fields.
+
+        A command uses an index for text only if both have the same collation.
+
+        Raises:
+            DeclarationError: If the model has no unique index on exactly those fields.
+        """
+        if fields in self._upsert_options:
+            return self._upsert_options[fields]
+
+        index = self._find_unique_index(fields)
+        if index is None:  # The index may be declared, and another thread may be about to build it.
+            detached(lambda: self.declared.build_unique_indexes(self.documents))
+            index = self._find_unique_index(fields)
+        if index is None:
+            raise DeclarationError(
+                f"upsert() needs a unique index on exactly {sorted(fields)} in "
+                f"{self.documents.name}, or racing writes would create duplicates. Declare "
+                "one that is not partial, and make sure that it is built."
+            )
+
+        options: Doc = {}
+        if index.get("collation"):
+            options["collation"] = dict(index["collation"])
+        elif self.is_collated:  # The command would otherwise get the collection's collation.
+            options["collation"] = dict(_SIMPLE_COLLATION)
+        self._upsert_options[fields] = options
+        return options
+
+    def _find_unique_index(self, fields: frozenset[str]) -> Doc | None:
+        for index in self.documents.indexes():
+            is_unique_for_all = index.get("unique") and not index.get("partialFilterExpression")
+            # MongoEngine adds `_cls` to the indexes of a model that allows inheritance.
+            indexed_fields = {field for field, _ in index["key"]} - {"_cls"}
+            if is_unique_for_all and indexed_fields == fields:
+                return index
+        return None
 
     def prepare(self, gateway: Gateway) -> None:
-        """Create the indexes that writes to one of the collections rely on."""
+        """Check that a collection can be written to, and create the indexes that writes rely on."""
         if gateway is self.rows:
             self.check_owner_field()
         elif gateway is self.sketches or gateway is self.once:
             gateway.require_server()
-        # A transaction could not commit to a collection that was created after it began.
-        if gateway not in self._indexed and (not in_transaction(self.client) or gateway.indexes()):
-            for index in self.indexes[gateway]:
-                gateway.create_index(index)
-            self._indexed.add(gateway)
+        if gateway in self._prepared:
+            return
+        # Creating an index also creates a missing collection, and a transaction could not commit
+        # to a collection that was created after the transaction began.
+        if in_transaction(self.client) and not gateway.indexes():
+            return
+        for index in self.indexes[gateway]:
+            gateway.create_index(index)
+        self._prepared.add(gateway)
 
     def check_owner_field(self) -> None:
-        """Refuse to go on as if there were no rows, after a class was renamed."""
-        for index in () if self.rows in self._indexed else self.rows.indexes():
-            owner, *rest = (field for field, _ in index["key"])
-            if index.get("unique") and rest == ["ns", "key"]:
-                if owner != self.owner_field:
-                    raise DeclarationError(
-                        f"The rows in {self.rows.name} name their owner {owner}, not "
-                        f"{self.owner_field}. Put 'aggregates': {{'owner_field': {owner!r}}} "
-                        "in meta."
-                    )
-                self._indexed.add(self.rows)
+        """Raise `DeclarationError` if the stored rows name their owner in a different field.
 
-    def forget(self, owner_ids: Sequence[Any] | None) -> None:
-        """Delete what some deleted documents, or all, keep in the side collections."""
+        The default name of that field comes from the model's class. After the class is renamed,
+        queries would find no rows and report zeros. The rows' unique index shows the stored name.
+        """
+        if self.rows in self._prepared:
+            return
+        for index in self.rows.indexes():
+            first_field, *other_fields = (field for field, _ in index["key"])
+            if not index.get("unique") or other_fields != ["ns", "key"]:
+                continue
+            if first_field != self.owner_field:
+                raise DeclarationError(
+                    f"The rows in {self.rows.name} name their owner {first_field}, not "
+                    f"{self.owner_field}. Put 'aggregates': {{'owner_field': {first_field!r}}} "
+                    "in meta."
+                )
+            self._prepared.add(self.rows)
+
+    def forget(self, owner_ids: Sequence[object] | None) -> None:
+        """Delete what deleted owners had in the side collections. `None` stands for all owners."""
         owners = {"$exists": True} if owner_ids is None else {"$in": list(owner_ids)}
-        for gateway, owner in self.sides():
-            gateway.delete_many({owner: owners, "ns": {"$exists": True}})
+        for gateway, owner_field in self.sides():
+            gateway.delete_many({owner_field: owners, "ns": {"$exists": True}})
 
     def sides(self) -> list[tuple[Gateway, str]]:
-        """Return each side collection that may be in use, and its field that names the owner."""
-        return [*self.found_by_id(), (self.history, "tracked_id"), (self.once, "tracked_id")]
+        """Return each side collection that may be in use, with its field for the owner's id."""
+        listed_by_owner = [(self.history, "tracked_id"), (self.once, "tracked_id")]
+        return self.side_document_collections() + listed_by_owner
 
-    def found_by_id(self) -> list[tuple[Gateway, str]]:
-        """Return the sides that always count. Chunks and once keys need their owner's list."""
-        sides = []
+    def side_document_collections(self) -> list[tuple[Gateway, str]]:
+        """Return the part of `sides` that has rows and the slots of sketches.
+
+        A row or a slot counts for whichever owner has its id. A chunk or a `once` key counts only
+        while a field of the owner refers to it.
+        """
+        collections = []
         if self.declared.has_rows():
-            sides.append((self.rows, self.owner_field))
+            collections.append((self.rows, self.owner_field))
         if self.declared.has_sketches():
-            sides.append((self.sketches, "tracked_id"))
-        return sides
-
-    def _unique_index(self, fields: frozenset[str]) -> Doc | None:
-        for index in self.documents.indexes():
-            exact = index.get("unique") and not index.get("partialFilterExpression")
-            if exact and {field for field, _ in index["key"]} - {"_cls"} == fields:
-                return index
-        return None
+            collections.append((self.sketches, "tracked_id"))
+        return collections
 
 
-def _own_options(collection: Collection[Doc]) -> Doc:
-    """Return the application's options, changed so that each step of a write sees the last."""
+def _library_options(collection: Collection[Doc]) -> Doc:
+    """Return the application's options for a collection, changed as the library needs them.
+
+    Each step of a write must see the result of the step before. So reads go to the primary and get
+    its latest data, and writes are acknowledged.
+    """
     options: Doc = {
         "codec_options": without_decoders(collection.codec_options),
         "read_preference": ReadPreference.PRIMARY,

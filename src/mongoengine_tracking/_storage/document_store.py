@@ -1,4 +1,7 @@
-"""A counter or a gauge of one document: its reads and writes, and the cache that follows them."""
+"""The store of a counter or a gauge, whose amounts are kept in the document itself.
+
+The store sends reads and writes to the server, and keeps the instance's `Cache` in step with them.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from .documents import Doc
 from .failures import reporting_partial_write
 from .format import TrackerFormat
 from .history import chunks
-from .history.upkeep import is_due
+from .history.upkeep import has_days_to_archive
 from .metering.ledger import detach_keys_from_rows, finish_key_release, key_release_fields
 from .refs import RowKey
 from .replacing import Replacement, clear_in_rows, replace_in_rows, replace_in_side_documents
@@ -31,57 +34,87 @@ from .write import NO_GUARD, Amounts, Guard, Write
 
 
 class DocumentStore(Store):
-    """For an instance, a missing cache is fetched once and kept. Otherwise each read queries."""
+    """One counter or gauge of one document.
+
+    The store of an instance answers reads from a cache. The cache starts as what the instance was
+    loaded with. If the load left the tracker out, the first read fetches the tracker and keeps it.
+
+    With `of(pk)` or `upsert()` there is no instance, and `loaded` is `None`. Such a store has no
+    cache and no lock, and each of its reads is a query.
+    """
 
     def __init__(
         self, storage: Storage, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
     ) -> None:
         super().__init__(storage, fmt, locate)
         self._loaded = loaded
-        self._last_slots: Collection[int] = ()  # Those of the instance's last direct write.
+        # The starts of the slots that the instance's last unbuffered write added to.
+        self._last_written_slots: Collection[int] = ()
         if loaded is not None:
             self.cache = loaded.cache(fmt)
             self.lock = RLock()
-            _locked_stores.add(self)
+            _stores_with_locks.add(self)
 
     def reloaded(self, loaded: LoadedDocument) -> None:
-        """Take what a fresher load of the document brought."""
+        """Replace the cache with the fields of a newer load of the document."""
         with self.lock:
             self._loaded, self.cache = loaded, loaded.cache(self.fmt)
 
+    # Reading
+
     def read(self, request: Request) -> Answer:
+        """Answer a request from the cache, and fetch only what the cache lacks."""
         with self.lock:
             snapshot = self.cached(request.days) or self.fetch(request)
-            return self.with_chunks(request, snapshot).answer(request)
+            snapshot = self.with_chunks(request, snapshot)
+            return snapshot.answer(request)
 
     def cached(self, days: range) -> Snapshot | None:
-        """Return the cache as a snapshot, if it has some days."""
+        """Return a snapshot of the cache, or `None` if the cache lacks any of the UTC days."""
         cache = self.cache
         if cache is None or not cache.covers(days):
             return None
         decoders = cache.decoders()
-        return Snapshot(decoders + self._others(decoders[0].holder), cache.chunks)
+        return Snapshot(decoders + self._inline_decoders(decoders[0].holder), cache.chunks)
 
     def fetch(self, request: Request, conditions: Doc | None = None) -> Snapshot:
-        """Read what a request needs. An instance reads everything, and keeps it as its cache."""
-        ref, fmt = self.locate(), self.fmt
-        keeps = self._loaded is not None and not in_transaction(ref.collections.client)
-        paths = fmt.projection() if keeps else fmt.projection_for(request)
+        """Query the document, and return a snapshot that has at least the days of a request.
+
+        The store of an instance fetches the whole tracker, and keeps the result as its cache. It
+        does not do so in a transaction, whose writes may be rolled back. A document that does not
+        match `conditions` is treated as missing.
+        """
+        ref = self.locate()
+        fmt = self.fmt
+        will_cache = self._loaded is not None and not in_transaction(ref.collections.client)
+        projection = fmt.projection() if will_cache else fmt.projection_for(request)
         with self.lock:
-            holder = find_holder(ref, fmt, paths, conditions or {})
+            holder = find_holder(ref, fmt, projection, conditions or {})
             if holder is None:
                 raise self.missing()
-            if not keeps:
-                return self.snapshot_of(holder, {})
+            if not will_cache:
+                return self.snapshot_of(holder, known_chunks={})
             self.cache = Cache(fmt, holder)
             return self.snapshot_of(holder, self.cache.chunks)
 
     def with_chunks(self, request: Request, snapshot: Snapshot) -> Snapshot:
-        """Return a snapshot that can answer a request: the given one or, if need be, a newer."""
+        """Fetch the archived days that a request needs, and return a snapshot that has them.
+
+        The result is the given snapshot, or a newer snapshot if the archive has changed meanwhile.
+        """
         return with_chunks(self.locate, request, snapshot, lambda: self.fetch(request))
 
     def snapshot_of(self, holder: Doc, known_chunks: dict[object, Decoder]) -> Snapshot:
-        return Snapshot([Decoder(self.fmt, holder), *self._others(holder)], known_chunks)
+        """Return a snapshot of the tracker's fields, given the chunks that are already fetched."""
+        return Snapshot([Decoder(self.fmt, holder), *self._inline_decoders(holder)], known_chunks)
+
+    def every_slot(self) -> Iterator[Timeline]:
+        with self.lock:
+            snapshot = self.fetch(EVERY_SLOT, self.conditions)
+            snapshot = self.with_chunks(EVERY_SLOT, snapshot)
+        yield snapshot.answer(EVERY_SLOT).timeline
+
+    # Adding
 
     def commit(
         self,
@@ -90,165 +123,235 @@ class DocumentStore(Store):
         days: range | None = None,
         returning: Doc | None = None,
     ) -> Doc | None:
-        """Commit a write, and have the cache follow. Return `days` as the write left them.
+        """Send a write to the server now, and then bring the cache up to date.
 
-        `returning` may be a leaner projection of those days. The result is `None` if the document
-        is missing, or if the guard declines.
+        Args:
+            write: What to add. Its first part is for the tracker's total.
+            guard: A condition that the document must meet for the write to be applied.
+            days: The UTC days that the server is to return as the write left them. The cache then
+                takes those days from the reply. With `None`, the cache adds the amounts itself.
+            returning: The projection of the reply. The default is the full projection of `days`.
+
+        Returns:
+            The fields that were asked for, which may be an empty dict. The result is `None`, and
+            nothing is written, if the document is missing or does not meet the guard.
         """
         if self.conditions:
-            guard &= Guard(self.conditions, {})
+            guard &= Guard(self.conditions, receipt={})
         if days is not None and returning is None:
             returning = self.fmt.projection(days)
+
         with self.lock:
             cache = self.cache
             amounts = write.parts[0].amounts
             if cache is not None:
-                write.may_be_due = self._may_be_due
-                write.may_grow &= not self.fmt.by_size or amounts.keys() != self._last_slots
+                write.may_be_due = self._may_need_archiving
+                # Adding to the same slot again does not make the document larger.
+                if self.fmt.by_size and amounts.keys() == self._last_written_slots:
+                    write.may_grow = False
+
             try:
                 document = commit(write, guard, returning)
             except PartialWriteError:
-                self.cache = None
+                self.cache = None  # The total has changed, or may have.
                 raise
             if document is None or cache is None:
                 return document
-            self._last_slots = amounts.keys()
+
+            self._last_written_slots = amounts.keys()
             if in_transaction(write.ref.collections.client):
                 self.cache = None  # The write may be rolled back.
             elif days is None:
                 cache.add(amounts)
             else:
-                self._absorb(document, days)
+                self._update_from_reply(document, days)
         return document
 
-    def every_slot(self) -> Iterator[Timeline]:
-        with self.lock:
-            snapshot = self.with_chunks(EVERY_SLOT, self.fetch(EVERY_SLOT, self.conditions))
-        yield snapshot.answer(EVERY_SLOT).timeline
+    def _may_need_archiving(self) -> bool:
+        """Return `False` if the cache shows that the tracker has no days to archive.
 
-    def replace(
-        self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
-    ) -> None:
-        write, fmt = self.plan(amounts, keys), self.fmt
-        ref, change = write.ref, Replacement(fmt, span, amounts)
-        collections = ref.collections
-        if keys:
-            collections.prepare(collections.rows)
-        document = self.replace_own(change)
-        if document is None:
-            if ref.can_create:
-                return
-            raise self.missing()
-        if self.cache is not None:
-            write.may_be_due = self._may_be_due
-
-        owner_id = document["_id"]
-        sides = write.sides(owner_id)
-        every_row = every_row and fmt.child is None and collections.declared.has_rows()
-        archived = fmt.by_age or fmt.history in fmt.holder(document)
-        with reporting_partial_write(ref.label, "changing its aggregate rows and its history"):
-            finish_key_release(self, document)
-            if sides:
-                replace_in_rows([side.ref for side in sides], change)
-            replace_in_side_documents(
-                collections, [owner_id], change, has_rows=every_row, archived=archived
-            )
-            if span == FOREVER:
-                self.drop_fields()
-        if amounts:
-            upkeep(sides, is_direct=True)
-            upkeep([write], is_direct=True)
-
-    def replace_own(self, change: Replacement) -> Doc | None:
-        """Take the first step of `replace`, which changes the document alone, and return that."""
-        with self.lock:
-            document = change.apply(self.locate(), self.conditions, self._also_replaced(change))
-            if document is not None:
-                self._absorb(document, change.span.utc_days)
-        return document
-
-    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
-        if (owner_id := self.owner_id()) is not None:
-            detach_keys_from_rows(self, filters)
-            clear_in_rows(self.locate().collections, [owner_id], self.fmt, filters)
-
-    def drop_fields(self) -> None:
-        """After a clear, leave no field behind, unless a racing writer has used it again."""
-        ref, fmt = self.locate(), self.fmt
-        unused = fmt.empty_filter() | {f"{fmt.once_path}.id": {"$exists": False}}
-        paths = [fmt.prefix + field for field in fmt.fields if field != fmt.adopted]
-        with self.lock:
-            document = ref.update({"$unset": dict.fromkeys(paths, 1)}, unused, fmt.projection())
-            if document is None:
-                ref.update({"$unset": {fmt.merged_path: 1}}, {})
-            else:
-                self._absorb(document, ALL_DAYS)
-
-    def adopt_inline_counts(self) -> None:
-        """Bring all that counts into the holder, where a guard can see it."""
-
-    def _others(self, holder: Doc) -> list[Decoder]:
-        """Return what counts besides the holder."""
-        return []
-
-    def _also_replaced(self, change: Replacement) -> Doc:
-        """Return the fields that a replacement sets in the document, and not in its rows."""
-        fmt = self.fmt
-        also = key_release_fields(fmt, change.span)
-        if change.span == FOREVER:
-            # Keep the merge field until `drop_fields`. Without its id, the rows that are not yet
-            # cleared would look like a new source, and a racing merge would add them again.
-            also[fmt.merged_path] = f"${fmt.merged_path}"
-        return also
-
-    def _may_be_due(self) -> bool:
-        """Whether days may be due for archiving. Only a cache that is as loaded can say no."""
-        cache, loaded = self.cache, self._loaded
+        The document's size is known only as it was loaded. So once the cache has changed, the
+        result is `True`, and the server has to be asked.
+        """
+        cache = self.cache
+        loaded = self._loaded
         if cache is None or loaded is None or not cache.is_as_loaded:
             return True
         size = loaded.size(self.locate().collections.declared.sized_fields())
-        return is_due(cache.stored(), size)
+        return has_days_to_archive(cache.stored(), size)
 
-    def _absorb(self, document: Doc, days: range) -> None:
-        """Bring the cache up to an update's result. One that may be rolled back ends the cache."""
-        cache, self.cache = self.cache, None
+    def _update_from_reply(self, document: Doc, days: range) -> None:
+        """Copy UTC days into the cache from the document that an update returned.
+
+        The cache is dropped if it cannot take the days, or if the update may be rolled back.
+        """
+        cache = self.cache
+        self.cache = None  # It stays so unless one of the branches below succeeds.
         if self._loaded is None or in_transaction(self.locate().collections.client):
             return
         holder = self.fmt.holder(document)
         if days == ALL_DAYS:
             self.cache = Cache(self.fmt, holder)
         elif cache is not None:
-            with suppress(CorruptDataError):
-                self.cache = cache if cache.absorb(holder, days) else None
+            with suppress(CorruptDataError):  # The next read reports the corruption.
+                if cache.replace_days(holder, days):
+                    self.cache = cache
+
+    # Replacing: `set`, `erase` and `clear`
+
+    def replace(
+        self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
+    ) -> None:
+        """Replace a span in the document, then in its rows, and then in its archived days."""
+        fmt = self.fmt
+        write = self.plan(amounts, keys)  # It is not sent. It names the rows, and serves upkeep.
+        ref = write.ref
+        collections = ref.collections
+        replacement = Replacement(fmt, span, amounts)
+        if keys:
+            collections.prepare(collections.rows)
+
+        document = self.replace_in_owner(replacement)
+        if document is None:
+            if ref.can_create:
+                return  # A document that `upsert()` has not created yet has nothing to erase.
+            raise self.missing()
+        if self.cache is not None:
+            write.may_be_due = self._may_need_archiving
+
+        owner_id = document["_id"]
+        row_writes = write.sides(owner_id)
+        in_all_rows = every_row and fmt.child is None and collections.declared.has_rows()
+        may_have_chunks = fmt.by_age or fmt.history in fmt.holder(document)
+        with reporting_partial_write(ref.label, "changing its aggregate rows and its history"):
+            finish_key_release(self, document)
+            if row_writes:
+                replace_in_rows([row_write.ref for row_write in row_writes], replacement)
+            finish_replacement(
+                [self],
+                [owner_id],
+                replacement,
+                in_all_rows=in_all_rows,
+                may_have_chunks=may_have_chunks,
+            )
+        if amounts:
+            upkeep(row_writes, is_direct=True)
+            upkeep([write], is_direct=True)
+
+    def replace_in_owner(self, replacement: Replacement) -> Doc | None:
+        """Apply a replacement to the document alone, which is the first step of `replace`.
+
+        Return the changed fields of the document, or `None` if the document is missing.
+        """
+        with self.lock:
+            ref = self.locate()
+            document = replacement.apply(ref, self.conditions, self._owner_only_fields(replacement))
+            if document is not None:
+                self._update_from_reply(document, replacement.span.utc_days)
+        return document
+
+    def _owner_only_fields(self, replacement: Replacement) -> Doc:
+        """Return the pipeline fields that a replacement sets in the owner, but not in its rows."""
+        fmt = self.fmt
+        fields = key_release_fields(fmt, replacement.span)
+        if replacement.span == FOREVER:
+            # Keep the merge field until `drop_fields`. Without the id in that field, the rows that
+            # are not yet cleared would look like a new source, and a concurrent merge would add
+            # them again.
+            fields[fmt.merged_path] = f"${fmt.merged_path}"
+        return fields
+
+    def drop_fields(self) -> None:
+        """Remove the tracker's fields after a clear, unless a concurrent writer has used them."""
+        ref = self.locate()
+        fmt = self.fmt
+        is_unused = fmt.empty_filter() | {f"{fmt.once_path}.id": {"$exists": False}}
+        paths = [fmt.prefix + field for field in fmt.fields if field != fmt.adopted]
+        with self.lock:
+            document = ref.update({"$unset": dict.fromkeys(paths, 1)}, is_unused, fmt.projection())
+            if document is None:
+                # The tracker is in use again, but the merge field from before the clear must go.
+                ref.update({"$unset": {fmt.merged_path: 1}}, conditions={})
+            else:
+                self._update_from_reply(document, ALL_DAYS)
+
+    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
+        ref = self.locate()
+        owner_id = ref.find_owner_id()
+        if owner_id is not None:
+            detach_keys_from_rows(self, filters)
+            clear_in_rows(ref.collections, [owner_id], self.fmt, filters)
+
+    # Hooks for `ChildStore`. Only a child can have the *inline counts* that Trackoid stored in it.
+
+    def adopt_inline_counts(self) -> None:
+        """Move any inline counts into the tracker's holder, where a guard can see them."""
+
+    def _inline_decoders(self, holder: Doc) -> list[Decoder]:
+        """Return the decoders of any inline counts that a read must add to the holder's counts."""
+        return []
+
+
+def finish_replacement(
+    stores: Sequence[DocumentStore],
+    owner_ids: Sequence[object],
+    replacement: Replacement,
+    *,
+    in_all_rows: bool,
+    may_have_chunks: bool,
+) -> None:
+    """Take the last steps of a replacement, for documents that have had `replace_in_owner`.
+
+    `replace_in_side_documents` describes the keyword arguments.
+    """
+    collections = stores[0].locate().collections
+    replace_in_side_documents(
+        collections,
+        owner_ids,
+        replacement,
+        in_all_rows=in_all_rows,
+        may_have_chunks=may_have_chunks,
+    )
+    if replacement.span == FOREVER:
+        for store in stores:
+            store.drop_fields()
 
 
 def fetch_history(stores: Sequence[Store], days: range) -> None:
-    """Give the caches of some documents of one collection their chunks of some days."""
+    """Put the archived chunks of a range of UTC days into the caches of many stores, in one query.
+
+    The stores must be of the same collection. A store that has no cache is skipped.
+    """
     request = Request(Span(days.start * DAY, days.stop * DAY))
-    waiting = []
+    incomplete: list[tuple[Snapshot, list[Doc]]] = []  # Each with the chunks that it lacks.
+    refs = []
     for store in stores:
-        if store.cache is not None:
-            snapshot = Snapshot([store.cache.stored()], store.cache.chunks)
-            if entries := snapshot.missing_chunks(request):
-                waiting.append((store.locate(), snapshot, entries))
-    if waiting:
-        found = chunks.find(
-            waiting[0][0].collections.history,
-            [ref.match["_id"] for ref, _, _ in waiting],
-            [entry for _, _, entries in waiting for entry in entries],
-        )
-        for _, snapshot, entries in waiting:
-            snapshot.take_chunks(entries, found)
+        if store.cache is None:
+            continue
+        # The snapshot shares the cache's dict of chunks, so filling the snapshot fills the cache.
+        snapshot = Snapshot([store.cache.stored()], store.cache.chunks)
+        entries = snapshot.missing_chunks(request)
+        if entries:
+            incomplete.append((snapshot, entries))
+            refs.append(store.locate())
+    if not incomplete:
+        return
+
+    owner_ids = [ref.match["_id"] for ref in refs]
+    all_entries = [entry for _, entries in incomplete for entry in entries]
+    fetched = chunks.find(refs[0].collections.history, owner_ids, all_entries)
+    for snapshot, entries in incomplete:
+        snapshot.add_chunks(entries, fetched)
 
 
-_locked_stores: WeakSet[DocumentStore] = WeakSet()
+_stores_with_locks: WeakSet[DocumentStore] = WeakSet()
 
 
-def _in_forked_child() -> None:
-    """A child lacks the threads that held these locks."""
-    for store in list(_locked_stores):
+def _renew_locks_after_fork() -> None:
+    """Give each store a new lock, since a thread that held the old lock is not in the child."""
+    for store in list(_stores_with_locks):
         store.lock = RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_forked_child)
+    os.register_at_fork(after_in_child=_renew_locks_after_fork)

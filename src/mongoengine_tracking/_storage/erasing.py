@@ -1,163 +1,202 @@
-"""`erase` and `clear` over many documents.
+"""`erase` and `clear` over the documents of a queryset.
 
-A few queries find which documents of a batch have something to remove. They also find what an
-interrupted run has left in rows and in the history, so that running it again finishes the job.
-Those documents then take the steps of one document's `replace` or `clear_rows` together.
+For each batch of documents, a few queries find the documents that have something to remove. The
+queries also find what an interrupted run has left in rows and in the history, so running the call
+again finishes the job. The documents that were found are then changed a hundred at a time.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError
 from .decoding import Decoder, corrupt_in
-from .document_store import DocumentStore
+from .document_store import DocumentStore, finish_replacement
 from .documents import Doc, batches, get_path, hashable
 from .gateway import Gateway
 from .history import chunks
 from .metering.ledger import detach_keys_from_rows, finish_key_release
 from .refs import DocumentRef, document_ref
-from .replacing import Replacement, clear_in_rows, emptied_rows_filter, replace_in_side_documents
+from .replacing import Replacement, clear_in_rows, emptied_rows_filter
 from .request import Request
 from .rows import RowFilter, any_of
 from .scope import BATCH, Scope
 from .sketches import starting_in
 from .store import Storage
 
+# How many documents are changed in one step.
 _CHANGED_TOGETHER = 100
 _EXISTS = {"$exists": True}
 
 
 class Erasure:
-    """The removal of a span from some documents. With `filters`, only those rows are cleared."""
+    """The removal of a span of time from one tracker in many documents.
+
+    Args:
+        storage: The tracker's storage.
+        scope: The tracker and the documents.
+        span: The time to remove. It is `FOREVER` for a clear.
+        filters: If given, only the rows that match a filter are cleared, and the totals stay.
+    """
 
     def __init__(
         self, storage: Storage, scope: Scope, span: Span, filters: Sequence[RowFilter] = ()
     ) -> None:
-        self._storage, self._span, self._filters = storage, span, filters
-        self._scope, self._collections, self._fmt = scope, scope.collections, scope.fmt
-        self._chosen_rows = any_of(filters) if filters else {}
+        self._storage = storage
+        self._scope = scope
+        self._span = span
+        self._filters = filters
+        self._collections = scope.collections
+        self._fmt = scope.fmt
+        self._rows_query = any_of(filters) if filters else {}
+        self._clears_everything = span == FOREVER and not filters
 
     def run(self, shard_key: Sequence[str]) -> Iterator[int]:
-        """Yield how many documents each step has changed. `shard_key` is in stored paths."""
+        """Do the removal step by step, and yield how many documents each step has changed.
+
+        `shard_key` has the stored paths of the model's shard key, which each update must name.
+        """
         self._collections.documents.require_server()
-        for refs in batches(self._to_change(shard_key), _CHANGED_TOGETHER):
-            if not self._fmt.hashes:
-                self._delete_slots(refs)
+        for refs in batches(self._documents_to_change(shard_key), _CHANGED_TOGETHER):
+            if not self._fmt.is_in_owner:
+                self._delete_sketch_slots(refs)
             elif self._filters:
                 self._clear_rows(refs)
             else:
-                self._replace(refs)
+                self._erase_span(refs)
             yield len(refs)
 
-    def _replace(self, refs: list[DocumentRef]) -> None:
-        change = Replacement(self._fmt, self._span, {})
-        stores = [self._store(ref) for ref in refs]
-        chunks.restore_each(refs, self._fmt, self._span)
+    # Changing the documents
+
+    def _erase_span(self, refs: list[DocumentRef]) -> None:
+        """Erase the span in each owner, and then in the rows and chunks of all of them together."""
+        replacement = Replacement(self._fmt, self._span, amounts={})
+        stores = [self._store_of(ref) for ref in refs]
+        chunks.restore_each(refs, self._fmt, self._span)  # This saves commands for each owner.
         for store in stores:
-            if (document := store.replace_own(change)) is not None:
+            document = store.replace_in_owner(replacement)
+            if document is not None:
                 finish_key_release(store, document)
         has_rows = self._collections.declared.has_rows()
-        replace_in_side_documents(
-            self._collections, _ids(refs), change, has_rows=has_rows, archived=True
+        finish_replacement(
+            stores, _ids_of(refs), replacement, in_all_rows=has_rows, may_have_chunks=True
         )
-        if self._span == FOREVER:
-            for store in stores:
-                store.drop_fields()
 
     def _clear_rows(self, refs: list[DocumentRef]) -> None:
         for ref in refs:
-            detach_keys_from_rows(self._store(ref), self._filters)
-        clear_in_rows(self._collections, _ids(refs), self._fmt, self._filters)
+            detach_keys_from_rows(self._store_of(ref), self._filters)
+        clear_in_rows(self._collections, _ids_of(refs), self._fmt, self._filters)
 
-    def _delete_slots(self, refs: list[DocumentRef]) -> None:
-        ids = {"$in": _ids(refs)}
-        self._collections.sketches.delete_many({"tracked_id": ids, **self._slots()})
-        if self._span == FOREVER and not self._filters:
-            self._collections.documents.update_many({"_id": ids}, {"$unset": {self._fmt.merged: 1}})
+    def _delete_sketch_slots(self, refs: list[DocumentRef]) -> None:
+        collections = self._collections
+        in_batch = {"$in": _ids_of(refs)}
+        collections.sketches.delete_many({"tracked_id": in_batch, **self._sketch_slots_query()})
+        if self._clears_everything:
+            collections.documents.update_many({"_id": in_batch}, {"$unset": {self._fmt.merged: 1}})
 
-    def _store(self, ref: DocumentRef) -> DocumentStore:
+    def _sketch_slots_query(self) -> Doc:
+        return {"tracker": self._fmt.name, **starting_in(self._span), **self._rows_query}
+
+    def _store_of(self, ref: DocumentRef) -> DocumentStore:
         store = self._storage.store(self._fmt, lambda: ref, None)
         assert isinstance(store, DocumentStore)
         return store
 
-    def _to_change(self, shard_key: Sequence[str]) -> Iterator[DocumentRef]:
-        """Stream the documents that have something to remove."""
+    # Finding the documents to change
+
+    def _documents_to_change(self, shard_key: Sequence[str]) -> Iterator[DocumentRef]:
+        """Yield a ref for each document that has something to remove."""
         gateway = self._collections.documents
-        search = self._owners_in_holders if self._fmt.hashes else self._owners_in_sketches
-        for documents in batches(self._documents(dict.fromkeys(shard_key, 1)), BATCH):
+        for documents in batches(self._selected_documents(dict.fromkeys(shard_key, 1)), BATCH):
             ids = [document["_id"] for document in documents]
-            found = set(map(hashable, search(ids)))
+            if self._fmt.is_in_owner:
+                affected_ids = set(map(hashable, self._affected_by_holders(ids)))
+            else:
+                affected_ids = set(map(hashable, self._affected_by_sketches(ids)))
             for document in documents:
-                if hashable(document["_id"]) in found:
+                if hashable(document["_id"]) in affected_ids:
                     match = {path: get_path(document, path) for path in (*shard_key, "_id")}
                     yield DocumentRef(self._collections, gateway, match, gateway.name)
 
-    def _documents(self, projection: Doc) -> Iterable[Doc]:
-        """Return the queryset's documents, each once.
+    def _selected_documents(self, projection: Doc) -> Iterable[Doc]:
+        """Return the queryset's documents, each exactly once.
 
-        A cursor over the index of a total field would miss or repeat documents as they change. So
-        the documents come by id. A slice has an order of its own, and is read whole beforehand.
+        The erase changes a total field, so a cursor over that field's index would miss or repeat
+        documents. The documents are therefore read in the order of their ids. A slice must keep its
+        own order, so a slice is read whole before anything is changed.
         """
         scope = self._scope._replace(in_order=True)
         assert scope.selection is not None
-        documents = scope.documents(projection, {})
+        documents = scope.documents(projection, condition={})
         return list(documents) if scope.selection.is_slice else documents
 
-    def _owners_in_sketches(self, ids: list[Any]) -> Iterator[Any]:
+    def _affected_by_sketches(self, ids: list[object]) -> Iterator[object]:
+        """Yield the ids of the owners whose sketch has something to remove. An id may repeat."""
         collections = self._collections
-        yield from _owners(collections.sketches, "tracked_id", ids, self._slots())
-        if self._span == FOREVER and not self._filters:
-            yield from _owners(collections.documents, "_id", ids, {self._fmt.merged: _EXISTS})
+        slots = self._sketch_slots_query()
+        yield from _owners_matching(collections.sketches, "tracked_id", ids, slots)
+        if self._clears_everything:
+            has_merge_record = {self._fmt.merged: _EXISTS}
+            yield from _owners_matching(collections.documents, "_id", ids, has_merge_record)
 
-    def _slots(self) -> Doc:
-        return {"tracker": self._fmt.name, **starting_in(self._span), **self._chosen_rows}
-
-    def _owners_in_holders(self, ids: list[Any]) -> Iterator[Any]:
-        collections, fmt = self._collections, self._fmt
+    def _affected_by_holders(self, ids: list[object]) -> Iterator[object]:
+        """Yield the ids with something to remove in an owner, row or chunk. An id may repeat."""
+        collections = self._collections
+        fmt = self._fmt
         has_tracker = {"$or": [{field: _EXISTS} for field in fmt.fields]}
+
         if not self._filters:
             yield from self._owners_with_slots(collections.documents, "_id", ids, has_tracker)
-            # A ledger has an erase's entry only until that erase has released its keys.
+            # An erase puts an entry with no key in the ledger, until it has released the span's
+            # `once` keys. Such an entry shows that an earlier erase was interrupted.
             is_releasing = {f"{fmt.once_path}.keys": {"$elemMatch": {"key": None}}}
-            yield from _owners(collections.documents, "_id", ids, is_releasing)
+            yield from _owners_matching(collections.documents, "_id", ids, is_releasing)
+
         if collections.declared.has_rows():
             collections.check_owner_field()
-            gateway, owner, chosen = collections.rows, collections.owner_field, self._chosen_rows
-            yield from self._owners_with_slots(gateway, owner, ids, {"$and": [chosen, has_tracker]})
-            emptied = emptied_rows_filter(collections, fmt)
-            yield from _owners(gateway, owner, ids, {"$and": [chosen, emptied]})
-        overlapping = chunks.overlapping(fmt, self._span) | self._chosen_rows
-        yield from self._owners_with_slots(collections.history, "tracked_id", ids, overlapping)
+            owner_field = collections.owner_field
+            used_rows = {"$and": [self._rows_query, has_tracker]}
+            yield from self._owners_with_slots(collections.rows, owner_field, ids, used_rows)
+            emptied_rows = {"$and": [self._rows_query, emptied_rows_filter(collections, fmt)]}
+            yield from _owners_matching(collections.rows, owner_field, ids, emptied_rows)
+
+        chunks_in_span = chunks.overlapping(fmt, self._span) | self._rows_query
+        yield from self._owners_with_slots(collections.history, "tracked_id", ids, chunks_in_span)
 
     def _owners_with_slots(
-        self, gateway: Gateway, owner: str, ids: list[Any], condition: Doc
-    ) -> Iterator[Any]:
-        """Yield the owner of each holder that matches a condition, and has a slot in the span."""
+        self, gateway: Gateway, owner_field: str, ids: list[object], condition: Doc
+    ) -> Iterator[object]:
+        """Yield the owner's id of each holder that matches a condition and has a slot to remove."""
         span = self._span
-        if span == FOREVER:  # A clear also removes what is empty or corrupt.
-            yield from _owners(gateway, owner, ids, condition)
+        if span == FOREVER:  # A clear also removes fields that are empty or corrupt.
+            yield from _owners_matching(gateway, owner_field, ids, condition)
             return
-        # Looking through the days costs the server far more than sending them.
+
+        # The client looks for the slots, because searching the days would cost the server far more
+        # than sending them.
         request = Request(totals=[span])
-        projection = self._fmt.projection_for(request) | {owner: 1}
-        query = {owner: {"$in": ids}, **condition}
+        projection = self._fmt.projection_for(request) | {owner_field: 1}
+        query = {owner_field: {"$in": ids}, **condition}
         for holder in gateway.stream(query, projection, batch_size=BATCH):
             try:
                 timeline = Decoder(self._fmt, holder).timeline(request.days, request.cut_days)
             except CorruptDataError as error:
-                label = document_ref(self._collections, holder[owner]).label
+                label = document_ref(self._collections, holder[owner_field]).label
                 raise corrupt_in(label, error) from error
             if any(span.start <= start < span.end for start in timeline.starts):
-                yield holder[owner]
+                yield holder[owner_field]
 
 
-def _owners(gateway: Gateway, owner: str, ids: list[Any], condition: Doc) -> Iterator[Any]:
-    """Yield those of some ids that own anything which matches a condition."""
-    pipeline = [{"$match": {owner: {"$in": ids}, **condition}}, {"$group": {"_id": f"${owner}"}}]
-    for found in gateway.aggregate(pipeline, batchSize=BATCH + 1):
-        yield found["_id"]
+def _owners_matching(
+    gateway: Gateway, owner_field: str, ids: list[object], condition: Doc
+) -> Iterator[object]:
+    """Yield each id that is in `owner_field` of at least one document that matches a condition."""
+    pipeline = [
+        {"$match": {owner_field: {"$in": ids}, **condition}},
+        {"$group": {"_id": f"${owner_field}"}},
+    ]
+    for group in gateway.aggregate(pipeline, batchSize=BATCH + 1):
+        yield group["_id"]
 
 
-def _ids(refs: list[DocumentRef]) -> list[Any]:
+def _ids_of(refs: list[DocumentRef]) -> list[object]:
     return [ref.match["_id"] for ref in refs]

@@ -1,37 +1,30 @@
-"""Aggregation expressions over stored hashes."""
+"""Builders for the MongoDB aggregation expressions that work on stored hashes.
 
-from typing import Any
+Each function returns an expression, and its docstring says what the server computes from it. The
+*entries* of a hash are the array `[{k: key, v: value}, ...]` that `$objectToArray` makes of it.
+"""
 
-from .documents import Doc
+from .documents import BsonValue, Doc
 
-Expression = Any
+# An aggregation expression: an operator's document, a "$field" or "$$variable", or a constant.
+Expression = BsonValue
 
-_MOST_LISTED = 4
-
-
-def entries(hash_: Expression) -> Doc:
-    """A hash as `[{k, v}]`. A missing one is empty."""
-    return {"$objectToArray": {"$ifNull": [hash_, {}]}}
-
-
-def number(key: Expression) -> Doc:
-    return {"$convert": {"input": key, "to": "int", "onError": None}}
-
-
-def within(value: Expression, numbers: range) -> Doc:
-    return {"$and": [{"$gte": [value, numbers.start]}, {"$lt": [value, numbers.stop]}]}
+# For a range of up to this many numbers, looking a key up in a list is quicker than converting it.
+_MAX_LISTED_KEYS = 4
 
 
 def select(array: Expression, condition: Expression) -> Doc:
-    """The items of an array for which a condition on `$$this` holds."""
+    """The items of an array for which a condition holds. The condition calls an item `$$this`."""
     return {"$filter": {"input": array, "cond": condition}}
 
 
 def each(array: Expression, name: str, expression: Expression) -> Doc:
+    """The value of an expression for each item of an array, with the item in a named variable."""
     return {"$map": {"input": array, "as": name, "in": expression}}
 
 
 def let(name: str, value: Expression, expression: Expression) -> Doc:
+    """The value of an expression, with `value` computed once and put in a named variable."""
     return {"$let": {"vars": {name: value}, "in": expression}}
 
 
@@ -43,23 +36,36 @@ def is_hash(value: Expression) -> Doc:
     return {"$eq": [{"$type": value}, "object"]}
 
 
+def within(value: Expression, numbers: range) -> Doc:
+    """Whether a number is in a range."""
+    return {"$and": [{"$gte": [value, numbers.start]}, {"$lt": [value, numbers.stop]}]}
+
+
+def entries(hash_: Expression) -> Doc:
+    """The entries of a hash. A missing hash has none."""
+    return {"$objectToArray": {"$ifNull": [hash_, {}]}}
+
+
 def inside(hash_: Expression, numbers: range) -> Doc:
     """The entries of a hash whose keys, read as numbers, are in a range."""
     return select(entries(hash_), key_within(numbers))
 
 
 def outside(hash_: Expression, numbers: range) -> Doc:
+    """The entries of a hash that `inside` leaves out."""
     return select(entries(hash_), {"$not": [key_within(numbers)]})
 
 
 def key_within(numbers: range) -> Doc:
-    """Whether the key of `$$this` is in a range. Looking in a list is quicker than converting."""
-    if len(numbers) > _MOST_LISTED:
-        return let("n", number("$$this.k"), within("$$n", numbers))
-    keys = {key for n in numbers for key in (f"{n}", f"{n:02}")}  # The gem pads its hours.
-    return {"$in": ["$$this.k", {"$literal": sorted(keys)}]}
+    """Whether the key of the entry `$$this`, read as a number, is in a range."""
+    if len(numbers) > _MAX_LISTED_KEYS:
+        key_as_number = {"$convert": {"input": "$$this.k", "to": "int", "onError": None}}
+        return let("n", key_as_number, within("$$n", numbers))
+    plain_keys = {str(number) for number in numbers}
+    padded_keys = {f"{number:02}" for number in numbers}  # The gem Trackoid stores 7:00 as "07".
+    return {"$in": ["$$this.k", {"$literal": sorted(plain_keys | padded_keys)}]}
 
 
 def chunk_within(days: range) -> Doc:
-    """Whether the chunk that `$$this` lists lies wholly within some days."""
+    """Whether `$$this`, an item of a holder's list of chunks, lies wholly in a range of days."""
     return {"$and": [within("$$this.first", days), within("$$this.last", days)]}

@@ -1,7 +1,8 @@
-"""What the server's errors mean.
+"""Classifying the server's errors, and turning them into the library's own.
 
-MongoDB adds error codes with each release, and most are about the cluster and pass. So an error
-is *final* only if it is listed here, and anything else may succeed when it is sent again.
+An error is *final* if the same command would be refused again. MongoDB adds error codes with each
+release, and most of them report a passing state of the cluster. So an error is final only if its
+code is listed here. Any other command may succeed when it is sent again.
 """
 
 from collections.abc import Iterator
@@ -11,58 +12,73 @@ from pymongo.errors import AutoReconnect, OperationFailure, PyMongoError, WriteC
 
 from ..errors import CorruptDataError, PartialWriteError, RefusedError, TrackingError
 
+# The comments give the names that the codes have in MongoDB's error_codes.yml, or their meanings.
 DUPLICATE_KEY = 11000
-
-# BSONObjectTooLarge, and the same for an update and for an upsert.
+# BSONObjectTooLarge, and the codes of the same fault in an update and in an upsert.
 TOO_LARGE = {10334, 17419, 17420}
 # TypeMismatch, PathNotViable, CannotBackfillArray, and two expressions that need an object.
 _WRONG_SHAPE = {14, 28, 34, 40390, 40400}
-# By their names in MongoDB's error_codes.yml. Each follows from the command and the document.
+# The other errors that follow from the command and the document alone.
 _REFUSED = {
-    *(2, 9, 15, 40, 72, 241),  # BadValue, FailedToParse, Overflow, and others of a bad command
-    *(52, 53, 54, 55, 56, 57, 66),  # a field that may not be stored or changed
-    *(61, 31025),  # ShardKeyNotFound, and a change of the shard key
-    *(121, 171, 201, 16755, DUPLICATE_KEY),  # a validator or an index does not allow the document
-    *(73, 166, 116, 10003),  # an invalid name, a view, or a capped collection
-    *(67, 197, 85, 86),  # an index that cannot be, and another index in its way
+    *(2, 9, 15, 40, 72, 241),  # BadValue, FailedToParse, Overflow, and other faults of a command.
+    *(52, 53, 54, 55, 56, 57, 66),  # A field may not be stored or changed.
+    *(61, 31025),  # ShardKeyNotFound, and a change of the shard key.
+    *(121, 171, 201, 16755, DUPLICATE_KEY),  # A validator or an index does not allow the document.
+    *(73, 166, 116, 10003),  # The collection has an invalid name, is a view, or is capped.
+    *(67, 197, 85, 86),  # An index is invalid, or conflicts with another index.
 }
 _FINAL = TOO_LARGE | _WRONG_SHAPE | _REFUSED
-# Those of the retryable-writes specification. The server labels only writes that drivers retry.
+# The codes in MongoDB's specification of retryable writes. They are listed here because the server
+# labels an error as retryable only for the kinds of write that drivers retry by themselves.
 _RETRYABLE = {6, 7, 89, 91, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
 
 
 class TooLargeError(RefusedError):
-    """A write did not fit in its document, where archiving may yet make room."""
+    """A write did not fit in its document. Archiving old days may make room for the write."""
 
 
 def is_final(error: OperationFailure) -> bool:
-    """Whether the server applied nothing, and would refuse the same command again."""
-    applied = isinstance(error, WriteConcernError)
-    return error.code in _FINAL and not applied and not has_retry_label(error)
+    """Return whether the server applied nothing, and would refuse the same command again."""
+    if isinstance(error, WriteConcernError):  # The write was applied, but was not confirmed.
+        return False
+    return error.code in _FINAL and not _has_retry_label(error)
 
 
 def is_retryable(error: PyMongoError) -> bool:
-    """Whether a second attempt is worth making at once, as after a failover."""
-    passing = isinstance(error, AutoReconnect) or getattr(error, "code", None) in _RETRYABLE
-    return passing and not error.timeout
-
-
-def has_retry_label(error: PyMongoError) -> bool:
-    labels = "RetryableWriteError", "RetryableError"
-    return is_transient(error) or any(map(error.has_error_label, labels))
+    """Return whether a second attempt is worth making at once, as it is after a failover."""
+    is_temporary = isinstance(error, AutoReconnect) or getattr(error, "code", None) in _RETRYABLE
+    return is_temporary and not error.timeout
 
 
 def is_transient(error: Exception) -> bool:
-    """Whether a transaction was aborted. `with_transaction` retries only on PyMongo's own error."""
+    """Return whether the error has aborted a transaction that can be run again.
+
+    Such an error must reach the caller unchanged, because PyMongo's `with_transaction` retries only
+    on PyMongo's own errors.
+    """
     return isinstance(error, PyMongoError) and error.has_error_label("TransientTransactionError")
 
 
+def _has_retry_label(error: PyMongoError) -> bool:
+    return (
+        is_transient(error)
+        or error.has_error_label("RetryableWriteError")
+        or error.has_error_label("RetryableError")
+    )
+
+
 def message(error: OperationFailure) -> str:
-    return f"{str((error.details or {}).get('errmsg', error))[:500]} (code {error.code})"
+    """Return the server's own message, cut to a readable length, with the error's code."""
+    details = error.details or {}
+    text = str(details.get("errmsg", error))
+    return f"{text[:500]} (code {error.code})"
 
 
 def translate_error(label: str, error: OperationFailure) -> TrackingError | OperationFailure:
-    """Return our error for a write that was finally refused, and PyMongo's own for any other."""
+    """Return the error to raise for a failed write to the document that `label` names.
+
+    A final error becomes one of the library's errors. Any other error is returned as it is.
+    """
     if not is_final(error):
         return error
     refusal: TrackingError
@@ -85,30 +101,39 @@ def translate_error(label: str, error: OperationFailure) -> TrackingError | Oper
 
 @contextmanager
 def reading(tracker: str) -> Iterator[None]:
-    """Report that the server refused a report, unless the cause is one that PyMongo may retry."""
+    """Turn the server's refusal of a read into a `RefusedError` that names the tracker.
+
+    A timeout, or an error that PyMongo may retry, is left as it is.
+    """
     try:
         yield
     except OperationFailure as error:
-        if error.timeout or has_retry_label(error):
+        if error.timeout or _has_retry_label(error):
             raise
         raise RefusedError(f"The server could not read {tracker}: {message(error)}.") from error
 
 
 @contextmanager
 def reporting_partial_write(label: str, step: str, only_if: bool = True) -> Iterator[None]:
-    """Report a failure in the later steps of a write as what it leaves behind."""
+    """Turn a failure in a later step of a write into a `PartialWriteError`.
+
+    Args:
+        label: Names the document whose total an earlier step has changed.
+        step: What the block does, such as "adding to its aggregate rows".
+        only_if: `False` if the earlier steps changed nothing. An error is then left as it is.
+    """
     try:
         yield
     except (PyMongoError, TrackingError) as error:
         if is_transient(error) or not only_if:
             raise
-        raise partial_write(
-            f"The total of {label} was changed, but {step} failed", error
-        ) from error
+        outcome = f"The total of {label} was changed, but {step} failed"
+        raise partial_write_error(outcome, error) from error
 
 
-def partial_write(what: str, cause: Exception) -> PartialWriteError:
+def partial_write_error(outcome: str, cause: Exception) -> PartialWriteError:
+    """Return the error for a write that stopped halfway. `outcome` says what was stored."""
     return PartialWriteError(
-        f"{what}. Repeating a set, an erase, a refund or a write with once= completes it; "
+        f"{outcome}. Repeating a set, an erase, a refund or a write with once= completes it; "
         f"repeating any other counts the total twice. The cause: {cause}"
     )

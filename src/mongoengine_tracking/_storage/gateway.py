@@ -1,9 +1,17 @@
-"""The one way to MongoDB. It flushes before whatever must come after the buffered writes."""
+"""The wrapper around a PyMongo collection through which trackers send all of their commands.
+
+A gateway does three things that PyMongo does not:
+
+- It *flushes*, which means that it sends the model's buffered writes, before a read and before any
+  write whose result depends on them. So a process always reads its own buffered writes.
+- It passes the session that the caller has bound to each command.
+- It repeats an upsert that lost a race to create its document.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import bson
 from bson.codec_options import CodecOptions
@@ -19,14 +27,19 @@ from pymongo.errors import (
 )
 
 from ..errors import FlushError, RefusedError
-from .documents import Doc, batches, get_path, hashable
+from .documents import BsonValue, Doc, batches, get_path, hashable
 from .failures import DUPLICATE_KEY, is_final, is_retryable, is_transient, message, translate_error
 from .lazy_document import LazyDocument
 from .sessions import bound_session, detached, in_transaction, is_detached
 
+_REFS_PER_QUERY = 1000
+
 
 class Target(Protocol):
-    """What a command needs to know of its document. `DocumentRef` describes each member."""
+    """The members of `DocumentRef` that a gateway uses. That class describes each member.
+
+    The protocol exists because `refs.py` imports this module, and so cannot be imported here.
+    """
 
     match: Doc
     filter: Doc
@@ -45,11 +58,12 @@ class Target(Protocol):
 
 T = TypeVar("T")
 TargetT = TypeVar("TargetT", bound=Target)
+# MongoDB's update operators, or an update pipeline.
 Update = Doc | list[Doc]
 
 
 class Change(NamedTuple):
-    """An update of one document, if it meets some conditions."""
+    """An update of one document, which is applied only if the document matches `conditions`."""
 
     ref: Target
     update: Update
@@ -58,12 +72,20 @@ class Change(NamedTuple):
 
 
 class BulkResult(NamedTuple):
-    applied: int
-    failures: dict[int, OperationFailure]  # By the index of the change.
+    """The outcome of a list of changes. A change that matched nothing is in neither field."""
+
+    applied: int  # How many changes matched or created a document.
+    failures: dict[int, OperationFailure]  # The errors, by the index of the change in the list.
 
 
 class Gateway:
-    """One collection. `flush` sends what is buffered for its model, ahead of a command."""
+    """One collection, and the commands that the library sends to it.
+
+    Args:
+        collection: The PyMongo collection.
+        flush: Sends the model's buffered writes. It is given this gateway and the document that the
+            next command is for, or `None` if that command is for many documents.
+    """
 
     def __init__(
         self, collection: Collection[Doc], flush: Callable[[Gateway, Target | None], None]
@@ -73,53 +95,64 @@ class Gateway:
         self.client = collection.database.client
         self._flush = flush
 
-    def flush(self, ref: Target | None = None) -> None:
-        """Flush ahead of a read, as every query here does."""
-        try:
-            self.flush_for_write(ref)
-        except FlushError:
-            # The buffered writes may be waiting for this transaction, which reads a snapshot.
-            if not in_transaction(self.client):
-                raise
-
-    def flush_for_write(self, ref: Target | None) -> None:
-        """Flush ahead of a write that must come after the buffered ones."""
-        if not is_detached.get():
-            self._flush(self, ref)
-
     @property
     def _session(self) -> ClientSession | None:
         return bound_session(self.client)
 
     @property
-    def codec_options(self) -> CodecOptions[Any]:
+    def codec_options(self) -> CodecOptions[Doc]:
         return self.collection.codec_options
 
+    def with_options(self, **options: object) -> Gateway:
+        """Return a gateway to the same collection, with the options of PyMongo's `with_options`."""
+        collection = self.collection.with_options(**options)  # type: ignore[call-overload]
+        return type(self)(collection, self._flush)
+
     def require_server(self) -> None:
-        """Refuse, if this is only a mock of MongoDB."""
+        """Raise `UsageError` if the collection is a mock. Only `MockGateway` does so."""
 
-    def with_options(self, **options: Any) -> Gateway:
-        return type(self)(self.collection.with_options(**options), self._flush)
+    # Flushing
 
-    def find(self, query: Doc, projection: Doc | None = None, **options: Any) -> Iterator[Doc]:
+    def flush(self, ref: Target | None = None) -> None:
+        """Send the buffered writes before a read, so that the read includes them."""
+        try:
+            self.flush_for_write(ref)
+        except FlushError:
+            # The buffered writes may be blocked by the caller's own transaction. A transaction
+            # reads from a snapshot of the database, so its read can go ahead without them.
+            if not in_transaction(self.client):
+                raise
+
+    def flush_for_write(self, ref: Target | None) -> None:
+        """Send the buffered writes before a write that must come after them."""
+        if not is_detached.get():  # The commands of a flush must not start another flush.
+            self._flush(self, ref)
+
+    # Reading
+
+    def find(self, query: Doc, projection: Doc | None = None, **options: object) -> Iterator[Doc]:
+        """Yield the documents that match a query. `options` go to PyMongo's `find`."""
         self.flush()
         with self.collection.find(query, projection, session=self._session, **options) as cursor:
             yield from cursor
 
-    def stream(self, query: Doc, projection: Doc, **options: Any) -> Iterator[Doc]:
-        """`find`, but a batch waits as bytes and its documents are decoded one at a time.
+    def stream(self, query: Doc, projection: Doc, **options: object) -> Iterator[Doc]:
+        """Do as `find` does, but keep each batch as bytes and decode one document at a time.
 
-        A batch of busy documents would take ten times as much memory decoded.
+        A batch of documents with many counts would take ten times as much memory if it was decoded.
         """
-        plain = self.codec_options
-        packed = self.with_options(codec_options=plain.with_options(document_class=LazyDocument))
-        documents: Iterator[Any] = packed.find(query, projection, **options)
-        # A loop's variable would keep one batch in memory while the next is received.
-        return map(lambda document: bson.decode(document.raw, plain), documents)  # noqa: C417
+        codec_options = self.codec_options
+        lazy_gateway = self.with_options(
+            codec_options=codec_options.with_options(document_class=LazyDocument)
+        )
+        documents = cast("Iterator[LazyDocument]", lazy_gateway.find(query, projection, **options))
+        # This is not a loop, whose variable would keep one batch in memory while the next arrives.
+        return map(lambda lazy: bson.decode(lazy.raw, codec_options), documents)  # noqa: C417
 
     def find_one(
         self, ref: Target, projection: Doc | None, conditions: Doc, *, flush_first: bool = True
     ) -> Doc | None:
+        """Fetch one document. Return `None` if it is missing or does not match `conditions`."""
         if flush_first:
             self.flush(ref)
         query = ref.filter | conditions
@@ -128,107 +161,222 @@ class Gateway:
     def find_each(
         self, refs: Sequence[TargetT], projection: Doc | None, conditions: Doc | None = None
     ) -> dict[TargetT, Doc]:
-        """Fetch many documents that are matched by the same fields, a thousand to a query."""
-        found = {}
-        for some in batches(refs, 1000):
-            fields, options = list(some[0].match), some[0].options
-            clauses: dict[Any, Doc] = {}  # Those that differ only in their last field share one.
-            for ref in some:
-                shared = {field: ref.filter[field] for field in fields[:-1]}
-                clause = clauses.setdefault(ref.values[:-1], {**shared, fields[-1]: {"$in": []}})
-                clause[fields[-1]]["$in"].append(ref.match[fields[-1]])
-            query = {"$and": [{"$or": list(clauses.values())}, conditions or {}]}
-            wanted = projection and dict.fromkeys(fields, 1) | projection
-            by_values = {
-                tuple(hashable(get_path(document, field)) for field in fields): document
-                for document in self.find(query, wanted, batch_size=1001, **options)
-            }
-            for ref in some:
-                document = by_values.get(ref.values)
-                # It may be stored as "ann", and not "Ann".
-                if document is None and by_values and ref.is_collated:
-                    document = self.find_one(ref, projection, conditions or {})
-                if document is not None:
-                    found[ref] = document
-        return found
+        """Fetch the documents of many refs, which must all match on the same fields.
+
+        The result leaves out each ref whose document is missing or does not match `conditions`.
+        """
+        documents: dict[TargetT, Doc] = {}
+        for batch in batches(refs, _REFS_PER_QUERY):
+            documents |= self._find_batch(batch, projection, conditions or {})
+        return documents
+
+    def _find_batch(
+        self, refs: list[TargetT], projection: Doc | None, conditions: Doc
+    ) -> dict[TargetT, Doc]:
+        fields = list(refs[0].match)
+        options = refs[0].options
+        query = {"$and": [_filter_for_all(refs), conditions]}
+        # The matched fields are fetched too, because they tell which ref a document belongs to.
+        with_fields = dict.fromkeys(fields, 1) | projection if projection else projection
+
+        by_values = {}
+        # A batch size above the number of results lets the first reply close the cursor.
+        for stored in self.find(query, with_fields, batch_size=_REFS_PER_QUERY + 1, **options):
+            values = tuple(hashable(get_path(stored, field)) for field in fields)
+            by_values[values] = stored
+
+        documents = {}
+        for ref in refs:
+            document = by_values.get(ref.values)
+            # Under a collation, the ref for "Ann" may have matched a document that stores "ann".
+            if document is None and by_values and ref.is_collated:
+                document = self.find_one(ref, projection, conditions)
+            if document is not None:
+                documents[ref] = document
+        return documents
 
     def count(self, query: Doc) -> int:
         self.flush()
         return self.collection.count_documents(query, session=self._session)
 
     def aggregate(
-        self, pipeline: list[Doc], *, flush_first: bool = True, **options: Any
+        self, pipeline: list[Doc], *, flush_first: bool = True, **options: BsonValue
     ) -> Iterator[Doc]:
+        """Yield the results of a pipeline. `options` are fields of the `aggregate` command."""
         if flush_first:
             self.flush()
         with self.collection.aggregate(pipeline, session=self._session, **options) as cursor:
             yield from cursor
 
+    # Writing
+
     def update_one(
         self, ref: Target, update: Update, conditions: Doc, upsert: bool, returning: Doc | None
     ) -> Doc | None:
-        """Update one document, with no flush. If it matched, return `returning` of the result."""
+        """Update one document, without flushing first.
+
+        Args:
+            ref: The document.
+            update: What to change. An empty update only finds out whether the document matches.
+            conditions: A further filter that the document must match.
+            upsert: Whether to create the document if nothing matches.
+            returning: A projection of the fields to return, as the update left them.
+
+        Returns:
+            The fields that were asked for, which is an empty dict without `returning`. The result
+            is `None` if no document was matched or created.
+        """
         query = ref.filter | conditions if conditions else ref.filter
-        sent = _with_defaults(ref, update, upsert) if upsert or not update else update
+        to_send = _sendable_update(ref, update, upsert) if upsert or not update else update
         options = ref.options
-        if (session := bound_session(self.client)) is not None:
+        session = bound_session(self.client)
+        if session is not None:
             options = {**options, "session": session}
+
         try:
             if returning is not None:
                 return self.collection.find_one_and_update(
-                    query, sent, returning, None, upsert, ReturnDocument.AFTER, **options
+                    query,
+                    to_send,
+                    projection=returning,
+                    upsert=upsert,
+                    return_document=ReturnDocument.AFTER,
+                    **options,
                 )
-            result = self.collection.update_one(query, sent, upsert, **options)
+            result = self.collection.update_one(query, to_send, upsert, **options)
         except OperationFailure as error:
-            if not upsert or error.code != DUPLICATE_KEY or not self._were_raced([ref]):
-                raise
-            return self.update_one(ref, update, conditions, False, returning)
+            if upsert and error.code == DUPLICATE_KEY and self._created_by_others([ref]):
+                return self.update_one(ref, update, conditions, upsert=False, returning=returning)
+            raise
         reply = result.raw_result
-        return {} if reply and reply["n"] else None
+        return {} if reply and reply["n"] else None  # "n" counts the matched and the created.
 
     def apply(self, changes: Sequence[Change], *, flush_first: bool = True) -> BulkResult:
-        """Send changes in one command, and report those that fail.
+        """Send changes in one command. An error about a single document is returned, not raised.
 
-        Changes that only add need not come after the buffered writes, and so need no flush.
+        Changes that only add amounts give the same result in any order, so they can be sent with
+        `flush_first=False`.
         """
         if flush_first:
             self.flush_for_write(changes[0].ref)
         if len(changes) > 1:
             return self._send_bulk(changes)
+
+        ref, update, conditions, upsert = changes[0]
         try:
-            return BulkResult(self.update_one(*changes[0], None) is not None, {})
+            document = self.update_one(ref, update, conditions, upsert, returning=None)
         except OperationFailure as error:
             if isinstance(error, WriteConcernError) or is_transient(error):
-                raise  # Neither is about the document.
-            return BulkResult(0, {0: error})
+                raise  # Neither error is about the document.
+            return BulkResult(applied=0, failures={0: error})
+        return BulkResult(applied=0 if document is None else 1, failures={})
 
     def apply_all(self, changes: Sequence[Change]) -> None:
-        """Send changes that only add, and raise for any that fails."""
-        if changes:
-            for index, error in self.apply(changes, flush_first=False).failures.items():
-                raise translate_error(changes[index].ref.label, error)
+        """Send changes in one command without flushing, and raise the first failure, if any."""
+        if not changes:
+            return
+        failures = self.apply(changes, flush_first=False).failures
+        if failures:
+            index, error = next(iter(failures.items()))
+            raise translate_error(changes[index].ref.label, error)
+
+    def _send_bulk(self, changes: Sequence[Change]) -> BulkResult:
+        operations = []
+        for ref, update, conditions, upsert in changes:
+            to_send = _sendable_update(ref, update, upsert)
+            operations.append(UpdateOne(ref.filter | conditions, to_send, upsert, **ref.options))
+        try:
+            result = self.collection.bulk_write(operations, ordered=False, session=self._session)
+            reply = result.bulk_api_result
+        except BulkWriteError as error:
+            reply = dict(error.details)
+            if reply["writeConcernErrors"]:
+                details = reply["writeConcernErrors"][0]
+                raise WriteConcernError(details["errmsg"], details["code"], details) from error
+
+        failures: dict[int, OperationFailure] = {}
+        for details in reply["writeErrors"]:
+            text = details["errmsg"]
+            failures[details["index"]] = WriteError(text, details["code"], {"errmsg": text})
+        outcome = BulkResult(reply["nMatched"] + reply["nUpserted"], failures)
+        return self._repeat_raced_upserts(changes, outcome) if failures else outcome
+
+    def _repeat_raced_upserts(self, changes: Sequence[Change], outcome: BulkResult) -> BulkResult:
+        """Send again, as plain updates, the upserts that lost a race. Return the new outcome."""
+        duplicates = [
+            index
+            for index, error in outcome.failures.items()
+            if error.code == DUPLICATE_KEY and changes[index].upsert
+        ]
+        created = self._created_by_others([changes[index].ref for index in duplicates])
+        raced = [index for index in duplicates if changes[index].ref in created]
+        if not raced:
+            return outcome
+
+        updates = [changes[index]._replace(upsert=False) for index in raced]
+        repeated = self.apply(updates, flush_first=False)
+        failures = {index: error for index, error in outcome.failures.items() if index not in raced}
+        for position, error in repeated.failures.items():
+            failures[raced[position]] = error
+        return BulkResult(outcome.applied + repeated.applied, failures)
+
+    def _created_by_others(self, refs: Sequence[Target]) -> Container[Target]:
+        """Given refs whose upserts failed with a duplicate key, return the refs that lost a race.
+
+        If the document exists now, another writer's upsert came first. The server retries such an
+        upsert by itself only in the simplest case. If there is still no document, the duplicate is
+        on a different unique index, and the error stands.
+        """
+        if not refs or in_transaction(self.client):  # The error has aborted the transaction.
+            return ()
+        return detached(lambda: self.find_each(refs, {"_id": 1}))
 
     def insert_many(self, documents: list[Doc]) -> None:
         self.collection.insert_many(documents, session=self._session)
 
-    def update_many(self, query: Doc, update: Update, **options: Any) -> int:
-        """Apply an update that changes nothing the second time. Return how many it matched."""
-        send, session = self.collection.update_many, self._session
-        return self._repeatable(
-            lambda: send(query, update, session=session, **options)
-        ).matched_count
+    def update_many(self, query: Doc, update: Update, **options: BsonValue) -> int:
+        """Update every document that matches a query, and return how many matched.
+
+        The update may be sent twice, so applying it a second time must change nothing.
+        """
+        session = self._session
+        result = self._send_with_one_retry(
+            lambda: self.collection.update_many(query, update, session=session, **options)
+        )
+        return result.matched_count
 
     def delete_many(self, query: Doc) -> None:
-        self._repeatable(lambda: self.collection.delete_many(query, session=self._session))
+        self._send_with_one_retry(lambda: self.collection.delete_many(query, session=self._session))
+
+    def _send_with_one_retry(self, send: Callable[[], T]) -> T:
+        """Flush, and then send a command that is safe to repeat. Repeat it after a failover.
+
+        PyMongo never retries a write to many documents, as it cannot know that a repeat is safe.
+        """
+        self.flush()
+        try:
+            return send()
+        except PyMongoError as error:
+            if not is_retryable(error) or in_transaction(self.client):
+                raise
+            return send()
+
+    # Indexes
 
     def indexes(self) -> list[Doc]:
+        """Fetch the description of each index. The list is empty if there is no collection yet."""
         return list(detached(self.collection.index_information).values())
 
     def create_index(self, index: IndexModel) -> None:
-        """Create an index unless it exists, since that takes a right which writing does not."""
-        keys, unique = list(index.document["key"].items()), index.document.get("unique")
-        if any(list(i["key"]) == keys and (i.get("unique") or not unique) for i in self.indexes()):
-            return
+        """Create an index, unless an index on the same keys already serves.
+
+        The check comes first because a user who may write is not always allowed to create indexes.
+        """
+        keys = list(index.document["key"].items())
+        must_be_unique = index.document.get("unique")
+        for existing in self.indexes():
+            if list(existing["key"]) == keys and (existing.get("unique") or not must_be_unique):
+                return
         try:
             detached(lambda: self.collection.create_indexes([index]))
         except OperationFailure as error:
@@ -239,64 +387,31 @@ class Gateway:
                 f"Merge any duplicate rows, or drop the index in its way: {message(error)}"
             ) from error
 
-    def _repeatable(self, send: Callable[[], T]) -> T:
-        """PyMongo retries no write to many documents, as it cannot know that this is safe."""
-        self.flush()
-        try:
-            return send()
-        except PyMongoError as error:
-            if not is_retryable(error) or in_transaction(self.client):
-                raise
-            return send()
 
-    def _were_raced(self, refs: Sequence[Target]) -> Container[Target]:
-        """Return the upserts whose duplicate key only means that another upsert came first.
+def _filter_for_all(refs: Sequence[Target]) -> Doc:
+    """Return a filter that matches the document of any ref. All must match on the same fields.
 
-        The server retries those only in the simplest case. If there is still no such document,
-        the duplicate is on another unique index.
-        """
-        if not refs or in_transaction(self.client):
-            return ()
-        return detached(lambda: self.find_each(refs, {"_id": 1}))
-
-    def _send_bulk(self, changes: Sequence[Change]) -> BulkResult:
-        operations = [
-            UpdateOne(
-                ref.filter | conditions, _with_defaults(ref, update, upsert), upsert, **ref.options
-            )
-            for ref, update, conditions, upsert in changes
-        ]
-        try:
-            result = self.collection.bulk_write(operations, ordered=False, session=self._session)
-            sent = result.bulk_api_result
-        except BulkWriteError as error:
-            sent = dict(error.details)
-            for concern in sent["writeConcernErrors"]:
-                raise WriteConcernError(concern["errmsg"], concern["code"], concern) from error
-        applied = sent["nMatched"] + sent["nUpserted"]
-        failures: dict[int, OperationFailure] = {
-            e["index"]: WriteError(e["errmsg"], e["code"], {"errmsg": e["errmsg"]})
-            for e in sent["writeErrors"]
-        }
-
-        duplicates = [
-            i for i in failures if failures[i].code == DUPLICATE_KEY and changes[i].upsert
-        ]
-        existing = self._were_raced([changes[i].ref for i in duplicates])
-        if raced := [i for i in duplicates if changes[i].ref in existing]:
-            again = self.apply(
-                [changes[i]._replace(upsert=False) for i in raced], flush_first=False
-            )
-            applied += again.applied
-            failures = {i: error for i, error in failures.items() if i not in raced}
-            failures |= {raced[i]: error for i, error in again.failures.items()}
-        return BulkResult(applied, failures)
+    Refs that differ only in their last field share one clause, with `$in` on that field.
+    """
+    *leading_fields, last_field = refs[0].match
+    clauses: dict[Hashable, Doc] = {}
+    for ref in refs:
+        leading_values = ref.values[:-1]
+        if leading_values not in clauses:
+            shared = {field: ref.filter[field] for field in leading_fields}
+            clauses[leading_values] = {**shared, last_field: {"$in": []}}
+        clauses[leading_values][last_field]["$in"].append(ref.match[last_field])
+    return {"$or": list(clauses.values())}
 
 
-def _with_defaults(ref: Target, update: Update, upsert: bool) -> Update:
-    """Give an upsert the fields of a new document. An empty update only checks for a match."""
+def _sendable_update(ref: Target, update: Update, upsert: bool) -> Update:
+    """Add a new document's fields to an upsert, and make an empty update one that PyMongo sends."""
     if upsert and isinstance(update, dict) and ref.on_insert:
-        added = update.get("$inc", ())  # A total field starts at 0, and may be named only once.
-        defaults = {field: value for field, value in ref.on_insert.items() if field not in added}
+        # An update may name a field only once. A total field is among the defaults, as 0, and is
+        # also incremented. `$inc` starts from 0 anyway, so the default is left out.
+        incremented = update.get("$inc", ())
+        defaults = {
+            field: value for field, value in ref.on_insert.items() if field not in incremented
+        }
         return {**update, "$setOnInsert": defaults}
-    return update or {"$setOnInsert": {}}
+    return update or {"$setOnInsert": {}}  # This operator changes nothing.

@@ -1,11 +1,14 @@
-"""One stored document or row, as commands find it."""
+"""References to single stored documents.
+
+A *ref* says how commands find one owner, one row or one slot of a sketch, and whether a write may
+create that document. Making a ref does no I/O.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
 
 import bson
 from bson import ObjectId
@@ -14,20 +17,39 @@ from pymongo.errors import OperationFailure
 from .._time.spans import MINUTE
 from ..errors import RefusedError, TrackingError
 from .collections import ModelCollections
-from .documents import PLAIN, Doc, batches, equal_to, hashable
+from .documents import PLAIN, BsonValue, Doc, batches, equal_to, hashable
 from .failures import translate_error
 from .gateway import Change, Gateway, Update
 
-# An aggregate's name and one of its keys.
+# An aggregate's name and one of its keys, such as `("browsers", "firefox")`. A row stores the two
+# in its fields `ns` and `key`.
 RowKey = tuple[str, str]
 
-_NEVER_TEXT = frozenset([ObjectId, int])
+# A collation changes only how text is compared, so it cannot affect values of these types.
+_NON_TEXT_TYPES = frozenset([ObjectId, int])
+# Orphans are deleted by a filter that quotes each of them whole, so a command names only a few.
+_ORPHANS_PER_DELETE = 20
 
 
 class DocumentRef:
-    """One document, found by the values in `match` and by any further `conditions`.
+    """One stored document, and the commands that read or update it.
 
-    With `defaults`, a write creates the document. That function returns a new one's other fields.
+    Args:
+        collections: The collections of the owner's model.
+        gateway: The collection that has this document.
+        match: The stored values that identify the document, such as `{"_id": ...}`.
+        noun: What error messages call the owner, such as "Page".
+        conditions: A further filter that the document must match.
+        defaults: A function that returns the other fields of a new document. If it is given, a
+            write creates the document when it is missing.
+        owner_id: For a side document, the id of its owner. `None` for an owner.
+        row: The aggregate key that a side document belongs to, if any.
+        missing: Makes the error for a missing document, given the message.
+
+    Attributes:
+        filter: The query that finds the document, made of `match` and `conditions`.
+        can_create: Whether a write creates the document when it is missing.
+        is_side_document: Whether the document is a row or a sketch's slot, and not an owner.
     """
 
     def __init__(
@@ -39,23 +61,21 @@ class DocumentRef:
         *,
         conditions: Doc | None = None,
         defaults: Callable[[], Doc] | None = None,
-        owner_id: Any = None,
+        owner_id: object = None,
         row: RowKey | None = None,
         missing: Callable[[str], TrackingError] = RefusedError,
     ) -> None:
         self.collections = collections
         self.gateway = gateway
         self.match = match
-        self.can_create = defaults is not None
-        self._defaults = defaults
         self.row = row
-        self.is_side_document = (
-            owner_id is not None
-        )  # A row or a slot, which belongs to a document.
+        self.can_create = defaults is not None
+        self.is_side_document = owner_id is not None
+        self._defaults = defaults
         self._owner_id = owner_id
         self._noun = noun
         self._conditions = conditions
-        self._missing = missing
+        self._missing_error = missing
         self.filter: Doc = {}
         for field, value in match.items():
             self.filter[field] = equal_to(value)
@@ -64,78 +84,98 @@ class DocumentRef:
 
     @property
     def label(self) -> str:
-        if self.is_side_document:
-            what = f"the {self.row[0][:300]} row {self.row[1][:100]!r}" if self.row else "a slot"
-            return f"{what} of {self._noun} {self.owner_id!r:.200}"
-        return f"{self._noun} {self.match.get('_id', self.match)!r:.200}"
+        """How error messages and logs name the document. Long values are cut short."""
+        if not self.is_side_document:
+            return f"{self._noun} {self.match.get('_id', self.match)!r:.200}"
+        owner = f"{self._noun} {self.owner_id!r:.200}"
+        if self.row is None:
+            return f"a slot of {owner}"
+        ns, key = self.row
+        return f"the {ns[:300]} row {key[:100]!r} of {owner}"
 
     @cached_property
     def on_insert(self) -> Doc:
+        """The fields that a new document gets, besides the fields of `match`."""
         return self._defaults() if self._defaults else {}
 
     @cached_property
     def shape(self) -> Hashable:
-        """Refs of one shape can share a command."""
+        """Everything about the ref but its values. Refs of equal shape can share a command."""
         return self.gateway, tuple(self.match), hashable(self._conditions), self.can_create
 
     @cached_property
     def values(self) -> tuple[Hashable, ...]:
-        """The matched values as a query would return them: datetimes lose their microseconds."""
-        match, options = self.match, self.gateway.codec_options
+        """The values of `match` as a query would return them, for comparing with its results.
+
+        For example, a datetime loses its microseconds when it is stored.
+        """
+        match = self.match
         if any(type(value) not in PLAIN for value in match.values()):
-            match = bson.decode(bson.encode(match, False, options), options)
+            options = self.gateway.codec_options
+            match = bson.decode(bson.encode(match, codec_options=options), options)
         return tuple(map(hashable, match.values()))
 
     @cached_property
     def identity(self) -> Hashable:
-        return frozenset([(self.shape, self.values)])  # A frozenset keeps its hash.
+        """A dict key that is equal for two refs that find the same document in the same way."""
+        # A frozenset caches its hash, whereas a tuple computes its hash for every lookup.
+        return frozenset([(self.shape, self.values)])
 
     @property
     def options(self) -> Doc:
-        """What a command needs in order to use the unique index that an upsert relies on."""
+        """The options that a command needs to use the unique index that an upsert relies on.
+
+        This is empty unless the ref is an owner's, from `upsert()` by fields other than the id.
+        """
         if not self.can_create or self.is_side_document or "_id" in self.match:
             return {}
         return self.collections.unique_index_options(frozenset(self.match))
 
     @property
     def is_collated(self) -> bool:
-        """Whether the stored values may be spelled otherwise than the matched ones."""
-        if self.is_side_document or _NEVER_TEXT.issuperset(map(type, self.match.values())):
+        """Whether a collation applies, so that "Ann" in `match` may find a stored "ann"."""
+        if self.is_side_document or _NON_TEXT_TYPES.issuperset(map(type, self.match.values())):
             return False
         return bool(self.options) or self.collections.is_collated
 
     @property
-    def owner_id(self) -> Any:
-        """The `_id` that rows and chunks name, or `None` if only the server can tell."""
+    def owner_id(self) -> BsonValue:
+        """The owner's `_id`, exactly as rows and chunks store it.
+
+        This is `None` if only the server knows the id: when `match` has no `_id`, or when a
+        collation lets the stored id be spelled differently.
+        """
         if self.is_side_document:
             return self._owner_id
         return self.match["_id"] if "_id" in self.match and not self.is_collated else None
 
     @property
     def upserts(self) -> bool:
-        """Whether a plain upsert may create the document.
+        """Whether a plain MongoDB upsert is a safe way to create the document.
 
-        It may not if the caller chose the `_id`. A deleted document with that id may have left
-        rows, which `create` removes first.
+        An upsert is not safe if the caller chose the `_id` and the model has side documents. A
+        deleted document with that id may have left side documents, which `create` removes first.
         """
         if not self.can_create:
             return False
-        return "_id" not in self.match or not self.collections.found_by_id()
+        return "_id" not in self.match or not self.collections.side_document_collections()
 
     def missing(self, detail: str | None = None) -> TrackingError:
-        detail = (
-            detail or f"is not in {self.gateway.collection.full_name}. It may have been deleted"
-        )
-        return self._missing(f"{self.label} {detail}.")
+        """Return the error for a document that was not found. `detail` follows its label."""
+        if not detail:
+            detail = f"is not in {self.gateway.collection.full_name}. It may have been deleted"
+        return self._missing_error(f"{self.label} {detail}.")
 
     def find(self, projection: Doc, conditions: Doc | None = None) -> Doc | None:
+        """Fetch the document. Return `None` if it is missing or does not match `conditions`."""
         return self.gateway.find_one(self, projection, conditions or {})
 
-    def find_owner_id(self) -> Any:
-        """Return `owner_id`, from the server if need be. `None` if it is yet to be created."""
+    def find_owner_id(self) -> BsonValue:
+        """Return `owner_id`, with a query if necessary. `None` if that query finds no document."""
         if self.owner_id is not None:
             return self.owner_id
-        return (self.find({"_id": 1}) or {}).get("_id")
+        document = self.find({"_id": 1})
+        return None if document is None else document.get("_id")
 
     def update(
         self,
@@ -146,94 +186,130 @@ class DocumentRef:
         create: bool = False,
         flush_first: bool = True,
     ) -> Doc | None:
-        """Apply an update, and return `returning` of the result, or `None` if nothing matched."""
+        """Apply an update to the document.
+
+        Args:
+            update: MongoDB's update operators, or a pipeline.
+            conditions: A further filter that the document must match.
+            returning: A projection of the fields to return, as the update left them.
+            create: Whether to create a missing document. This also requires `can_create`.
+            flush_first: Whether the buffered writes must be sent before this update.
+
+        Returns:
+            The fields that were asked for, which is an empty dict without `returning`. The result
+            is `None` if the document is missing or does not match `conditions`.
+        """
+        gateway = self.gateway
         if flush_first:
-            self.gateway.flush_for_write(self)
+            gateway.flush_for_write(self)
         try:
-            # Most documents exist, so the first attempt does without the fields of a new one.
-            document = self.gateway.update_one(self, update, conditions, False, returning)
+            # Most documents exist, so the first attempt saves building the fields of a new one.
+            document = gateway.update_one(
+                self, update, conditions, upsert=False, returning=returning
+            )
             if document is not None or not create or not self.can_create:
                 return document
+            # With conditions, an upsert would take a document that fails them for a missing one.
             if self.upserts and not conditions:
-                return self.gateway.update_one(self, update, conditions, True, returning)
+                return gateway.update_one(
+                    self, update, conditions, upsert=True, returning=returning
+                )
         except OperationFailure as error:
-            raise translate_error(self.label, error)  # noqa: B904  # It names its own cause.
+            raise translate_error(self.label, error)  # noqa: B904  # It sets the cause itself.
+
+        # No upsert was possible, so create an empty document and then try the update once more.
         self.create()
         return self.update(update, conditions, returning, flush_first=False)
 
     def create(self) -> None:
-        """Store the document, with nothing in its trackers, unless it is there."""
+        """Store the document with empty trackers, unless it already exists."""
         if not self.upserts:
             forget_orphans(self.collections, [self.match["_id"]])
-        self.gateway.apply_all([Change(self, {}, {}, upsert=True)])
+        self.gateway.apply_all([Change(self, update={}, conditions={}, upsert=True)])
 
 
-def document_ref(collections: ModelCollections, owner_id: Any) -> DocumentRef:
+def document_ref(collections: ModelCollections, owner_id: object) -> DocumentRef:
+    """Return the ref of the owner that has an id. A write never creates this document."""
     documents = collections.documents
     return DocumentRef(collections, documents, {"_id": owner_id}, documents.name)
 
 
-def row_ref(collections: ModelCollections, owner_id: Any, row: RowKey) -> DocumentRef:
-    match = {collections.owner_field: owner_id, "ns": row[0], "key": row[1]}
-    return _dependent(collections, collections.rows, match, owner_id, row)
+def row_ref(collections: ModelCollections, owner_id: object, row: RowKey) -> DocumentRef:
+    """Return the ref of an owner's row for one aggregate key. A write creates the row."""
+    ns, key = row
+    match = {collections.owner_field: owner_id, "ns": ns, "key": key}
+    return _side_ref(collections, collections.rows, match, owner_id, row)
 
 
 def slot_ref(
-    collections: ModelCollections, owner_id: Any, tracker: str, row: RowKey | None, start: int
+    collections: ModelCollections, owner_id: object, tracker: str, row: RowKey | None, start: int
 ) -> DocumentRef:
+    """Return the ref of one slot of a sketch. `row` is `None` for a slot of the tracker's total."""
     ns, key = row or (None, None)
-    match = {"tracked_id": owner_id, "tracker": tracker, "ns": ns, "key": key}
-    match["minute"] = start // MINUTE
-    return _dependent(collections, collections.sketches, match, owner_id, row)
+    minute = start // MINUTE
+    match = {"tracked_id": owner_id, "tracker": tracker, "ns": ns, "key": key, "minute": minute}
+    return _side_ref(collections, collections.sketches, match, owner_id, row)
 
 
-def _dependent(
-    collections: ModelCollections, gateway: Gateway, match: Doc, owner_id: Any, row: RowKey | None
+def _side_ref(
+    collections: ModelCollections,
+    gateway: Gateway,
+    match: Doc,
+    owner_id: object,
+    row: RowKey | None,
 ) -> DocumentRef:
-    def new() -> Doc:
-        """Derive the id from the key, so that it stays single even if its index is dropped."""
-        encoded = bson.encode(match, False, gateway.codec_options)
+    def defaults() -> Doc:
+        # The id is a hash of `match`, which prevents duplicates even without the unique index.
+        encoded = bson.encode(match, codec_options=gateway.codec_options)
         return {"_id": ObjectId(blake2b(encoded, digest_size=12).digest())}
 
     noun = collections.documents.name
-    return DocumentRef(collections, gateway, match, noun, owner_id=owner_id, row=row, defaults=new)
+    return DocumentRef(
+        collections, gateway, match, noun, owner_id=owner_id, row=row, defaults=defaults
+    )
 
 
 def matching_rows(collections: ModelCollections, query: Doc) -> Iterator[DocumentRef]:
-    """Stream the rows that match a query."""
-    owner = collections.owner_field
-    for row in collections.rows.find(query, {owner: 1, "ns": 1, "key": 1}, batch_size=100):
-        yield row_ref(collections, row[owner], (row["ns"], row["key"]))
+    """Yield a ref for each row that matches a query."""
+    owner_field = collections.owner_field
+    for row in collections.rows.find(query, {owner_field: 1, "ns": 1, "key": 1}, batch_size=100):
+        yield row_ref(collections, row[owner_field], (row["ns"], row["key"]))
 
 
 def matching_holders(collections: ModelCollections, query: Doc) -> Iterator[DocumentRef]:
-    """Stream the rows that match a query, and then the documents that do."""
+    """Yield a ref for each row that matches a query, and then for each owner that matches it."""
     if collections.declared.has_rows():
         yield from matching_rows(collections, query)
     for document in collections.documents.find(query, {"_id": 1}, batch_size=100):
         yield document_ref(collections, document["_id"])
 
 
-def existing(collections: ModelCollections, ids: Sequence[Any]) -> set[Any]:
-    """Return, frozen, those of some ids that a document has."""
-    refs = [document_ref(collections, id_) for id_ in ids]
-    return {hashable(ref.match["_id"]) for ref in collections.documents.find_each(refs, {"_id": 1})}
+def existing(collections: ModelCollections, ids: Sequence[object]) -> set[Hashable]:
+    """Return the ids that belong to a stored owner, each in the form that `hashable` gives."""
+    refs = [document_ref(collections, owner_id) for owner_id in ids]
+    stored = collections.documents.find_each(refs, {"_id": 1})
+    return {hashable(ref.match["_id"]) for ref in stored}
 
 
-def forget_orphans(collections: ModelCollections, ids: Sequence[Any]) -> None:
-    """Before documents are created, delete what earlier ones with their ids left behind.
+def forget_orphans(collections: ModelCollections, ids: Sequence[object]) -> None:
+    """Delete the side documents that deleted owners left, before their ids are used again.
 
-    A TTL index or a raw command deletes only the document. What was there while there was no
-    document is an orphan's, and is deleted only if no racing creator has replaced it since.
+    A TTL index or a raw command deletes only the owner. Its side documents are then *orphans*, and
+    a new owner with the same id would inherit their counts.
+
+    Another process may be creating the same owner, and writing new side documents. So a side
+    document is read first, its owner is then seen to be missing, and the side document is deleted
+    only if it is still exactly as it was read.
     """
-    for gateway, owner in collections.found_by_id():
-        for some in batches(gateway.find({owner: {"$in": list(ids)}, "ns": {"$exists": True}}), 20):
-            alive = existing(collections, [left[owner] for left in some])
-            same = [
-                {"_id": left["_id"], "$expr": {"$eq": ["$$ROOT", {"$literal": left}]}}
-                for left in some
-                if hashable(left[owner]) not in alive
+    for gateway, owner_field in collections.side_document_collections():
+        query = {owner_field: {"$in": list(ids)}, "ns": {"$exists": True}}
+        for side_documents in batches(gateway.find(query), _ORPHANS_PER_DELETE):
+            stored_ids = existing(collections, [side[owner_field] for side in side_documents])
+            unchanged_orphans = [
+                {"_id": side["_id"], "$expr": {"$eq": ["$$ROOT", {"$literal": side}]}}
+                for side in side_documents
+                if hashable(side[owner_field]) not in stored_ids
             ]
-            if not same:
+            if not unchanged_orphans:
                 break
-            gateway.delete_many({"$or": same})
+            gateway.delete_many({"$or": unchanged_orphans})

@@ -1,7 +1,15 @@
-"""Replacing a span of time with some amounts, or with nothing: `set`, `erase` and `clear`."""
+"""The updates behind `set`, `erase` and `clear`, which all *replace* a span of time.
+
+`set` replaces a span with new amounts, `erase` replaces it with nothing, and `clear` erases all of
+time. `DocumentStore.replace` applies a `Replacement` to the owner first, and then uses the
+functions here for the owner's rows and chunks.
+
+A chunk of archived days never changes. If a chunk lies wholly in the span, the update takes it off
+the holder's list. If a chunk *straddles* an end of the span, which means that it lies only partly
+in the span, its days are first moved back into the holder.
+"""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from .._results.timeline import Amount
 from .._time.slots import stored_minutes
@@ -19,49 +27,66 @@ from .rows import RowFilter, any_of
 
 
 class Replacement:
-    """The filter and the pipeline that remove the slots which start in a span, and add amounts.
+    """An update that removes the slots that start in a span, and then adds new amounts.
 
-    It takes a pipeline, since what is left of a cut hour's total depends on the stored parts.
+    The update is a pipeline, because the span may end inside an hour. What remains of that hour's
+    total then depends on the parts of the hour that are stored.
+
+    Attributes:
+        pipeline: The update. Its first stage removes, and a second stage adds the amounts, if any.
+        conditions: What a holder must match for the pipeline to be correct: no chunk straddles the
+            span, and the codecs understand what is stored.
+        remaining_main_hash: An expression for the main hash after the first stage.
     """
 
     def __init__(self, fmt: TrackerFormat, span: Span, amounts: dict[int, Amount]) -> None:
         self.fmt = fmt
         self.span = span
         self.amounts = amounts
-        self._source = f"${fmt.prefix}"
+        self._field_prefix = f"${fmt.prefix}"  # What precedes a field's name in an expression.
 
         self.conditions: Doc = {fmt.chunks_path: {"$not": chunks.straddling(span)}}
-        fields = {fmt.history: self._history()} if span.whole_utc_days else {}
-        if span == FOREVER:  # Reads nothing, so it also removes what is corrupt.
-            fields |= dict.fromkeys([*fmt.hashes, fmt.merged], "$$REMOVE") | {
-                fmt.main: {"$literal": {}}
-            }
-        else:
-            self.conditions["$expr"] = {"$and": [c.replaceable(self._source) for c in fmt.codecs]}
-            fields |= {hash_: self._hash(hash_) for hash_ in fmt.hashes}
-        self.remainder = fields[fmt.main]  # What is left of the main hash.
-        self.pipeline = [{"$set": {fmt.prefix + field: value for field, value in fields.items()}}]
+        if span != FOREVER:
+            checks = [codec.replaceable(self._field_prefix) for codec in fmt.codecs]
+            self.conditions["$expr"] = {"$and": checks}
+
+        remaining = self._remaining_fields()
+        self.remaining_main_hash = remaining[fmt.main]
+        self.pipeline = [{"$set": {fmt.prefix + name: value for name, value in remaining.items()}}]
         if amounts:
-            added = fmt.extend_update({}, fmt.encode(amounts))["$inc"].items()
-            sums = {path: {"$add": [{"$ifNull": [f"${path}", 0]}, n]} for path, n in added}
-            self.pipeline.append({"$set": sums})
+            self.pipeline.append(self._adding_stage())
 
-    def apply(self, ref: DocumentRef, conditions: Doc, also: Doc | None = None) -> Doc | None:
-        """Change one holder, and return its days in the span. `None` if it does not exist.
+    def apply(
+        self, ref: DocumentRef, conditions: Doc, extra_fields: Doc | None = None
+    ) -> Doc | None:
+        """Apply the replacement to one holder, and first restore any chunks that are in its way.
 
-        `also` has more fields for the same update to set, which are returned too.
+        Args:
+            ref: The owner or the row. If there are amounts to add, it is created if the ref allows.
+            conditions: A further filter that the document must match.
+            extra_fields: More fields for the same update to set, as expressions by their paths.
+
+        Returns:
+            The document's days in the span and its extra fields, as the update left them. The
+            result is `None` if the document is missing or does not match `conditions`.
         """
-        fmt, also, creates = self.fmt, also or {}, bool(self.amounts)
-        removing, *adding = self.pipeline
-        pipeline = [{"$set": removing["$set"] | also}, *adding]
-        returned = fmt.projection(self.span.utc_days) | dict.fromkeys(also, 1)
+        fmt = self.fmt
+        extra_fields = extra_fields or {}
+        has_amounts = bool(self.amounts)
+        removing_stage, *later_stages = self.pipeline
+        pipeline = [{"$set": removing_stage["$set"] | extra_fields}, *later_stages]
+        projection = fmt.projection(self.span.utc_days) | dict.fromkeys(extra_fields, 1)
+        all_conditions = conditions | self.conditions
+
         for _ in range(chunks.ATTEMPTS):
-            every = conditions | self.conditions
-            if document := ref.update(pipeline, every, returned, create=creates):
+            document = ref.update(pipeline, all_conditions, projection, create=has_amounts)
+            if document:
                 return document
-            if (document := ref.find(returned, conditions)) is None:
-                if creates and ref.can_create and not ref.find({"_id": 1}):
-                    continue  # An erase has dropped the new row while it was still empty.
+            # The update matched nothing. Read the document to find out why.
+            document = ref.find(projection, conditions)
+            if document is None:
+                if has_amounts and ref.can_create and not ref.find({"_id": 1}):
+                    continue  # A concurrent erase deleted the new row while it was still empty.
                 return None
             Decoder(fmt, fmt.holder(document)).check()
             chunks.restore({ref: document}, fmt, self.span)
@@ -70,117 +95,167 @@ class Replacement:
             f"archived again and again, or are missing from {ref.collections.history.name}."
         )
 
-    def _history(self) -> Expression:
-        """The history without the chunks that lie wholly in the span."""
-        listing, covered = f"${self.fmt.chunks_path}", chunk_within(self.span.whole_utc_days)
+    def _remaining_fields(self) -> Doc:
+        """Return an expression for each field that changes when the span is removed."""
+        fmt = self.fmt
+        fields: Doc = {}
+        if self.span.whole_utc_days:
+            fields[fmt.history] = self._remaining_history()
+        if self.span == FOREVER:
+            # A clear does not read the hashes, so it also removes hashes that are corrupt.
+            fields |= dict.fromkeys([*fmt.hashes, fmt.merged], "$$REMOVE")
+            fields[fmt.main] = {"$literal": {}}
+        else:
+            for field in fmt.hashes:
+                fields[field] = self._remaining_hash(field)
+        return fields
+
+    def _remaining_history(self) -> Expression:
+        """Return an expression for the history without the chunks that lie wholly in the span."""
+        chunk_list = f"${self.fmt.chunks_path}"
+        is_in_span = chunk_within(self.span.whole_utc_days)
+        unchanged = self._field_prefix + self.fmt.history
         changed = {
             "rev": {"$add": [f"${self.fmt.rev_path}", 1]},
-            "chunks": select(listing, {"$not": [covered]}),
+            "chunks": select(chunk_list, {"$not": [is_in_span]}),
         }
-        none_covered = is_empty(select({"$ifNull": [listing, []]}, covered))
-        return {"$cond": [none_covered, self._source + self.fmt.history, changed]}
+        has_none_in_span = is_empty(select({"$ifNull": [chunk_list, []]}, is_in_span))
+        return {"$cond": [has_none_in_span, unchanged, changed]}
 
-    def _hash(self, hash_: str) -> Expression:
-        """A hash without the span's days, but for what is left of the first and the last."""
-        minutes, ends = stored_minutes(self.span), []
-        days = range(minutes[0] // MINUTES_A_DAY, minutes[-1] // MINUTES_A_DAY + 1)
-        for day in sorted({days[0], days[-1]}):
-            own = range(minutes.start - day * MINUTES_A_DAY, minutes.stop - day * MINUTES_A_DAY)
-            left = self.fmt.hashes[hash_].left_on_server(self._source, hash_, day, own)
-            ends.append({"k": str(day), "v": {"$arrayToObject": left}})
-        filled = select(ends, {"$ne": ["$$this.v", {"$literal": {}}]})
+    def _remaining_hash(self, field: str) -> Expression:
+        """Return an expression for one hash without the slots of the span."""
+        codec = self.fmt.hashes[field]
+        minutes = stored_minutes(self.span)
+        first_day = minutes[0] // MINUTES_A_DAY
+        last_day = minutes[-1] // MINUTES_A_DAY
+        untouched_days = outside(self._field_prefix + field, range(first_day, last_day + 1))
+
+        # Of the days that the span touches, only the first and the last can keep any cells.
+        edge_days = []
+        for day in sorted({first_day, last_day}):
+            midnight = day * MINUTES_A_DAY
+            minutes_of_day = range(minutes.start - midnight, minutes.stop - midnight)
+            cells = codec.left_on_server(self._field_prefix, field, day, minutes_of_day)
+            edge_days.append({"k": str(day), "v": {"$arrayToObject": cells}})
+        filled_edge_days = select(edge_days, {"$ne": ["$$this.v", {"$literal": {}}]})
+
         rebuilt: Expression = {"$arrayToObject": "$$kept"}
-        if hash_ != self.fmt.main:
+        if field != self.fmt.main:  # Only the main hash stays when it is empty.
             rebuilt = {"$cond": [is_empty("$$kept"), "$$REMOVE", rebuilt]}
-        return let(
-            "kept", {"$concatArrays": [outside(self._source + hash_, days), filled]}, rebuilt
-        )
+        return let("kept", {"$concatArrays": [untouched_days, filled_edge_days]}, rebuilt)
+
+    def _adding_stage(self) -> Doc:
+        """Return the stage that adds the amounts. A pipeline has no `$inc`, so it uses `$add`."""
+        increments = self.fmt.extend_update({}, self.fmt.encode(self.amounts))["$inc"]
+        sums = {
+            path: {"$add": [{"$ifNull": [f"${path}", 0]}, amount]}
+            for path, amount in increments.items()
+        }
+        return {"$set": sums}
 
 
-def replace_in_rows(rows: Sequence[DocumentRef], change: Replacement) -> None:
-    """Apply a change to some rows, creating those that are new."""
-    gateway, changes = (
-        rows[0].gateway,
-        [Change(r, change.pipeline, change.conditions) for r in rows],
-    )
-    if gateway.apply(changes).applied < len(rows):
-        gateway.apply([Change(row, {}, {}, upsert=True) for row in rows])
-        if gateway.apply(changes).applied < len(rows):
-            for row in rows:  # One has archived days in the span, or has an error to report.
-                change.apply(row, {})
+def replace_in_rows(rows: Sequence[DocumentRef], replacement: Replacement) -> None:
+    """Apply a replacement to the given rows, and create the rows that are missing.
+
+    Applying a replacement twice does no harm, so each fallback covers all of the rows again.
+    """
+    gateway = rows[0].gateway
+    changes = [Change(row, replacement.pipeline, replacement.conditions) for row in rows]
+    if gateway.apply(changes).applied == len(rows):
+        return
+    # A row may be missing. Create the missing rows, and try again.
+    gateway.apply([Change(row, update={}, conditions={}, upsert=True) for row in rows])
+    if gateway.apply(changes).applied == len(rows):
+        return
+    # A row has a chunk that straddles the span, or has an error to report.
+    for row in rows:
+        replacement.apply(row, conditions={})
 
 
 def replace_in_side_documents(
     collections: ModelCollections,
-    owner_ids: list[Any],
-    change: Replacement,
+    owner_ids: Sequence[object],
+    replacement: Replacement,
     *,
-    has_rows: bool,
-    archived: bool,
+    in_all_rows: bool,
+    may_have_chunks: bool,
 ) -> None:
-    """Carry a change of some documents to all of their rows, and to their history."""
+    """Carry a replacement from the owners that have had it to their rows and their history.
+
+    Args:
+        collections: The collections of the owners' model.
+        owner_ids: The owners.
+        replacement: The replacement to apply.
+        in_all_rows: Whether every row of the owners is changed. Otherwise no row is changed.
+        may_have_chunks: `False` if the owners and their rows are known to have no archived days.
+    """
     query = {collections.owner_field: {"$in": owner_ids}}
-    if has_rows:
-        _replace_all(collections, query, change, archived)
-    if archived:
-        chunks.sweep(collections, owner_ids, change.fmt, change.span)
-    if has_rows and not change.amounts:
-        _drop_emptied(collections, query, change.fmt)
+    if in_all_rows:
+        _replace_in_matching_rows(collections, query, replacement, may_have_chunks=may_have_chunks)
+    if may_have_chunks:
+        chunks.delete_unlisted(collections, owner_ids, replacement.fmt, replacement.span)
+    if in_all_rows and not replacement.amounts:
+        _drop_emptied_rows(collections, query, replacement.fmt)
 
 
 def clear_in_rows(
     collections: ModelCollections,
-    owner_ids: list[Any],
+    owner_ids: Sequence[object],
     fmt: TrackerFormat,
     filters: Sequence[RowFilter],
 ) -> None:
-    """Take a tracker off some rows of some documents, and delete what those rows had archived."""
+    """Remove a tracker from the owners' rows that match any filter, with its archived days."""
     query = {collections.owner_field: {"$in": owner_ids}, **any_of(filters)}
-    _replace_all(collections, query, Replacement(fmt, FOREVER, {}), archived=False)
-    chunks.sweep(collections, owner_ids, fmt, FOREVER)
-    _drop_emptied(collections, query, fmt)
+    clearing = Replacement(fmt, FOREVER, amounts={})
+    _replace_in_matching_rows(collections, query, clearing, may_have_chunks=True)
+    chunks.delete_unlisted(collections, owner_ids, fmt, FOREVER)
+    _drop_emptied_rows(collections, query, fmt)
 
 
-def _replace_all(
-    collections: ModelCollections, query: Doc, change: Replacement, archived: bool
+def _replace_in_matching_rows(
+    collections: ModelCollections, query: Doc, replacement: Replacement, *, may_have_chunks: bool
 ) -> None:
-    """Apply a change to those rows matching `query` that have its tracker."""
+    """Apply a replacement to each row that matches a query and has the replacement's tracker."""
     collections.check_owner_field()
-    query = {**query, change.fmt.main: {"$exists": True}}
+    fmt = replacement.fmt
+    span = replacement.span
+    query = {**query, fmt.main: {"$exists": True}}
 
-    def straddled() -> dict[Hashable, DocumentRef]:
-        if not archived or change.span == FOREVER:
+    def find_straddled_rows() -> dict[Hashable, DocumentRef]:
+        if not may_have_chunks or span == FOREVER:
             return {}
-        crossing = query | {change.fmt.chunks_path: chunks.straddling(change.span)}
-        return {ref.identity: ref for ref in matching_rows(collections, crossing)}
+        straddled = query | {fmt.chunks_path: chunks.straddling(span)}
+        return {ref.identity: ref for ref in matching_rows(collections, straddled)}
 
-    # The update skips rows with a chunk across an end of the span, so those chunks are restored.
-    before = straddled()
-    if before:
-        chunks.restore_each(list(before.values()), change.fmt, change.span)
-        before = straddled()
-    # Others may restore or archive chunks meanwhile. So the rows that still have such a chunk are
-    # listed on both sides of the update, and changed one by one.
-    collections.rows.update_many(query | change.conditions, change.pipeline)
-    for ref in (before | straddled()).values():
-        change.apply(ref, {})
+    # The update skips each row that has a straddling chunk, so those chunks are restored first.
+    straddled_before = find_straddled_rows()
+    if straddled_before:
+        chunks.restore_each(list(straddled_before.values()), fmt, span)
+        straddled_before = find_straddled_rows()
+
+    collections.rows.update_many(query | replacement.conditions, replacement.pipeline)
+
+    # Other processes may archive or restore chunks meanwhile. So the update may have skipped any
+    # row that was straddled just before it or is straddled now. Those rows are changed one by one.
+    for ref in (straddled_before | find_straddled_rows()).values():
+        replacement.apply(ref, conditions={})
 
 
-def _drop_emptied(collections: ModelCollections, query: Doc, fmt: TrackerFormat) -> None:
-    """Take a tracker off the rows where it is empty, and delete those that none uses."""
+def _drop_emptied_rows(collections: ModelCollections, query: Doc, fmt: TrackerFormat) -> None:
+    """Remove a tracker's fields from the rows where it is empty, and delete the unused rows."""
     emptied = query | fmt.empty_filter()
     collections.rows.update_many(emptied, {"$unset": dict.fromkeys(fmt.fields, 1)})
-    collections.rows.delete_many(query | _unused(collections))
+    collections.rows.delete_many(query | _unused_rows_filter(collections))
 
 
 def emptied_rows_filter(collections: ModelCollections, fmt: TrackerFormat) -> Doc:
-    """Match the rows that an interrupted erase has emptied, and not yet dropped."""
+    """Return a filter for the rows that an interrupted erase has emptied, but not yet dropped."""
     without_tracker = {fmt.main: {"$exists": False}}
-    return {"$or": [fmt.empty_filter(), without_tracker | _unused(collections)]}
+    return {"$or": [fmt.empty_filter(), without_tracker | _unused_rows_filter(collections)]}
 
 
-def _unused(collections: ModelCollections) -> Doc:
-    """Match the rows that have the fields of no tracker."""
-    own = ["_id", collections.owner_field, "ns", "key", WRITERS]
-    others = select(entries("$$ROOT"), {"$not": [{"$in": ["$$this.k", own]}]})
-    return {"$expr": is_empty(others)}
+def _unused_rows_filter(collections: ModelCollections) -> Doc:
+    """Return a filter for the rows that have no field of any tracker."""
+    basic_fields = ["_id", collections.owner_field, "ns", "key", WRITERS]
+    tracker_fields = select(entries("$$ROOT"), {"$not": [{"$in": ["$$this.k", basic_fields]}]})
+    return {"$expr": is_empty(tracker_fields)}

@@ -1,18 +1,23 @@
-"""Choosing some of a document's aggregate rows, and the rows of two crossed aggregates.
+"""Queries for aggregate rows.
 
-A pair of keys has an ordinary row. The key of the aggregate whose name sorts first is at the end of
-the row's `ns`, and the other key is the row's `key`:
+A row stores the name of its aggregate in `ns`, and its key in `key`:
+
+    {ns: "referrers", key: "google.com"}
+
+When two aggregates are *crossed*, each *pair* of their keys has a row too. The pair's `ns` has both
+names in sorted order, followed by the first aggregate's key. Its `key` is the second aggregate's:
 
     {ns: "countries+referrers:IN", key: "google.com"}
 
-So any text can be either key, and the rows' one index finds a pair from both sides.
+With this layout, either key can be any text, and the one index on `ns` and `key` finds a pair from
+either of its keys.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .collections import ModelCollections
 from .documents import Doc
@@ -20,102 +25,107 @@ from .refs import RowKey
 
 
 def pair_row(one: RowKey, other: RowKey) -> RowKey:
-    """Return the row of two keys of different aggregates."""
+    """Return the row for a pair of keys of different aggregates, given in either order."""
     (first_ns, first_key), (second_ns, second_key) = sorted([one, other])
     return _pair_prefix(first_ns, second_ns) + first_key, second_key
 
 
 class RowFilter(NamedTuple):
-    """Some keys of one aggregate: their own rows, or their pairs with another aggregate's keys."""
+    """A choice of rows, by the keys of one aggregate."""
 
-    ns: str  # The aggregate's stored name.
-    keys: Sequence[str] | None = None  # `None` stands for every key.
-    containing: str | None = None  # Narrows every key to those that have this text.
+    # The aggregate's stored name.
+    ns: str
+    # The keys to choose, or `None` for every key.
+    keys: Sequence[str] | None = None
+    # If `keys` is `None`, this chooses only the keys that contain the text, in any case.
+    containing: str | None = None
+    # If given, the filter chooses the rows of pairs with this other aggregate's keys.
     paired_with: RowFilter | None = None
 
     @property
     def query(self) -> Doc:
-        """The conditions on the `ns` and the `key` of a row, a chunk or a slot."""
+        """The filter on the `ns` and the `key` of a row, a chunk or a sketch's slot."""
         if self.paired_with is None:
             return {"ns": self.ns, **self._key_query()}
-        first, second, prefix = self._sides()
+
+        other = self.paired_with
+        first, second = (self, other) if self.ns < other.ns else (other, self)
+        prefix = _pair_prefix(first.ns, second.ns)
+        ns_condition: Doc
         if first.keys is not None:
-            return {"ns": {"$in": [prefix + key for key in first.keys]}, **second._key_query()}
-        ns = {"$gte": prefix, "$lt": _end_of(prefix)}
-        if first.containing:
-            ns |= _matching(f"^{re.escape(prefix)}.*", first.containing)
-        return {"ns": ns, **second._key_query()}
+            ns_condition = {"$in": [prefix + key for key in first.keys]}
+        else:
+            ns_condition = {"$gte": prefix, "$lt": _first_text_after(prefix)}
+            if first.containing:
+                ns_condition |= _contains(first.containing, after=f"^{re.escape(prefix)}.*")
+        return {"ns": ns_condition, **second._key_query()}
 
     def expression(self, ns: Doc, key: Doc) -> Doc:
-        """The same conditions for a pipeline, in which two expressions give a row's fields."""
-        assert not self.containing  # Only a read searches.
-        fields, conditions = {"ns": ns, "key": key}, []
+        """Return `query` as an aggregation expression, given expressions for a row's two fields."""
+        assert not self.containing  # Only reads search for text, and reads use `query`.
+        field_expressions = {"ns": ns, "key": key}
+        comparisons = []
         for field, condition in self.query.items():
             operators = condition if isinstance(condition, dict) else {"$eq": condition}
             for operator, value in operators.items():
-                conditions.append({operator: [fields[field], {"$literal": value}]})
-        return {"$and": conditions}
-
-    def row_of(self, stored: Doc) -> RowKey:
-        """Return the row of a matching document. Only a pair's needs to have its `ns` fetched."""
-        return stored.get("ns", self.ns), stored["key"]
-
-    def key_of(self, row: RowKey) -> str:
-        """Return this aggregate's key in a matching row."""
-        if self.paired_with is None or self.paired_with.ns < self.ns:
-            return row[1]
-        return row[0].removeprefix(_pair_prefix(self.ns, self.paired_with.ns))
+                comparisons.append({operator: [field_expressions[field], {"$literal": value}]})
+        return {"$and": comparisons}
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The fields that `row_of` needs."""
+        """The fields to fetch for `row_of`. Only a pair's `ns` is not known beforehand."""
         return ("key",) if self.paired_with is None else ("ns", "key")
 
-    def _sides(self) -> tuple[RowFilter, RowFilter, str]:
-        other = self.paired_with
-        assert other is not None
-        first, second = (self, other) if self.ns < other.ns else (other, self)
-        return first, second, _pair_prefix(first.ns, second.ns)
+    def row_of(self, stored: Doc) -> RowKey:
+        """Return the `ns` and the `key` of a stored document that matches this filter."""
+        return stored.get("ns", self.ns), stored["key"]
+
+    def key_of(self, row: RowKey) -> str:
+        """Return this aggregate's key in a matching row. For a pair, that key may be in `ns`."""
+        ns, key = row
+        if self.paired_with is None or self.paired_with.ns < self.ns:
+            return key
+        return ns.removeprefix(_pair_prefix(self.ns, self.paired_with.ns))
 
     def _key_query(self) -> Doc:
         if self.keys is not None:
             return {"key": {"$in": list(self.keys)}}
-        return {"key": _matching("", self.containing)} if self.containing else {}
+        return {"key": _contains(self.containing)} if self.containing else {}
 
 
 def any_of(filters: Sequence[RowFilter]) -> Doc:
-    """Match the rows that any of some filters matches."""
-    return {"$or": [each.query for each in filters]}
+    """Return a query for the rows that match at least one of the filters."""
+    return {"$or": [row_filter.query for row_filter in filters]}
+
+
+def selector(collections: ModelCollections, owner_id: object, ns: str | None = None) -> Doc:
+    """Return a query for one document's rows: all of them, or the rows of the aggregate `ns`."""
+    of_owner: Doc = {collections.owner_field: {"$eq": owner_id}}
+    return of_owner if ns is None else of_owner | RowFilter(ns).query
+
+
+def keys(collections: ModelCollections, owner_id: object, ns: str) -> list[str]:
+    """Fetch the sorted keys of an aggregate for which a document has a row or a sketch's slot."""
+    collections.check_owner_field()
+    rows = collections.rows.find(selector(collections, owner_id, ns), {"_id": 0, "key": 1})
+    used_keys = {row["key"] for row in rows}
+    if collections.declared.has_sketches():
+        slots = {"tracked_id": {"$eq": owner_id}, **RowFilter(ns).query}
+        groups = collections.sketches.aggregate([{"$match": slots}, {"$group": {"_id": "$key"}}])
+        used_keys |= {group["_id"] for group in groups}
+    return sorted(used_keys)
 
 
 def _pair_prefix(first_ns: str, second_ns: str) -> str:
     return f"{first_ns}+{second_ns}:"  # No aggregate's name has a "+" or a ":".
 
 
-def _end_of(prefix: str) -> str:
-    """Return the first text that sorts after all that begin with a prefix."""
+def _first_text_after(prefix: str) -> str:
+    """Return the first text that sorts after every text that begins with a prefix."""
     return prefix[:-1] + chr(ord(prefix[-1]) + 1)
 
 
-def _matching(start: str, text: str) -> Doc:
-    pattern = start + re.escape(text).replace("\0", r"\x00")
-    return {"$regex": pattern, "$options": "is"}
-
-
-def selector(collections: ModelCollections, owner_id: Any, ns: str | None = None) -> Doc:
-    """Match a document's rows: all of them, or one aggregate's."""
-    query: Doc = {collections.owner_field: {"$eq": owner_id}}
-    if ns is not None:
-        query["ns"] = ns
-    return query
-
-
-def keys(collections: ModelCollections, owner_id: Any, ns: str) -> list[str]:
-    collections.check_owner_field()
-    found = collections.rows.find(selector(collections, owner_id, ns), {"_id": 0, "key": 1})
-    used = {row["key"] for row in found}
-    if collections.declared.has_sketches():
-        slots = {"$match": {"tracked_id": {"$eq": owner_id}, "ns": ns}}
-        by_key = collections.sketches.aggregate([slots, {"$group": {"_id": "$key"}}])
-        used |= {key["_id"] for key in by_key}
-    return sorted(used)
+def _contains(text: str, after: str = "") -> Doc:
+    """Return the condition that a field has `text`, in any case, following the regex `after`."""
+    escaped = re.escape(text).replace("\0", r"\x00")  # MongoDB refuses a pattern with a null byte.
+    return {"$regex": after + escaped, "$options": "is"}

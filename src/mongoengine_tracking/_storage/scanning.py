@@ -1,11 +1,11 @@
-"""Reading a counter or a gauge from many documents, or from rows.
+"""Reading a counter or a gauge from many documents, or from many rows.
 
-The server only finds them, and projects the days that are wanted. Each is then decoded as a
-loaded document is, and answers the request for itself.
+The server only finds the documents and projects the days that are wanted. It adds nothing up. Each
+document or row becomes a `Snapshot`, and answers the request just as a loaded document does.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import CorruptDataError
 from .decoding import Decoder, corrupt_in
@@ -17,25 +17,35 @@ from .rows import RowFilter
 from .scope import BATCH, Scope
 from .snapshot import Snapshot, read_uncached
 
-# Holders wait, decoded, for one query to bring their chunks. This bounds the number of both.
+# Holders that need archived chunks wait in memory, so that one query can fetch all their chunks.
+# That query is sent once this many holders, or this many chunks, are waiting.
 _MOST_WAITING = 100
 
 
-class _Holder(NamedTuple):
-    """A document, or one of its rows."""
+class _ScannedHolder(NamedTuple):
+    """A document or a row that the scan has read."""
 
-    owner_id: Any
-    group: Any
-    row: RowKey | None
+    owner_id: object
+    group: object
+    row: RowKey | None  # `None` for a document.
     snapshot: Snapshot
 
 
+# A holder, and the entries of the chunks that it lacks.
+_Waiting = tuple[_ScannedHolder, list[Doc]]
+
+
 def scan_holders(scope: Scope, request: Request) -> Iterator[Answer]:
-    """Yield the answer of each document, or of each row. A document's rows come together."""
+    """Yield the answer of each document, or of each row, in a scope.
+
+    If the scope tells documents apart, the rows of one document come one after another.
+    """
     return _Scan(scope, request).answers()
 
 
 class _Scan:
+    """One run of `scan_holders`."""
+
     def __init__(self, scope: Scope, request: Request) -> None:
         self.scope = scope
         self.request = request
@@ -44,116 +54,133 @@ class _Scan:
         self.projection = scope.fmt.projection_for(request)
 
     def answers(self) -> Iterator[Answer]:
-        holders = self._documents() if self.scope.rows is None else self._rows(self.scope.rows)
-        waiting: list[tuple[_Holder, list[Doc]]] = []
+        row_filter = self.scope.rows
+        holders = self._read_documents() if row_filter is None else self._read_rows(row_filter)
+        waiting: list[_Waiting] = []
         chunk_count = 0
-        for holder in self._checking_absent_hashes(holders):
+        for holder in self._with_corruption_check(holders):
             try:
                 entries = holder.snapshot.missing_chunks(self.request)
             except CorruptDataError as error:
                 raise corrupt_in(self._ref(holder).label, error) from error
+            # Once any holder waits, the later holders wait too, so that answers stay in order.
             if not entries and not waiting:
-                yield self._answer(holder, [], {})
+                yield self._answer(holder, entries, fetched={})
                 continue
             waiting.append((holder, entries))
             chunk_count += len(entries)
             if max(len(waiting), chunk_count) >= _MOST_WAITING:
                 yield from self._answers_with_chunks(waiting)
-                waiting, chunk_count = [], 0
+                waiting = []
+                chunk_count = 0
         if waiting:
             yield from self._answers_with_chunks(waiting)
 
-    def _documents(self) -> Iterator[_Holder]:
+    def _read_documents(self) -> Iterator[_ScannedHolder]:
         condition: Doc = {}
         if not self.scope.with_empty and self.fmt.main not in self.projection:
-            # Leave out the documents that were never counted, or each would have to be checked.
+            # Leave out the documents that were never counted. Otherwise `_with_corruption_check`
+            # would have to query each of them again.
             fields = (*self.fmt.hashes, self.fmt.history)
             condition = {"$nor": [{field: {"$exists": False} for field in fields}]}
         group_of = self.scope.grouping.group_of
         for document in self.scope.documents(self.projection, condition):
-            yield _Holder(document["_id"], group_of(document), None, self._snapshot(document))
+            snapshot = self._snapshot(document)
+            yield _ScannedHolder(document["_id"], group_of(document), None, snapshot)
 
-    def _rows(self, chosen: RowFilter) -> Iterator[_Holder]:
-        scope, owner_field = self.scope, self.collections.owner_field
+    def _read_rows(self, row_filter: RowFilter) -> Iterator[_ScannedHolder]:
+        scope = self.scope
+        owner_field = self.collections.owner_field
         self.collections.check_owner_field()
-        rows = scope.gateway(self.collections.rows)
-        query = {**chosen.query, self.fmt.main: {"$exists": True}}
-        projection = {
-            **self.projection,
-            "_id": 0,
-            owner_field: 1,
-            **dict.fromkeys(chosen.fields, 1),
-        }
-        by_owner = [(owner_field, 1), ("ns", 1), ("key", 1)]  # The order of their index.
+        gateway = scope.gateway(self.collections.rows)
+        query = {**row_filter.query, self.fmt.main: {"$exists": True}}
+        key_fields = dict.fromkeys(row_filter.fields, 1)
+        projection = {**self.projection, "_id": 0, owner_field: 1, **key_fields}
+        index_order = [(owner_field, 1), ("ns", 1), ("key", 1)]
+
         for owners in scope.owners():
-            for row in rows.stream(
+            rows = gateway.stream(
                 {owner_field: {"$in": owners.ids}, **query},
                 projection,
-                sort=by_owner if scope.tells_documents_apart else None,
+                sort=index_order if scope.tells_documents_apart else None,
                 batch_size=BATCH,
                 max_time_ms=scope.max_time_ms,
-            ):
+            )
+            for row in rows:
                 owner_id = row[owner_field]
                 group = owners.note_found(owner_id)
-                yield _Holder(owner_id, group, chosen.row_of(row), self._snapshot(row))
+                yield _ScannedHolder(owner_id, group, row_filter.row_of(row), self._snapshot(row))
             if scope.with_empty and not scope.has_every_key:
+                # A document that has no row for the chosen keys answers with an empty holder.
                 for owner_id, group in owners.not_found():
-                    yield _Holder(owner_id, group, None, self._snapshot({self.fmt.main: {}}))
+                    yield _ScannedHolder(owner_id, group, None, self._snapshot({self.fmt.main: {}}))
 
     def _snapshot(self, holder: Doc) -> Snapshot:
         return Snapshot([Decoder(self.fmt, holder)], {})
 
-    def _checking_absent_hashes(self, holders: Iterable[_Holder]) -> Iterator[_Holder]:
-        """Pass holders on, and raise for any whose hash seemed absent only by being corrupt.
+    def _with_corruption_check(self, holders: Iterable[_ScannedHolder]) -> Iterator[_ScannedHolder]:
+        """Yield the same holders, and raise if a holder's main hash only seems to be absent.
 
-        If a number or text is stored in place of the hash, a projection of its days leaves the
-        field out, just as if nothing had ever been counted. So those holders are fetched again.
+        If a number or text is stored in place of the hash, a projection of single days leaves the
+        field out, just as if nothing had ever been counted. So the holders that arrive without the
+        field are queried again, in batches.
         """
-        main, absent = self.fmt.main, []
+        main = self.fmt.main
+        suspects = []
         for holder in holders:
             if main not in holder.snapshot.holder and main not in self.projection:
-                absent.append(self._ref(holder))
-                if len(absent) >= BATCH:
-                    self._check_whole(absent)
-                    absent = []
+                suspects.append(self._ref(holder))
+                if len(suspects) >= BATCH:
+                    self._check_main_hashes(suspects)
+                    suspects = []
             yield holder
-        if absent:
-            self._check_whole(absent)
+        if suspects:
+            self._check_main_hashes(suspects)
 
-    def _check_whole(self, refs: list[DocumentRef]) -> None:
-        gateway, main = self.scope.gateway(refs[0].gateway), self.fmt.main
+    def _check_main_hashes(self, refs: list[DocumentRef]) -> None:
+        """Fetch the whole main hash of each holder that has the field, and raise if it is bad."""
+        gateway = self.scope.gateway(refs[0].gateway)
+        main = self.fmt.main
         for ref, holder in gateway.find_each(refs, {main: 1}, {main: {"$exists": True}}).items():
             try:
                 Decoder(self.fmt, holder).check()
             except CorruptDataError as error:
                 raise corrupt_in(ref.label, error) from error
 
-    def _answers_with_chunks(self, waiting: list[tuple[_Holder, list[Doc]]]) -> Iterator[Answer]:
+    def _answers_with_chunks(self, waiting: list[_Waiting]) -> Iterator[Answer]:
+        """Fetch the chunks of the waiting holders in one query, and yield each holder's answer."""
+        owner_ids = [holder.owner_id for holder, entries in waiting if entries]
+        all_entries = [entry for _, entries in waiting for entry in entries]
         fetched = chunks.find(
             self.scope.gateway(self.collections.history),
-            [holder.owner_id for holder, entries in waiting if entries],
-            [entry for _, entries in waiting for entry in entries],
+            owner_ids,
+            all_entries,
             projection=self.projection,
             max_time_ms=self.scope.max_time_ms,
         )
         for holder, entries in waiting:
             yield self._answer(holder, entries, fetched)
 
-    def _answer(self, holder: _Holder, entries: list[Doc], fetched: dict[Any, Doc]) -> Answer:
-        chosen, row = self.scope.rows, holder.row
-        key = None if chosen is None or row is None else chosen.key_of(row)
+    def _answer(
+        self, holder: _ScannedHolder, entries: list[Doc], fetched: dict[object, Doc]
+    ) -> Answer:
+        """Return a holder's answer, given the entries of the chunks it lacks and those fetched."""
+        row_filter = self.scope.rows
+        row = holder.row
+        key = None if row_filter is None or row is None else row_filter.key_of(row)
         try:
-            if not entries or holder.snapshot.take_chunks(entries, fetched):
+            if not entries or holder.snapshot.add_chunks(entries, fetched):
                 return holder.snapshot.answer(self.request, holder.group, key, row)
-            # Its chunks have changed since it was read, so read it again by itself.
-            found = read_uncached(self._ref(holder), self.fmt, self.request)
-            return found._replace(group=holder.group, key=key, row=row)
+            # A chunk has been replaced since the holder was read, so read this holder again.
+            answer = read_uncached(self._ref(holder), self.fmt, self.request)
+            return answer._replace(group=holder.group, key=key, row=row)
         except CorruptDataError as error:
             raise corrupt_in(self._ref(holder).label, error) from error
 
-    def _ref(self, holder: _Holder) -> DocumentRef:
+    def _ref(self, holder: _ScannedHolder) -> DocumentRef:
         if holder.row is not None:
             return row_ref(self.collections, holder.owner_id, holder.row)
         # With `defaults`, a document that has just been deleted reads as empty, as a row does.
-        documents, match = self.collections.documents, {"_id": holder.owner_id}
+        documents = self.collections.documents
+        match = {"_id": holder.owner_id}
         return DocumentRef(self.collections, documents, match, documents.name, defaults=dict)

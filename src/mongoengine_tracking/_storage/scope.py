@@ -1,10 +1,16 @@
-"""What a read of many documents, or of rows, covers."""
+"""Which documents and rows a read covers, described without MongoEngine's types.
+
+A `Scope` is what a storage needs in order to scan: a tracker, a `Selection` of documents, perhaps
+a filter of their rows, and a `Grouping` that says which documents are added together.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .collections import ModelCollections
-from .documents import Doc, batches, hashable
+from .documents import BsonValue, Doc, batches, hashable
 from .format import TrackerFormat
 from .gateway import Gateway
 from .rows import RowFilter
@@ -14,14 +20,14 @@ BATCH = 1000
 
 
 class Grouping(NamedTuple):
-    """How a read tells documents apart."""
+    """How a read puts documents into groups. The amounts within a group are added together."""
 
-    path: str  # The stored field that decides a document's group.
-    group_of: Callable[[Doc], Any]
+    path: str  # The stored field that decides a document's group, which must be fetched.
+    group_of: Callable[[Doc], BsonValue]
 
 
-TOGETHER = Grouping("_id", lambda document: None)
-BY_ID = Grouping("_id", lambda document: document["_id"])
+TOGETHER = Grouping("_id", lambda document: None)  # All documents are in one group.
+BY_ID = Grouping("_id", lambda document: document["_id"])  # Each document is its own group.
 
 
 class Selection(NamedTuple):
@@ -30,7 +36,7 @@ class Selection(NamedTuple):
     query: Doc
     # The arguments of `find` that choose documents: `sort`, `skip`, `limit`, `hint`, `collation`.
     choosing: Doc
-    # The read preference and the read concern, for the documents and for all that they own.
+    # The read preference and the read concern. They also apply to rows, slots and chunks.
     reading: Doc
     max_time_ms: int | None
 
@@ -40,40 +46,50 @@ class Selection(NamedTuple):
 
 
 class Owners:
-    """A batch of documents, whose rows or slots are about to be read."""
+    """A batch of documents whose side documents are about to be read.
+
+    The batch knows the group of each document, and which documents have had no side document yet.
+    """
 
     def __init__(self, documents: list[Doc], grouping: Grouping) -> None:
         self.ids = [document["_id"] for document in documents]
-        self._groups = {hashable(each["_id"]): grouping.group_of(each) for each in documents}
-        self._not_found = {hashable(id_): id_ for id_ in self.ids}
+        self._groups = {
+            hashable(document["_id"]): grouping.group_of(document) for document in documents
+        }
+        self._not_found = {hashable(owner_id): owner_id for owner_id in self.ids}
 
-    def note_found(self, owner_id: Any) -> Any:
-        """Note that one of the documents has a row or a slot, and return its group."""
-        # One document's id may be as its instance has it, which is not always as it comes back.
+    def note_found(self, owner_id: object) -> BsonValue:
+        """Record that a document has a row or a slot, and return the document's group."""
+        # The id of a single document may come from its instance, and then need not equal the id
+        # that the server returns. With only one document, there is no need to compare the two.
         key = hashable(self.ids[0] if len(self.ids) == 1 else owner_id)
         self._not_found.pop(key, None)
         return self._groups[key]
 
-    def not_found(self) -> list[tuple[Any, Any]]:
-        """Return the id and the group of each document that had nothing."""
-        return [(id_, self._groups[key]) for key, id_ in self._not_found.items()]
+    def not_found(self) -> list[tuple[BsonValue, BsonValue]]:
+        """Return the id and the group of each document that was never given to `note_found`."""
+        return [(owner_id, self._groups[key]) for key, owner_id in self._not_found.items()]
 
 
 class Scope(NamedTuple):
-    """One tracker of some documents: their totals, or some of their rows."""
+    """One tracker in a set of documents: either their totals, or some of their rows."""
 
     collections: ModelCollections
     fmt: TrackerFormat
-    # The documents of a queryset or, if there is none, the one that has the id `owner_id`.
+    # The documents of a queryset. `None` if the scope is the one document whose id is `owner_id`.
     selection: Selection | None
-    owner_id: Any = None
+    owner_id: BsonValue = None
     grouping: Grouping = TOGETHER
+    # The rows to read, or `None` to read the documents' own totals.
     rows: RowFilter | None = None
-    with_empty: bool = False  # Whether a document or a key answers even if it has nothing.
-    in_order: bool = False  # Whether documents answer in the order of their ids.
+    # Whether a document or a key gives an answer even if it has no amounts.
+    with_empty: bool = False
+    # Whether documents come in the order of their ids. A slice keeps its own order regardless.
+    in_order: bool = False
 
     @property
     def has_every_key(self) -> bool:
+        """Whether the scope covers the rows of an aggregate without naming their keys."""
         return self.rows is not None and self.rows.keys is None
 
     @property
@@ -84,22 +100,31 @@ class Scope(NamedTuple):
     def max_time_ms(self) -> int | None:
         return None if self.selection is None else self.selection.max_time_ms
 
-    def on_primary(self) -> "Scope":
-        """Return the same documents as a writer has to see them, whatever the queryset prefers."""
+    def on_primary(self) -> Scope:
+        """Return the scope without the queryset's read preference and read concern.
+
+        A caller that is going to write must see the latest data, which only the primary has.
+        """
         assert self.selection is not None
         return self._replace(selection=self.selection._replace(reading={}))
 
     def gateway(self, collection: Gateway) -> Gateway:
-        """Return one of the model's collections, to be read as the queryset would be."""
+        """Return a collection with the queryset's read preference and read concern."""
         if self.selection is None:
             return collection
         return collection.with_options(**self.selection.reading)
 
     def documents(self, projection: Doc, condition: Doc) -> Iterator[Doc]:
-        """Stream the queryset's documents. `condition` may spare some from being sent."""
+        """Stream the queryset's documents, with the projected fields and the grouping's field.
+
+        `condition` is a filter that only saves work. The caller must not rely on it, because a
+        slice ignores it.
+        """
         assert self.selection is not None
-        query, options = self.selection.query, self.selection.choosing
-        if not self.selection.is_slice:  # Either of these would change what a slice has.
+        query = self.selection.query
+        options = self.selection.choosing
+        # A further filter or another order would change which documents a slice has.
+        if not self.selection.is_slice:
             if condition:
                 query = {"$and": [query, condition]}
             if self.in_order:
@@ -113,9 +138,9 @@ class Scope(NamedTuple):
         )
 
     def owners(self) -> Iterator[Owners]:
-        """Yield the documents in batches, without their trackers."""
+        """Yield the ids and the groups of the scope's documents, in batches."""
         if self.selection is None:
             yield Owners([{"_id": self.owner_id}], self.grouping)
             return
-        for documents in batches(self.documents({}, {}), BATCH):
+        for documents in batches(self.documents(projection={}, condition={}), BATCH):
             yield Owners(documents, self.grouping)

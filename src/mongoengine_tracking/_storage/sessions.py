@@ -1,4 +1,9 @@
-"""The caller's session, and how the library's own work stays outside it."""
+"""Finding the caller's MongoDB session, and keeping the library's own work outside that session.
+
+Work such as flushing a buffer, archiving or creating an index belongs to the process, and not to
+the call that happens to trigger it. Such work runs *detached*, so that the caller's transaction
+cannot roll it back and the caller's timeout cannot cut it short.
+"""
 
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
@@ -12,11 +17,11 @@ is_detached = ContextVar("detached", default=False)
 
 
 def detached(work: Callable[[], T]) -> T:
-    """Do the process's own work: outside the caller's session and timeout, and with no flush.
+    """Call `work` outside the caller's session and timeout. Its commands do not flush the buffer.
 
-    PyMongo keeps both in context variables, so an empty context has neither.
+    PyMongo keeps the session and the timeout in context variables, so an empty context has neither.
     """
-    if is_detached.get():  # The timeout in force is then our own.
+    if is_detached.get():  # Any timeout that is in force is then the library's own, and must stay.
         return work()
     context = Context()
     context.run(is_detached.set, True)
@@ -24,10 +29,11 @@ def detached(work: Callable[[], T]) -> T:
 
 
 def bound_session(client: object) -> ClientSession | None:
-    """Return the session that `session.bind()` has put in force for a client, if any.
+    """Return the session that `session.bind()` has put in force for a client, or `None`.
 
-    PyMongo has no call that tells, so its context variable is found by name. Commands are given
-    the session explicitly, or PyMongo would send a write concern inside a transaction.
+    PyMongo has no public call for this, so its context variable is found by name. Each command is
+    given the session explicitly, because PyMongo would otherwise send a write concern inside a
+    transaction.
     """
     for variable, value in copy_context().items():
         if type(value) is ClientSession and variable.name == "SESSION" and value.client is client:
@@ -36,6 +42,6 @@ def bound_session(client: object) -> ClientSession | None:
 
 
 def in_transaction(client: object) -> bool:
-    """Whether this thread's commands through a client are part of a transaction."""
+    """Return whether the caller's commands through a client are part of a transaction."""
     session = bound_session(client)
     return session is not None and session.in_transaction

@@ -1,7 +1,11 @@
-"""What one document or row holds at one moment, and how that is fetched with its archived days."""
+"""Answering a request from one document or row, together with its archived days.
+
+A holder that has archived days lists its chunks. Each *entry* in that list has a chunk's `id`, its
+`first` and `last` UTC day, and its `total`. So a read takes up to three steps: fetch the holder and
+make a `Snapshot` of it, fetch the chunks that the request needs, and call `Snapshot.answer`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from .._results.timeline import NO_SLOTS, Amount, Timeline, add_up, sum_timelines
 from .._time.spans import ALL_DAYS, Span
@@ -15,19 +19,21 @@ from .request import Answer, Request
 
 
 class Snapshot:
-    """Answers a request, once it has been given the chunks that the request needs.
+    """What one tracker of one document or row held at one moment.
 
-    The days and the list of chunks come from one read, and a chunk never changes. So the answer
-    is exact, even if days are being archived meanwhile.
+    The days and the list of chunks come from the same query, and a chunk never changes. So an
+    answer is exact, even if another process is archiving days meanwhile.
 
     Args:
-        decoders: The holder, and then whatever else counts with it, such as buffered amounts.
-        chunks: The chunks that have been fetched so far, by id. More are added to this dict.
+        decoders: The decoder of the holder, followed by the decoders of any amounts that count with
+            it, such as the instance's buffered writes.
+        chunks: The chunks that have been fetched so far, by their ids. `add_chunks` adds to this
+            same dict, so a cache that passes its own dict keeps the chunks.
     """
 
     __slots__ = ("_has_history", "chunks", "decoders", "fmt", "holder")
 
-    def __init__(self, decoders: list[Decoder], chunks: dict[Any, Decoder]) -> None:
+    def __init__(self, decoders: list[Decoder], chunks: dict[object, Decoder]) -> None:
         self.decoders = decoders
         self.chunks = chunks
         self.fmt = decoders[0].fmt
@@ -35,22 +41,23 @@ class Snapshot:
         self._has_history = self.fmt.history in self.holder
 
     def missing_chunks(self, request: Request) -> list[Doc]:
-        """Return the entries of the chunks that a request needs, and that are yet to be fetched."""
+        """Return the entries of the chunks that must be fetched before a request is answered."""
         if not self._has_history:
             return []
-        entries = self._listed(self._timeline_days(request))
+        needed = self._entries_on(self._timeline_days(request))
         for span in request.totals:
-            entries += self.chunks_for(span)
-        if not entries:
-            return entries
-        return list({e["id"]: e for e in entries if e["id"] not in self.chunks}.values())
+            needed += self._entries_to_decode(span)
+        if not needed:
+            return needed
+        # A chunk may be needed for several spans, so the dict removes the duplicates.
+        missing = {entry["id"]: entry for entry in needed if entry["id"] not in self.chunks}
+        return list(missing.values())
 
-    def chunks_for(self, span: Span) -> list[Doc]:
-        """Return the entries of the chunks whose listed totals are not enough to add up a span."""
-        return [entry for entry in self._listed(span.utc_days) if not self._is_summed(entry, span)]
+    def add_chunks(self, entries: Sequence[Doc], fetched: Mapping[object, Doc]) -> bool:
+        """Keep the chunk of each entry, out of `fetched`, which has chunks by their ids.
 
-    def take_chunks(self, entries: Sequence[Doc], fetched: Mapping[Any, Doc]) -> bool:
-        """Keep the chunks of some entries. Return `False` if any is not among those fetched."""
+        Return `False`, and keep nothing, if any of the chunks was not fetched.
+        """
         if any(entry["id"] not in fetched for entry in entries):
             return False
         for entry in entries:
@@ -58,17 +65,25 @@ class Snapshot:
         return True
 
     def answer(
-        self, request: Request, group: Any = None, key: str | None = None, row: RowKey | None = None
+        self,
+        request: Request,
+        group: object = None,
+        key: str | None = None,
+        row: RowKey | None = None,
     ) -> Answer:
+        """Return the slots and the sums that a request asks for. No chunk may be missing.
+
+        `group`, `key` and `row` are only copied into the `Answer`, which describes them.
+        """
         totals = [self.total(span) for span in request.totals]
         return Answer(group, key, self._timeline(request), totals, row)
 
     def total(self, span: Span) -> Amount | None:
-        """Add up a span. The result may be `None` if the span has nothing."""
+        """Add up the slots that start in a span. A span with no slots gives `None` or zero."""
         amounts = [decoder.total(span) for decoder in self.decoders]
         if self._has_history:
-            for entry in self._listed(span.utc_days):
-                if self._is_summed(entry, span):
+            for entry in self._entries_on(span.utc_days):
+                if self._can_use_listed_total(entry, span):
                     with malformed(self.fmt, "a chunk's total is not a finite number"):
                         amounts.append(self.fmt.codec.amount(entry))
                 else:
@@ -76,50 +91,71 @@ class Snapshot:
         return add_up(amounts)
 
     def _timeline(self, request: Request) -> Timeline:
+        """Return the request's slots, from the holder, the other decoders and the chunks."""
         if request.slots is None:
             return NO_SLOTS
         days = self._timeline_days(request)
         timelines = [decoder.timeline(days, request.sub_hour_days) for decoder in self.decoders]
-        if self.chunks:  # Any that the request needs have been fetched by now.
-            for entry in self._listed(days):
+        if self.chunks:  # If no chunk has been fetched, the request needs none.
+            for entry in self._entries_on(days):
                 timelines.append(self.chunks[entry["id"]].timeline(days, request.sub_hour_days))
         return sum_timelines(timelines)
 
     def _timeline_days(self, request: Request) -> range:
+        """Return the UTC days that have to be decoded for the request's timeline."""
         if request.slots is None:
             return range(0)
         if request.end is None:
             return request.slots.utc_days
-        days = [entry[edge] for entry in self._listed(ALL_DAYS) for edge in ("first", "last")]
-        for decoder in self.decoders:
-            days += decoder.filled_days()
-        day = min(days, default=0) if request.end == "first" else max(days, default=0)
-        return range(day - 1, day + 2)  # A clock hour can reach into the next UTC day.
 
-    def _listed(self, days: range) -> list[Doc]:
+        # The request wants only the first or the last hour that has data.
+        filled_days = []
+        for entry in self._entries_on(ALL_DAYS):
+            filled_days += [entry["first"], entry["last"]]
+        for decoder in self.decoders:
+            filled_days += decoder.filled_days()
+        choose = min if request.end == "first" else max
+        day = choose(filled_days, default=0)
+        return range(day - 1, day + 2)  # A local hour can reach into a neighbouring UTC day.
+
+    def _entries_on(self, days: range) -> list[Doc]:
+        """Return the entries of the chunks that overlap a range of UTC days."""
         return listed(self.fmt, self.holder, days) if days else []
 
-    def _is_summed(self, entry: Doc, span: Span) -> bool:
+    def _entries_to_decode(self, span: Span) -> list[Doc]:
+        """Return the entries of the chunks whose slots have to be read to add up a span."""
+        entries = self._entries_on(span.utc_days)
+        return [entry for entry in entries if not self._can_use_listed_total(entry, span)]
+
+    def _can_use_listed_total(self, entry: Doc, span: Span) -> bool:
+        """Return whether the total in a chunk's entry is exactly the chunk's share of a span."""
         return self.fmt.codec.has_totals and is_within(entry, span.whole_utc_days)
 
 
 def read_uncached(ref: DocumentRef, fmt: TrackerFormat, request: Request) -> Answer:
-    """Answer a request about a row or a document, with no cache."""
+    """Fetch a row or a document with its chunks, and answer a request. Nothing is cached."""
 
     def fetch() -> Snapshot:
-        holder = find_holder(ref, fmt, fmt.projection_for(request), {})
+        holder = find_holder(ref, fmt, fmt.projection_for(request), conditions={})
         if holder is None:
             raise ref.missing()
-        return Snapshot([Decoder(fmt, holder)], {})
+        return Snapshot([Decoder(fmt, holder)], chunks={})
 
-    return with_chunks(lambda: ref, request, fetch(), fetch).answer(request)
+    snapshot = with_chunks(lambda: ref, request, fetch(), fetch_again=fetch)
+    return snapshot.answer(request)
 
 
-def find_holder(ref: DocumentRef, fmt: TrackerFormat, paths: Doc, conditions: Doc) -> Doc | None:
-    """Return some paths of a tracker, or `None` if no write can create its missing document."""
-    document = ref.find(paths, conditions)
-    if document and fmt.main_path not in paths and fmt.main not in fmt.holder(document):
-        # A projection of days also leaves the hash out if it is corrupt, and is not a hash.
+def find_holder(
+    ref: DocumentRef, fmt: TrackerFormat, projection: Doc, conditions: Doc
+) -> Doc | None:
+    """Fetch the projected fields of a tracker. Return `None` if the document is missing.
+
+    A missing document that a write would create, such as a row, gives an empty holder instead.
+    """
+    document = ref.find(projection, conditions)
+    if document and fmt.main_path not in projection and fmt.main not in fmt.holder(document):
+        # A projection of single days leaves the main hash out if nothing was ever counted, but also
+        # if a corrupt value, such as a number, is in its place. The whole field tells them apart.
         document = ref.find(fmt.projection(), conditions)
     if document is None and not ref.can_create:
         return None
@@ -132,14 +168,19 @@ def with_chunks(
     snapshot: Snapshot,
     fetch_again: Callable[[], Snapshot],
 ) -> Snapshot:
-    """Give a snapshot the chunks for a request. If any has been replaced, take a new snapshot."""
+    """Fetch the chunks that a request needs, and return a snapshot that has them all.
+
+    A listed chunk is gone if another process has replaced it since the snapshot was taken.
+    `fetch_again` then gives a newer snapshot, which lists the new chunk. `locate` is called only
+    if a chunk has to be fetched, so an instance that is not saved can still be read.
+    """
     for _ in range(chunks.ATTEMPTS):
         entries = snapshot.missing_chunks(request)
         if not entries:
             return snapshot
         ref = locate()
-        found = chunks.find(ref.collections.history, [ref.find_owner_id()], entries)
-        if snapshot.take_chunks(entries, found):
+        fetched = chunks.find(ref.collections.history, [ref.find_owner_id()], entries)
+        if snapshot.add_chunks(entries, fetched):
             return snapshot
         snapshot = fetch_again()
     raise chunks.lost(locate().collections, snapshot.fmt)

@@ -1,11 +1,16 @@
-"""One tracker of one document, whatever its storage: where its writes are sent, and how."""
+"""The interface between a tracker and the place where its amounts are stored.
+
+A `Storage` is one way to store amounts. Each kind of tracker has a storage: `InDocument` for
+counters and gauges, or `InSlots` for sketches. The storage makes a `Store` for each tracker of each
+document. `page.visits` sends all of its reads and writes to that store.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from typing import Protocol
 
 from .._results.timeline import Amount, Timeline
 from .._time.spans import Span
@@ -23,129 +28,170 @@ from .rows import RowFilter
 from .scope import Scope
 from .write import Amounts, Write, WritePart, WriteStorage
 
+# Returns the ref of a store's document, or raises `NotSavedError` if the document is not saved. It
+# is a function because a store can be made before its document has an id.
 Locate = Callable[[], DocumentRef]
 
-_UNLOCKED = nullcontext()
+_NO_LOCK = nullcontext()
 
 
 class Storage(WriteStorage, Protocol):
-    """All that depends on where a kind keeps its amounts: `InDocument` or `InSlots`."""
+    """Everything that depends on where a kind keeps its amounts: `InDocument` or `InSlots`."""
 
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
-        """Return the fields that a tracker of some name has in its owner."""
+        """Return the format of a tracker. `TrackerFormat` describes the arguments."""
 
     def store(self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None) -> Store:
-        """Return one document's tracker. `loaded` is `None` if there is no instance."""
+        """Return the store of one tracker of one document.
+
+        `loaded` is `None` if no instance of the document was loaded, as with `of(pk)`.
+        """
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
-        """Read many documents, or the rows of some."""
+        """Yield the answers of the documents, or the rows, that a scope covers."""
 
 
 class LoadedDocument(Protocol):
-    """What the load of an instance brought."""
+    """The stored fields that arrived when an instance of a model was loaded."""
 
     def cache(self, fmt: TrackerFormat) -> Cache | None:
-        """Return a new cache of one tracker, or `None` if the load left the tracker out."""
+        """Return a new cache of one tracker, or `None` if the query left the tracker out."""
 
     def size(self, fields: list[str]) -> int:
-        """Return the bytes that some fields took."""
+        """Return how many bytes the given fields took in the loaded document."""
 
     @property
     def attributes(self) -> Doc:
-        """The instance's own fields. One that is set here is not marked as changed."""
+        """The values of the instance's own fields. A value set here is not marked as changed."""
 
 
 class Store(ABC):
-    """The base of `DocumentStore` and `SketchStore`."""
+    """One tracker of one document. The subclasses are `DocumentStore` and `SketchStore`.
 
-    # A filter that the document matches while it has this tracker.
+    A write begins in `add`, and a read begins in `read`.
+    """
+
+    # An extra filter for the document. A child's tracker requires that the child is still stored.
     conditions: Doc = {}
+    # `False` if writes must be sent at once, even where the caller asked for buffering.
     can_buffer = True
+    # `None` if the store does not know what is stored, so that a read has to query.
     cache: Cache | None = None
-    # Held from a command until the cache shows it, so that a fetch cannot count it twice.
-    lock: AbstractContextManager[Any] = _UNLOCKED
+    # A writer holds the lock from sending its command until the cache includes the write. Otherwise
+    # another thread could fetch the new count in between, and the cache would have the write twice.
+    lock: AbstractContextManager[object] = _NO_LOCK
 
     def __init__(self, storage: Storage, fmt: TrackerFormat, locate: Locate) -> None:
         self.storage = storage
         self.fmt = fmt
         self.locate = locate
+        # A shortcut to the place in the buffer where this store's last buffered amount went.
         self._repeat: Repeat | None = None
 
     @abstractmethod
-    def read(self, request: Request) -> Answer: ...
+    def read(self, request: Request) -> Answer:
+        """Return the slots and the sums that a request asks for, from the tracker's total."""
 
     @abstractmethod
     def commit(self, write: Write) -> Doc | None:
-        """Commit a write. The result is `None` if its document is missing."""
+        """Send a write to the server now. Return `None` if the document is missing."""
 
     @abstractmethod
     def replace(
         self, span: Span, amounts: Amounts, keys: Sequence[RowKey] = (), *, every_row: bool = False
     ) -> None:
-        """Replace a span with some amounts or none: in the total, and in some rows or in all."""
+        """Remove the slots that start in a span, and store new amounts in their place.
+
+        Args:
+            span: The time to replace in the tracker's total.
+            amounts: The new amounts. This is empty for an erase.
+            keys: The aggregate keys whose rows get the same change.
+            every_row: Whether all of the document's rows get the same change.
+        """
 
     @abstractmethod
     def clear_rows(self, filters: Sequence[RowFilter]) -> None:
-        """Forget what the tracker has in some rows. The total stays."""
+        """Remove the tracker's amounts from the rows that match any filter. The total stays."""
 
     @abstractmethod
     def every_slot(self) -> Iterator[Timeline]:
-        """Yield all that the server now has in the total, in order, a stretch at a time."""
+        """Fetch the whole of the tracker's total, and yield it as timelines in time order."""
 
     def add(
         self, start: int, amount: Amount, keys: Sequence[RowKey], seconds: float | None
     ) -> bool:
-        """Add an amount to a slot: through the buffer in a block or given `seconds`, else now.
+        """Add an amount to one slot of the total, and to the same slot of each key's row.
 
-        Return whether it was buffered.
+        The amount goes to the buffer inside a `with buffered():` block, or if the tracker was
+        declared with `buffer_seconds`. Otherwise the amount is sent to the server at once.
+
+        Args:
+            start: The start of the slot.
+            amount: What to add.
+            keys: The aggregate keys that the amount also counts for.
+            seconds: How long the tracker's writes may wait in the buffer, or `None` if the tracker
+                was declared without `buffer_seconds`.
+
+        Returns:
+            `True` if the amount was buffered, and `False` if the server has stored it.
         """
         block = current_block.get()
         if block is not None or seconds is not None:
+            # The fast path, for an amount that goes to the same slot as the last buffered amount.
             repeat = self._repeat
             if repeat and not keys and repeat.add(self.locate(), start, amount, block):
                 return True
+            # A task or a forked process can outlive the block in which it began.
             if block is not None and not block.is_open():
                 block = None
             if self.can_buffer and (block is not None or seconds is not None):
-                self._buffer((self.storage, self.fmt, start, amount, keys), block, seconds)
+                self._add_to_buffer((self.storage, self.fmt, start, amount, keys), block, seconds)
                 return True
-        if self.commit(self.plan({start: amount}, keys)) is None:
+
+        write = self.plan({start: amount}, keys)
+        if self.commit(write) is None:
             raise self.missing()
         return False
 
     def plan(self, amounts: Amounts, keys: Sequence[RowKey]) -> Write:
-        """Return the write of some amounts to the total, and to the rows of some keys."""
-        parts = [WritePart(self.storage, self.fmt, None, amounts)]
+        """Return a `Write` that adds amounts to the total and to each key's row. Send nothing."""
+        parts = [WritePart(self.storage, self.fmt, None, amounts)]  # The total has no key.
         for key in keys:
             parts.append(WritePart(self.storage, self.fmt, key, amounts))
         return Write(self.locate(), parts)
 
-    def _buffer(self, addition: Addition, block: Block | None, seconds: float | None) -> None:
+    def _add_to_buffer(
+        self, addition: Addition, block: Block | None, seconds: float | None
+    ) -> None:
         ref = self.locate()
         with self.lock:
             cache = self.cache
-            own = None if cache is None else cache.buffered
-            self._repeat = buffer_of(ref.collections).add(ref, addition, block, seconds, own)
+            # The buffer also records the amount here, so that the instance reads its own write.
+            cached_writes = None if cache is None else cache.buffered
+            buffer = buffer_of(ref.collections)
+            self._repeat = buffer.add(ref, addition, block, seconds, cached_writes)
+            # Of several buffered writes, the older have usually been flushed. Settling them here
+            # keeps the cache from growing in an instance that is written to and never read.
             if cache is not None and len(cache.buffered) > 1:
-                cache.take_ended()
+                cache.settle_buffered_writes()
 
     def after_merge(self) -> None:  # noqa: B027  # Most stores have nothing to do.
-        """Bring the instance up to date with a merge, which has written around this store."""
-
-    def owner_id(self) -> Any:
-        """Return the document's id, or `None` if it is yet to be created."""
-        return self.locate().find_owner_id()
+        """Bring the instance up to date after `merge`, whose writes do not pass through a store."""
 
     def scope(self) -> Scope | None:
-        """Return the scope of its rows or slots, or `None` if the document is yet to be stored."""
+        """Return the scope of this document alone, for a read of its rows or its sketch's slots.
+
+        The result is `None` if the document is not stored yet.
+        """
         try:
-            owner_id = self.owner_id()
+            ref = self.locate()
         except NotSavedError:
             return None
+        owner_id = ref.find_owner_id()
         if owner_id is None:
             return None
-        return Scope(self.locate().collections, self.fmt, None, owner_id)
+        return Scope(ref.collections, self.fmt, selection=None, owner_id=owner_id)
 
     def missing(self) -> TrackingError:
-        """Explain why an update matched nothing."""
+        """Return the error to raise when a command did not find the document."""
         return self.locate().missing()

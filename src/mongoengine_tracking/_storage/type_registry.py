@@ -1,14 +1,18 @@
-"""The application's type codecs, which apply to its own values and never to stored counts."""
+"""Keeping the application's BSON type codecs away from stored counts.
+
+An application can give PyMongo a `TypeRegistry`, for example to decode every `Decimal128` as a
+`Decimal`. Its encoders and decoders must still apply to the application's own values, such as ids.
+Its decoders must not apply to a tracker's fields, which the library expects in BSON's own types.
+"""
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
 
 import bson
 from bson import Decimal128, Int64, ObjectId
 from bson.codec_options import CodecOptions, TypeRegistry
 
-from .documents import Doc
+from .documents import BsonValue, Doc
 from .lazy_document import LazyDocument
 
 _NO_CODECS = TypeRegistry()
@@ -25,58 +29,77 @@ _SAMPLES: tuple[object, ...] = (
     {},
 )
 
+# Maps each type that the application's decoders produce to the stored types that they make it from.
+_Origins = dict[type, set[type]]
 
-def has_codecs(options: CodecOptions[Any]) -> bool:
-    """Whether the application has any. A mock of MongoDB has options of its own, and none."""
+
+def has_codecs(options: CodecOptions[Doc]) -> bool:
+    """Return whether the options have type codecs. mongomock's own class of options has none."""
     return isinstance(options, CodecOptions) and options.type_registry != _NO_CODECS
 
 
-def without_decoders(options: CodecOptions[Any], document_class: type = dict) -> CodecOptions[Any]:
+def without_decoders(options: CodecOptions[Doc], document_class: type = dict) -> CodecOptions[Doc]:
     """Return options that encode as the application's do, and decode only to BSON's own types."""
     if not has_codecs(options):
         return options._replace(document_class=document_class)
+    # A value that BSON cannot encode is converted to a BSON type by the application's encoders.
     plain = options._replace(document_class=dict, type_registry=_NO_CODECS)
     encoders = TypeRegistry(fallback_encoder=lambda value: converted(value, options, plain))
     return options._replace(document_class=document_class, type_registry=encoders)
 
 
-def converted(value: Any, source: CodecOptions[Any], target: CodecOptions[Any]) -> Any:
-    """Return a value that is encoded with some options, and then decoded with others."""
-    return bson.decode(bson.encode({"value": value}, False, source), target)["value"]
+def converted(value: object, source: CodecOptions[Doc], target: CodecOptions[Doc]) -> BsonValue:
+    """Encode a value with the `source` options, and decode it again with the `target` options."""
+    encoded = bson.encode({"value": value}, codec_options=source)
+    return bson.decode(encoded, target)["value"]
 
 
-def as_application_reads(value: Any, options: CodecOptions[Any]) -> Any:
+def as_application_reads(value: object, options: CodecOptions[Doc]) -> BsonValue:
     """Return a value that the library has read as the application's own query would give it."""
     return converted(value, options, options) if has_codecs(options) else value
 
 
-class _AlteredError(Exception):
-    pass
+def as_stored(fields: Doc, options: CodecOptions[Doc]) -> Doc | None:
+    """Undo the application's decoders in trackers' fields that the application's query has read.
 
-
-def as_stored(fields: Doc, options: CodecOptions[Any]) -> Doc | None:
-    """Undo the application's decoders in trackers' fields. `None` if that cannot be done."""
+    The result is `None` if a decoder may have changed a value in a way that cannot be undone.
+    """
     if not has_codecs(options):
         return fields
-    origins: dict[type, set[type]] = {}  # For each type that decoders give, what they give it for.
+    origins = _decoded_types(options)
+    if not origins:
+        return fields
+    try:
+        restored: Doc = _undo_decoders(fields, origins)
+    except _IrreversibleError:
+        return None
+    return restored
+
+
+def _decoded_types(options: CodecOptions[Doc]) -> _Origins:
+    """Find out what the application's decoders change, by decoding a sample of each stored type."""
+    origins: _Origins = {}
     for sample in _SAMPLES:
         result = converted(sample, options, options._replace(document_class=dict))
-        is_same = type(result) is type(sample) or {type(result), type(sample)} == {int, Int64}
-        if not is_same or result != sample:
+        types = {type(result), type(sample)}
+        has_same_type = len(types) == 1 or types == {int, Int64}
+        if not has_same_type or result != sample:
             origins.setdefault(type(result), set()).add(type(sample))
-    try:
-        return _restored(fields, origins) if origins else fields
-    except _AlteredError:
-        return None
+    return origins
 
 
-def _restored(value: Any, origins: dict[type, set[type]]) -> Any:
-    if type(value) is Decimal and origins.get(Decimal) == {Decimal128}:  # PyMongo's usual codec.
+class _IrreversibleError(Exception):
+    """A value may have come from a decoder, and its stored form cannot be worked out."""
+
+
+def _undo_decoders(value: object, origins: _Origins) -> BsonValue:
+    # Decoding `Decimal128` as `Decimal` is the usual codec, and is the only one that is undone.
+    if type(value) is Decimal and origins.get(Decimal) == {Decimal128}:
         return Decimal128(value)
     if type(value) in origins:
-        raise _AlteredError
+        raise _IrreversibleError
     if isinstance(value, Mapping) and type(value) is not LazyDocument:
-        return {key: _restored(item, origins) for key, item in value.items()}
+        return {key: _undo_decoders(item, origins) for key, item in value.items()}
     if isinstance(value, list):
-        return [_restored(item, origins) for item in value]
+        return [_undo_decoders(item, origins) for item in value]
     return value
