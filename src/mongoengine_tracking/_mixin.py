@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
-from ._api.aggregates import Aggregate, ArgumentT, aggregate
-from ._api.options import KeepDays, MonthStart, TimezoneOption
+from ._api.aggregates import Aggregate, aggregate
+from ._api.options import AppDefined, KeepDays, MonthStart, TimezoneOption
 from ._api.tracker import Tracker
 from ._api.views import Across
 from ._kinds.counter import track
 from ._mongoengine import hooks
 from ._mongoengine.fields import Declaration, check_name
-from ._mongoengine.schema import Model, add_late, declare
+from ._mongoengine.schema import Model, add_declaration, declare
 from .errors import DeclarationError
 
 
@@ -83,7 +83,7 @@ class Tracking:
     def aggregate(
         cls,
         name: str,
-        key_of: Callable[[ArgumentT], object] | None = None,
+        key_of: Callable[[AppDefined], object] | None = None,
         *,
         cross: Iterable[str] = (),
     ) -> None:
@@ -103,7 +103,7 @@ class Tracking:
 def _add_declaration(model: Model, name: str, declaration: Declaration) -> None:
     check_name(name, "a tracker or an aggregate")
     _check_hides_nothing(model, name, declaration)
-    for member in add_late(model, name, declaration):
+    for member in add_declaration(model, name, declaration):
         _update_schema(member)
 
 

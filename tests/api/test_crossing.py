@@ -195,7 +195,7 @@ def test_clearing_a_key_clears_its_pairs(db, name, chosen, left):
 
 @pytest.mark.parametrize("aggregate_name", ["referrers", "countries"])
 def test_a_cleared_key_is_nowhere_in_the_database(db, monkeypatch, aggregate_name):
-    monkeypatch.setattr(ledger, "LEDGER_ENTRIES", 2)
+    monkeypatch.setattr(ledger, "MAX_LEDGER_ENTRIES", 2)
     views = Story().save().views
     for n in range(5):
         keys = {"referrers": "other", "countries": "other", aggregate_name: "secret"}

@@ -163,7 +163,7 @@ def test_a_slice_and_a_deleted_document(db):
 @pytest.mark.mongod("reads a cursor's documents all at once")
 @pytest.mark.parametrize("is_slice", [True, False])
 def test_documents_that_move_in_the_totals_index_are_each_erased(db, monkeypatch, is_slice):
-    for module, name in ((erasing, "BATCH"), (scope, "BATCH"), (erasing, "_CHANGED_TOGETHER")):
+    for module, name in ((erasing, "BATCH"), (scope, "BATCH"), (erasing, "_DOCUMENTS_PER_STEP")):
         monkeypatch.setattr(module, name, 2)
 
     class Ranked(Tracking, Document):

@@ -59,8 +59,8 @@ def assert_refused(db, target, source, cause):
 
 @every_kind
 def test_interrupted_at_each_command_and_run_again(db, case, monkeypatch):
-    monkeypatch.setattr(merging, "_SLOTS_A_STEP", 3)
-    monkeypatch.setattr(merging, "_SLOTS_A_BATCH", 6)
+    monkeypatch.setattr(merging, "_SLOTS_PER_STEP", 3)
+    monkeypatch.setattr(merging, "_SLOTS_PER_BATCH", 6)
     monkeypatch.setattr(merging, "_BYTES_IN_MEMORY", 100)
     source, theirs, keyed = case.model().save(), Events(), Events()
     for index, at in enumerate(TIMES):

@@ -146,7 +146,7 @@ RIVALS = {
 def test_a_stale_instance_is_held_to_what_is_stored(
     account, clock, monkeypatch, rival, change, spare, most_compared
 ):
-    monkeypatch.setattr(quotas, "_MOST_COMPARED", most_compared)
+    monkeypatch.setattr(quotas, "_MAX_COMPARED_DAYS", most_compared)
     clock(KOLKATA_NOON)
     calls = account.calls.in_zone("Asia/Kolkata")
     for amount, at in ((1, None), (2, "2025-05-31 18:40Z"), (3, "2025-06-10 01:00Z")):
@@ -185,7 +185,7 @@ def test_a_late_call_gets_through_while_others_keep_counting_elsewhere(account, 
 @given(data=st.data(), edge=st.sampled_from(AWKWARD), name=st.sampled_from(["hour", "day", "week"]))
 def test_the_servers_sum_of_a_period_is_exact(db, commands, monkeypatch, data, edge, name):
     """A stale instance knows nothing of the hits, so only the server's sum can refuse."""
-    monkeypatch.setattr(quotas, "_MOST_COMPARED", -1)
+    monkeypatch.setattr(quotas, "_MAX_COMPARED_DAYS", -1)
     (zone, day), account = edge, Account().save()
     at = data.draw(instants(day, 1))
     near = st.integers(-5, 5).map(lambda n: at + timedelta(minutes=15 * n))

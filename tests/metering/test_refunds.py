@@ -14,7 +14,7 @@ from tests.support.helpers import NOW, TODAY, ago, collection, everything, fresh
 from tests.support.models import Account
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
 
-REAL_LENGTH = ledger.LEDGER_ENTRIES
+REAL_LENGTH = ledger.MAX_LEDGER_ENTRIES
 FULL = 4  # A short ledger, since many tests fill one for each command that they interrupt.
 wherever_the_key_is = pytest.mark.parametrize(
     "others", [0, FULL - 1, FULL + 1], ids=["in the ledger", "in a full ledger", "moved out"]
@@ -23,7 +23,7 @@ wherever_the_key_is = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def _short_ledger(monkeypatch):
-    monkeypatch.setattr(ledger, "LEDGER_ENTRIES", FULL)
+    monkeypatch.setattr(ledger, "MAX_LEDGER_ENTRIES", FULL)
 
 
 def fill_earlier(tracker, number):
@@ -248,7 +248,7 @@ def test_racing_refunds_return_each_amount_once(account):
 def test_a_refund_is_at_most_six_commands_and_the_document_stays_small(
     account, commands, monkeypatch
 ):
-    monkeypatch.setattr(ledger, "LEDGER_ENTRIES", REAL_LENGTH)
+    monkeypatch.setattr(ledger, "MAX_LEDGER_ENTRIES", REAL_LENGTH)
     for n in range(96):
         account.calls(endpoints="a").inc(once=n)
     lengths = set()

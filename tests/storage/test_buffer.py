@@ -271,7 +271,7 @@ EXITS = {
         import threading
         from mongoengine_tracking._storage.buffer.process import buffer_of
         page.slow.add(7)
-        with buffer_of(page.slow._store().locate().collections).merging:
+        with buffer_of(page.slow._store().locate().collections).merge_lock:
             rival = threading.Thread(target=flush)
             rival.start()
             rival.join(0.2)

@@ -289,7 +289,7 @@ def test_erase_also_removes_what_an_interrupted_archiver_left(blog, at_step, ste
     ids=["archive", "backfill", "erase", "erase nothing"],
 )
 def test_raced_archiving(blog, at_step, monkeypatch, step, rival, change):
-    monkeypatch.setattr(upkeep, "GATHERED_DAYS", 1000)
+    monkeypatch.setattr(upkeep, "MIN_DAYS_TO_ARCHIVE", 1000)
     at_step(step, lambda: rival(blog))
     Blog.visits.archive()
     for reader in (fresh(blog).visits, blog.visits.browsers("a")):

@@ -32,7 +32,7 @@ def finds(monkeypatch):
 def small_batches(monkeypatch):
     for module in (scope, scanning, sketches):
         monkeypatch.setattr(module, "BATCH", 2)
-    monkeypatch.setattr(scanning, "_MOST_WAITING", 2)
+    monkeypatch.setattr(scanning, "_MAX_WAITING", 2)
     monkeypatch.setattr(sketches, "_SLOTS_PER_ANSWER", 2)
 
 

@@ -86,7 +86,8 @@ assert_type(page.load_time.last_days(7).mean, float | None)
 class Shop(Tracking, Document):
     sales = track(decimal=True)
     visitors = unique()
-    wait = histogram()
+    wait = histogram(timezone=lambda shop: shop.zone)
+    browsers = aggregate(lambda request: request.user_agent)
 
 
 shop = Shop()

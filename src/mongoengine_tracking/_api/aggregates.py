@@ -9,26 +9,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
-from typing import TypeVar, cast, overload
+from typing import overload
 
 from mongoengine import Document
 
 from .._mongoengine.fields import AggregateField, check_name
-from .._mongoengine.schema import Model, Schema, family, root_of, schema_of
+from .._mongoengine.schema import Model, Schema, schema_of, topmost_model, with_subclasses
 from .._mongoengine.state import state_of
 from .._storage import rows
 from .._storage.refs import RowKey
 from .._storage.rows import RowFilter, pair_row
 from ..errors import DeclarationError, InputError, UsageError
 from .keys import key_texts
-
-ArgumentT = TypeVar("ArgumentT")
+from .options import AppDefined
 
 MAX_PAIRS = 1000  # For each two crossed aggregates, in one write.
 
 
 def aggregate(
-    key_of: Callable[[ArgumentT], object] | None = None,
+    key_of: Callable[[AppDefined], object] | None = None,
     *,
     name: str | None = None,
     cross: Iterable[str] = (),
@@ -76,7 +75,7 @@ def aggregate(
             f"cross= takes a list of names, such as cross=['referrers'], and not {cross!r}."
         )
     crossed = tuple(check_name(other, "an aggregate in cross=") for other in cross)
-    return Aggregate(cast("Callable[[object], object] | None", key_of), name, crossed)
+    return Aggregate(key_of, name, crossed)
 
 
 class Aggregate(AggregateField):
@@ -197,7 +196,7 @@ def rows_to_clear(model: Model, chosen: RowFilter) -> list[RowFilter]:
     if chosen.paired_with is not None:
         return [chosen]
     other_names: set[str] = set()
-    for member in family(root_of(model)):
+    for member in with_subclasses(topmost_model(model)):
         other_names |= _stored_names(schema_of(member))
     other_names.discard(chosen.ns)
     pairs = [chosen._replace(paired_with=RowFilter(ns)) for ns in sorted(other_names)]

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from mongoengine import Document, QuerySet
 
-from .._mongoengine.locating import collections_of, of_class, ref_by_pk
+from .._mongoengine.locating import class_filter, collections_of, ref_by_pk
 from .._mongoengine.schema import Model, is_embedded
 from .._mongoengine.upserting import Upsert
 from .._results.timeline import FigureT, Number
 from .._storage.buffer.blocks import current_block
-from .._storage.history.archiving import archive, worth_reading
+from .._storage.history.archiving import archive, may_be_due_filter
 from .._storage.refs import DocumentRef, matching_holders
 from .._storage.scope import Scope, Selection
 from .._storage.total_field import recount
@@ -201,7 +201,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
             raise UsageError(
                 f'{self!r} has no field to recount. A counter takes total_field="view_count".'
             )
-        every_document = Selection(of_class(model) or {}, {}, {}, None)
+        every_document = Selection(class_filter(model) or {}, {}, {}, None)
         return count_changes(recount(Scope(collections_of(model), fmt, every_document)), progress)
 
     @writer
@@ -226,7 +226,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
                 f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
             )
         collections = collections_of(self._root_model("archive"))
-        holders = matching_holders(collections, worth_reading(collections, fmt))
+        holders = matching_holders(collections, may_be_due_filter(collections, fmt))
         return count_changes((archive(ref, [fmt]) for ref in holders), progress)
 
     @writer

@@ -1,7 +1,7 @@
 """The options that every kind of tracker is declared with."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal, TypeAlias  # noqa: TID251
 
 from mongoengine.base import BaseDocument
 
@@ -11,6 +11,10 @@ from .._time.periods import whole_number
 from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import DeclarationError
 from .kind import Kind
+
+# A value whose type only the application knows, such as the argument of its own callback. With any
+# narrower type, a type checker would refuse `lambda request: request.user`.
+AppDefined: TypeAlias = Any
 
 ZoneFunction = Callable[[BaseDocument], ZoneLike | None]
 TimezoneOption = ZoneLike | ZoneFunction | None

@@ -239,7 +239,7 @@ def quota_of(
             counted=counted,
         )
         rooms.append((room, end))
-        if state in ("declined", "looked") and used + amount > limit.maximum:
+        if state in ("declined", "checked") and used + amount > limit.maximum:
             refusals[name] = end
 
     remaining = resets_at = None

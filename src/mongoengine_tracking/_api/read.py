@@ -15,7 +15,7 @@ from mongoengine import QuerySet
 
 from .._mongoengine.schema import Model, schema_of
 from .._storage.documents import BsonValue, sort_key
-from .._storage.failures import reading
+from .._storage.failures import reporting_refused_read
 from .._storage.request import Answer, AnswerSum, Request
 from .._storage.rows import RowFilter
 from .._storage.scope import TOGETHER, Grouping, Scope
@@ -143,7 +143,7 @@ class Read(NamedTuple):
             with_empty=self.with_empty,
             in_order=self.in_order,
         )
-        with reading(self.tracker.name):
+        with reporting_refused_read(self.tracker.name):
             yield from self.tracker.kind.storage.scan(scope, request)
 
     def by_group(self, request: Request) -> dict[Group, AnswerSum]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast, overload
 from .._results.day import Day
 from .._storage.request import End, Request
 from .._time import periods
-from .._time.moments import When, bound_of, day_of, own_zone
+from .._time.moments import When, bound_of, day_of, zone_carried_by
 from .._time.periods import Bucket, Unit, whole_number
 from .._time.spans import FOREVER, Span, to_date
 from .._time.zones import Zone, ZoneLike, zone_of
@@ -145,7 +145,7 @@ class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
             [0, 5, 0]
         """
         read = self._read
-        zone = read.zone(own_zone(first))
+        zone = read.zone(zone_carried_by(first))
         if last is None:
             return self._day(read, day_of(first, zone), zone)
         days = periods.day_range(day_of(first, zone), day_of(last, zone))

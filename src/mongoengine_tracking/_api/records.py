@@ -56,7 +56,7 @@ class _RecordStream:
             month_start = periods.shared_month_start(read.source.month_start())
         # Every document has the same periods, so each period is worked out only once.
         self._period_of = cache(lambda slot: periods.period_at(slot, unit, zone, month_start))
-        self._date_of = cache(lambda start: periods.label(start, unit, zone))
+        self._date_of = cache(lambda start: periods.period_label(start, unit, zone))
         request = Request(span, sub_hour=periods.cuts_utc_hours(span, zone))
         self._answers = read._replace(in_order=True).find(request)
 

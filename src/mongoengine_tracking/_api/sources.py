@@ -59,7 +59,7 @@ class Unloaded:
         if document is not None:
             return document, counts
         if self._upsert is None:
-            raise self._ref.missing()
+            raise self._ref.missing_error()
         return self._upsert.document, {}
 
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar, cast
 from mongoengine import Document
 
 from .._mongoengine.schema import schema_of
-from .._mongoengine.selecting import grouped_by
+from .._mongoengine.selecting import grouping_for
 from .._results.timeline import FigureT
 from .._time.moments import When
 from .._time.periods import span_to_erase
@@ -406,4 +406,4 @@ def _read_of_keys(read: Read, keys: tuple[object, ...]) -> Read:
 def _read_in_groups(read: Read, field: str) -> Read:
     if read.source.queryset is None:
         raise UsageError("One document has no groups. Group the documents of across(queryset).")
-    return read._replace(grouping=grouped_by(read.source.queryset, field), group_field=field)
+    return read._replace(grouping=grouping_for(read.source.queryset, field), group_field=field)

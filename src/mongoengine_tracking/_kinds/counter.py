@@ -17,7 +17,7 @@ from .._api.quotas import Quota
 from .._api.read import Read
 from .._api.sources import OneDocument
 from .._api.tracker import Tracker
-from .._mongoengine.fields import WantedTotal
+from .._mongoengine.fields import TotalFieldOption
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, FigureT, Number
@@ -28,8 +28,8 @@ from .._storage.metering.once import Once, add_once, refund
 from .._storage.metering.quotas import consume
 from .._storage.request import Request
 from .._storage.trackoid import TrackoidCodec
-from .._time.moments import When, is_day, span_of
-from .._time.slots import stored_start
+from .._time.moments import When, is_date_only, span_of
+from .._time.slots import round_up_to_minute
 from .._time.spans import Span, to_date
 from ..errors import InputError, UsageError
 from .money import DecimalDay, DecimalSeries, decimal_kind
@@ -424,7 +424,7 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
         span = zone.clock_hour(time.time()) if at is None else span_of(at, zone)
         if value is None:
             return span, {}
-        start = self._slot(at, zone) if is_day(at) else stored_start(span.start)
+        start = self._slot(at, zone) if is_date_only(at) else round_up_to_minute(span.start)
         return span, {start: value}
 
 
@@ -508,5 +508,5 @@ def track(
         Counter, kind, name, timezone, buffer_seconds, keep_days, month_start
     )
     if total_field is not None:
-        declared.total = WantedTotal(total_field, decimal)
+        declared.total = TotalFieldOption(total_field, decimal)
     return declared

@@ -94,7 +94,7 @@ def with_all_fields(document: BaseDocument) -> BaseDocument:
         ref = state.locator(document)()
         state.complete_copy, _ = load_without_trackers(type(document), ref)
         if state.complete_copy is None:
-            raise ref.missing()
+            raise ref.missing_error()
     return state.complete_copy
 
 

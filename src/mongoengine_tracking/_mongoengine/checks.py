@@ -8,7 +8,7 @@ from mongoengine.base import BaseField
 
 from .._storage.format import TotalField
 from ..errors import DeclarationError
-from .fields import AggregateField, TrackerField, WantedTotal, check_name, crossed_pairs
+from .fields import AggregateField, TotalFieldOption, TrackerField, check_name, crossed_pairs
 
 # Each of these is keyed by the name of the model's attribute.
 Fields = dict[str, BaseField]
@@ -83,7 +83,7 @@ def _check_embedded(
             f"{model.__name__} is embedded, and cannot have aggregates. Declare them on the root."
         )
     for name, tracker in trackers.items():
-        if not tracker.fmt.hashes:
+        if not tracker.fmt.is_in_owner:
             raise DeclarationError(
                 f"{model.__name__} is embedded, and {name} needs a collection of its own. Declare "
                 "it on the root, with the child's id as an aggregate's key."
@@ -181,7 +181,7 @@ def _bind_total_fields(model: type[Document], fields: Fields, trackers: Trackers
 
 
 def _checked_total_field(
-    model: type[Document], counter_name: str, fields: Fields, wanted: WantedTotal
+    model: type[Document], counter_name: str, fields: Fields, wanted: TotalFieldOption
 ) -> TotalField:
     """Describe the field that a counter names as its `total_field`, if the field is suitable."""
 

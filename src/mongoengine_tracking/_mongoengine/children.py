@@ -27,7 +27,7 @@ from mongoengine.base import BaseField, ComplexBaseField
 
 from .._storage.child_store import Position
 from .._storage.documents import equal_to
-from .schema import Model, family, schema_of
+from .schema import Model, schema_of, with_subclasses
 from .state import ChildState, State
 
 # The types of the values that can be a child or contain one.
@@ -96,7 +96,7 @@ def models_in_tracked_field(field: BaseField | None) -> set[Model]:
         field = pending.pop()
         if isinstance(field, EmbeddedDocumentField | GenericEmbeddedDocumentField):
             declared_type = getattr(field, "document_type", EmbeddedDocument)
-            for model in set(family(declared_type)) - models:
+            for model in set(with_subclasses(declared_type)) - models:
                 models.add(model)
                 pending += getattr(model, "_fields", {}).values()
         elif isinstance(field, ComplexBaseField):  # A list or a mapping.

@@ -9,7 +9,7 @@ from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
 from mongoengine import Document, connection
 
 from .._storage.documents import Doc
-from .schema import Model, family
+from .schema import Model, with_subclasses
 from .state import LoadOrigin, state_of
 
 # The client options that decide which values and events the application sees. The other options,
@@ -68,7 +68,7 @@ def origin_at(location: tuple[str, str] | None) -> LoadOrigin | None:
 
 def aliases_in_use() -> set[str]:
     """Return every alias that is registered, or that a model names in its `meta`."""
-    declared = {model._meta.get("db_alias") for model in family(Document)}
+    declared = {model._meta.get("db_alias") for model in with_subclasses(Document)}
     return {alias for alias in (*connection._connection_settings, *declared) if alias}
 
 
@@ -90,5 +90,5 @@ def disconnect_models() -> None:
     MongoEngine's `disconnect()` finds models by name. It misses a model whose name a later class
     has reused, and that model would keep its old database.
     """
-    for model in family(Document):
+    for model in with_subclasses(Document):
         model._disconnect()

@@ -14,7 +14,7 @@ from .._storage.collections import ModelCollections
 from .._storage.documents import batches, hashable
 from .._storage.format import WRITERS
 from .._storage.gateway import Change
-from .._storage.refs import DocumentRef, document_ref, existing, forget_orphans
+from .._storage.refs import DocumentRef, delete_orphans, document_ref, existing_ids
 from .locating import collections_of, stored_id
 from .schema import schema_of
 from .state import copy_totals, state_of
@@ -28,7 +28,7 @@ def inserting(documents: Sequence[Document], target: ModelCollections) -> Iterat
     """Wrap the insert of some instances into `target`, so that each arrives with its counts."""
     ids = [stored_id(document) for document in documents if document.pk is not None]
     for batch in batches(ids, _IDS_PER_QUERY):
-        forget_orphans(target, batch)
+        delete_orphans(target, batch)
 
     originals = []
     for document in documents:
@@ -39,7 +39,7 @@ def inserting(documents: Sequence[Document], target: ModelCollections) -> Iterat
     try:
         # Side documents go first, so that no copy lacks them if the insert stops halfway. Where
         # the id is in use, the insert will fail, and the existing document must keep its own.
-        ids_in_use = existing(target, [owner_id for _, owner_id in originals])
+        ids_in_use = existing_ids(target, [owner_id for _, owner_id in originals])
         for source, owner_id in originals:
             if hashable(owner_id) not in ids_in_use:
                 _copy_side_documents(source, target, owner_id)
@@ -82,7 +82,9 @@ def _copy_side_documents(
     source: ModelCollections, target: ModelCollections, owner_id: object
 ) -> None:
     """Copy everything that one document has in the side collections."""
-    for (originals, owner_field), (copies, _) in zip(source.sides(), target.sides(), strict=True):
+    for (originals, owner_field), (copies, _) in zip(
+        source.side_collections(), target.side_collections(), strict=True
+    ):
         side_documents = originals.find({owner_field: {"$eq": owner_id}})
         for batch in batches(side_documents, _SIDE_DOCUMENTS_PER_WRITE):
             changes = []

@@ -33,7 +33,7 @@ class StoredHash(NamedTuple):
     stored: object
 
 
-class WantedTotal(NamedTuple):
+class TotalFieldOption(NamedTuple):
     """A counter's `total_field` option, before it has been checked against the model."""
 
     name: str
@@ -133,7 +133,7 @@ class TrackerField(Declaration):
     """
 
     fmt: TrackerFormat
-    total: WantedTotal | None = None
+    total: TotalFieldOption | None = None
 
     def __init__(self, format_for: Callable[[str], TrackerFormat], storage: Storage) -> None:
         super().__init__()

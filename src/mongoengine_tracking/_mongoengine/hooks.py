@@ -161,7 +161,7 @@ class RootHooks(_Base):
     def drop_collection(cls) -> None:
         """Drop the collection, and delete what its documents have in the side collections."""
         if not cls._meta.get("abstract"):
-            collections_of(cls).forget(None)
+            collections_of(cls).delete_side_data(None)
         super().drop_collection()
         getattr(cls, COLLECTIONS_ATTRIBUTE, {}).clear()
 
@@ -193,7 +193,7 @@ class RootHooks(_Base):
         """Save the changed fields. Return the `_id`, and whether the update created a document."""
         object_id, created = super()._save_update(doc, *args, **kwargs)
         if created:  # The document had been deleted, so the instance's counts no longer exist.
-            collections_of(type(self), self._get_collection()).forget([object_id])
+            collections_of(type(self), self._get_collection()).delete_side_data([object_id])
             _start_new_state(self, object_id, raw={})
             copy_totals(self, schema_of(type(self)).totals, {})
         if _children_exist:

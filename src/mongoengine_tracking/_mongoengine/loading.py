@@ -17,7 +17,7 @@ from .._storage.type_registry import as_stored, converted, has_codecs, without_d
 from .connections import codec_options_of
 from .context import Query, parsing_json
 from .locating import collections_of
-from .schema import Model, family, schema_of
+from .schema import Model, schema_of, with_subclasses
 from .state import State, tracked_fields_in
 
 # The attribute in which a model remembers the last argument and result of `lazy_collection`.
@@ -54,7 +54,9 @@ def decode_untracked_fields(model: Model, raw: LazyDocument, options: CodecOptio
     document = dict(raw.items())
     class_name = document.get("_cls")
     if class_name is not None:  # A subclass may have more trackers.
-        model = next((cls for cls in family(model) if cls._class_name == class_name), model)
+        model = next(
+            (cls for cls in with_subclasses(model) if cls._class_name == class_name), model
+        )
 
     tracked = schema_of(model).stored_fields
     if has_codecs(options):

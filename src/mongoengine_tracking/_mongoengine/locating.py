@@ -24,7 +24,7 @@ from .._storage.gateway import Gateway
 from .._storage.refs import DocumentRef
 from .._storage.type_registry import as_application_reads
 from ..errors import InputError, NotSavedError, TrackingError, UsageError
-from .schema import Model, family, root_of, schema_of, trackers_in
+from .schema import Model, schema_of, topmost_model, trackers_in, with_subclasses
 
 # The attribute of a collection's topmost model in which `collections_of` caches its results.
 COLLECTIONS_ATTRIBUTE = "_tracking_collections"
@@ -73,7 +73,7 @@ def _has_default_getter(model: Model) -> bool:
 
 
 def _new_collections(model: Model, collection: Collection[Doc]) -> ModelCollections:
-    root = root_of(model)
+    root = topmost_model(model)
     options = root._meta.get("aggregates", {})
     # An aggregate's row names its owner only by id. So a switched collection, whose documents may
     # have the same ids, cannot share the rows collection that `meta` names.
@@ -99,7 +99,7 @@ class _Declarations:
         self._root = root
 
     def has_rows(self) -> bool:
-        return any(schema_of(model).aggregates for model in family(self._root))
+        return any(schema_of(model).aggregates for model in with_subclasses(self._root))
 
     def has_sketches(self) -> bool:
         return any(not tracker.fmt.hashes for tracker in trackers_in(self._root))
@@ -118,7 +118,7 @@ class _Declarations:
         MongoEngine's `ensure_indexes` would use the model's current collection, which may not be
         the collection that a buffered write was meant for.
         """
-        for model in family(self._root):
+        for model in with_subclasses(self._root):
             if not model._meta.get("auto_create_index", True):
                 continue
             background = {"background": model._meta.get("index_background", False)}
@@ -194,7 +194,7 @@ def ref_by_pk(model: Model, pk: object, shard_key: Doc) -> DocumentRef:
     id_field = model._fields.get(model._meta.get("id_field"))
     if type(pk) is ObjectId and type(id_field) is ObjectIdField and not shard_key:
         # The usual case needs no checks and no conversion.
-        return owner_ref(model, collections, {"_id": pk}, of_class(model))
+        return owner_ref(model, collections, {"_id": pk}, class_filter(model))
 
     allowed = [name.replace(".", "__") for name in model._meta.get("shard_key", ())]
     if shard_key.keys() - allowed:
@@ -205,7 +205,7 @@ def ref_by_pk(model: Model, pk: object, shard_key: Doc) -> DocumentRef:
     key = {name: valid_value(model, name, value) for name, value in {**shard_key, "pk": pk}.items()}
     stored_key = _stored_key(model, key)
     check_storable(stored_key, "this key", collections.documents.codec_options)
-    return owner_ref(model, collections, stored_key, of_class(model))
+    return owner_ref(model, collections, stored_key, class_filter(model))
 
 
 def owner_ref(
@@ -235,7 +235,7 @@ def owner_ref(
     )
 
 
-def of_class(model: Model) -> Doc | None:
+def class_filter(model: Model) -> Doc | None:
     """Return a filter for the documents of a subclass, or `None` for a topmost model.
 
     The filter keeps a subclass's tracker from writing to a document of another class, which could

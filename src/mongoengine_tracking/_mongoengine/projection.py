@@ -15,7 +15,7 @@ from .._storage.format import CHILDREN, WRITERS, loaded_days
 from ..errors import UsageError
 from .children import id_field_of, models_in_tracked_field
 from .fields import TrackerField
-from .schema import Model, family, schema_of, trackers_in
+from .schema import Model, schema_of, trackers_in, with_subclasses
 from .state import Loading
 
 # What `with_tracking` asks for: the names of some trackers, or none for all, and the UTC days.
@@ -65,7 +65,9 @@ def plan_for(model: Model, projection: Doc, window: Window | None) -> Plan:
 def _add_what_children_need(model: Model, projection: Doc) -> None:
     """Edit a projection so that each child that it loads has its counts and its id."""
     field_by_stored_name = {
-        field.db_field: field for member in family(model) for field in member._fields.values()
+        field.db_field: field
+        for member in with_subclasses(model)
+        for field in member._fields.values()
     }
     for path, is_included in list(projection.items()):
         if isinstance(is_included, dict):  # An operator such as `$slice` keeps each child whole.
@@ -125,7 +127,7 @@ def _window_plan(model: Model, projection: Doc, window: Window) -> Plan:
 
     # Only an inclusion can pick some days, and it must also name every other field to load.
     if not _is_inclusion(projection):
-        is_dynamic = any(member._dynamic for member in family(model))
+        is_dynamic = any(member._dynamic for member in with_subclasses(model))
         if is_dynamic or any("." in path for path in projection):
             # Those other fields cannot be listed, so the chosen trackers are loaded whole.
             for tracker in trackers:
@@ -146,7 +148,7 @@ def _window_plan(model: Model, projection: Doc, window: Window) -> Plan:
 def _as_inclusion(model: Model, exclusion: Doc) -> Doc:
     """Return a projection that includes each ordinary field which `exclusion` does not exclude."""
     projection: Doc = {}
-    for member in family(model):
+    for member in with_subclasses(model):
         for field in member._fields.values():
             if not isinstance(field, TrackerField):
                 projection[field.db_field] = 1
@@ -179,4 +181,4 @@ def _is_inclusion(projection: Doc) -> bool:
 
 def _tracked_fields(model: Model) -> set[str]:
     """Return the names of the tracked fields of a model and of its subclasses."""
-    return {name for member in family(model) for name in schema_of(member).stored_fields}
+    return {name for member in with_subclasses(model) for name in schema_of(member).stored_fields}

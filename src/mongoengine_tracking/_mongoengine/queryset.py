@@ -22,7 +22,7 @@ from pymongo.cursor import Cursor
 
 from .._storage.document_store import fetch_history
 from .._storage.documents import Doc, batches, hashable
-from .._storage.refs import existing
+from .._storage.refs import existing_ids
 from .._time.periods import MAX_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from . import children
@@ -232,8 +232,10 @@ class TrackedQueries(BaseQuerySet):
         result = super().delete(*args, **kwargs)
         for batch in batches(ids, _IDS_PER_QUERY):
             # The application's own `delete` may only mark a document as deleted.
-            still_stored = existing(collections, batch)
-            collections.forget([id_ for id_ in batch if hashable(id_) not in still_stored])
+            still_stored = existing_ids(collections, batch)
+            collections.delete_side_data(
+                [id_ for id_ in batch if hashable(id_) not in still_stored]
+            )
         return result
 
     def modify(self, *args: object, **update: object) -> Document | None:
@@ -243,7 +245,7 @@ class TrackedQueries(BaseQuerySet):
             return self.all_fields().modify(*args, **update)  # The clean-up below needs the id.
         document = self._load(super().modify, *args, **update)
         if is_removal and document is not None:
-            collections_of(self._document, self._collection).forget([stored_id(document)])
+            collections_of(self._document, self._collection).delete_side_data([stored_id(document)])
         return document
 
     # Calls that must not name a tracker. `TrackerField` itself refuses filters.

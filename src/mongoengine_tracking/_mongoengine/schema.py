@@ -56,11 +56,11 @@ def schema_of(model: Model) -> Schema:
     return getattr(model, SCHEMA_ATTRIBUTE, _EMPTY_SCHEMA)
 
 
-def family(model: Model) -> Iterator[Model]:
+def with_subclasses(model: Model) -> Iterator[Model]:
     """Yield a model and all of its subclasses, which are the classes that its queries return."""
     yield model
     for subclass in model.__subclasses__():
-        yield from family(subclass)
+        yield from with_subclasses(subclass)
 
 
 def concrete_bases(model: Model) -> list[Model]:
@@ -72,7 +72,7 @@ def concrete_bases(model: Model) -> list[Model]:
     return [base for base in bases if not base._meta.get("abstract")]
 
 
-def root_of(model: Model) -> Model:
+def topmost_model(model: Model) -> Model:
     """Return the topmost of the classes that share a model's collection."""
     return concrete_bases(model)[-1]
 
@@ -80,7 +80,7 @@ def root_of(model: Model) -> Model:
 def trackers_in(model: Model) -> list[TrackerField]:
     """Return the trackers of a model and of its subclasses, each only once."""
     trackers: list[TrackerField] = []
-    for member in family(model):
+    for member in with_subclasses(model):
         trackers += schema_of(member).trackers.values()
     return list(dict.fromkeys(trackers))
 
@@ -122,12 +122,12 @@ def declare(model: Model) -> Schema:
     return schema
 
 
-def add_late(model: Model, name: str, declared: Declaration) -> list[Model]:
+def add_declaration(model: Model, name: str, declared: Declaration) -> list[Model]:
     """Add a tracker or an aggregate to a model that is already defined.
 
     Return the model and its subclasses. The caller must pass each of them to `declare` again.
     """
-    members = list(family(model))
+    members = list(with_subclasses(model))
     declared.name = name
     declared.__set_name__(model, name)
 
@@ -168,7 +168,7 @@ def _relatives_of(model: Model) -> list[Relative]:
     if not concrete_bases(model):
         return []
     relatives = []
-    for member in family(root_of(model)):
+    for member in with_subclasses(topmost_model(model)):
         # Comparing names skips the model itself, and also any earlier definition of it.
         if member.__name__ != model.__name__:
             schema = schema_of(member)

@@ -32,7 +32,7 @@ from .._storage.type_registry import as_application_reads
 from ..errors import InputError, UsageError
 from .fields import TrackerField
 from .locating import collections_of, primary_key, stored_id
-from .schema import Model, root_of
+from .schema import Model, topmost_model
 
 _REFERENCE_FIELDS = (ReferenceField, LazyReferenceField, CachedReferenceField)
 _MULTI_VALUE_FIELDS = (
@@ -48,7 +48,9 @@ _NO_HINT = -1  # MongoEngine's `_hint` when `hint()` was not called.
 
 def scope_of(model: Model, queryset: QuerySet, fmt: TrackerFormat) -> Scope:
     """Return the scope of one tracker over the documents of a queryset."""
-    if not isinstance(queryset, BaseQuerySet) or not issubclass(queryset._document, root_of(model)):
+    if not isinstance(queryset, BaseQuerySet) or not issubclass(
+        queryset._document, topmost_model(model)
+    ):
         raise UsageError(
             f"across() takes a queryset of {model.__name__}, like {model.__name__}.objects."
         )
@@ -98,7 +100,7 @@ def narrowed(queryset: QuerySet, condition: Doc) -> QuerySet:
     return clone
 
 
-def grouped_by(queryset: QuerySet, name: object) -> Grouping:
+def grouping_for(queryset: QuerySet, name: object) -> Grouping:
     """Return the grouping of a queryset's documents by a field that holds a single value."""
     model = queryset._document
     if not isinstance(name, str):

@@ -113,7 +113,7 @@ class State:
         if child_key is None:
             store = field.storage.store(field.fmt, locate, loaded)
         else:
-            store = ChildStore(field.storage, field.fmt.under(child_key), locate, loaded)
+            store = ChildStore(field.storage, field.fmt.for_child(child_key), locate, loaded)
         return self.stores.setdefault(key, store)  # Another thread may have been first.
 
     def locator(self, document: Document) -> Callable[[], DocumentRef]:

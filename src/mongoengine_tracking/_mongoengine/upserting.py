@@ -11,7 +11,7 @@ from mongoengine import Document, FieldDoesNotExist, ValidationError, signals
 from .._storage.documents import Doc, check_storable
 from .._storage.refs import DocumentRef
 from ..errors import InputError
-from .locating import collections_of, of_class, owner_ref, valid_value
+from .locating import class_filter, collections_of, owner_ref, valid_value
 from .schema import Model, schema_of
 
 # The methods with which a model or a field can change a new instance's values, and so its key.
@@ -69,7 +69,9 @@ class Upsert:
     def ref(self) -> DocumentRef:
         """Return a ref that finds the document by its key, and that can create the document."""
         model = self._model
-        return owner_ref(model, self._collections, self._match, of_class(model), self._other_fields)
+        return owner_ref(
+            model, self._collections, self._match, class_filter(model), self._other_fields
+        )
 
     @cached_property
     def document(self) -> Document:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import add
 from typing import TYPE_CHECKING, ClassVar, Generic, SupportsIndex, TypeVar, cast, overload
 
-from .._time.periods import Bucket, Unit, check_unit, label, periods
+from .._time.periods import Bucket, Unit, check_unit, period_label, split_into_periods
 from .._time.spans import Span
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
@@ -219,7 +219,7 @@ class Series(list[ValueT], Generic[ValueT, FigureT]):
         for bucket, pieces in sorted(self._buckets_and_pieces(), key=_start_of_bucket):
             _, start, end = bucket
             old_span = Span(start, end)
-            overlaps = list(periods(old_span, unit, zone, self._month_start))
+            overlaps = list(split_into_periods(old_span, unit, zone, self._month_start))
             for period_start, overlap in overlaps:
                 so_far = covered.get(period_start, overlap)
                 covered[period_start] = Span(so_far.start, overlap.end)
@@ -232,7 +232,7 @@ class Series(list[ValueT], Generic[ValueT, FigureT]):
         buckets = []
         values = []
         for period_start, span in covered.items():
-            date = label(period_start, unit, zone)
+            date = period_label(period_start, unit, zone)
             buckets.append((date, span.start, span.end))
             values.append(self._day._from_slots(date, tuple(new_pieces[period_start])))
         return type(self)(cast("list[ValueT]", values), buckets, zone, self._month_start)

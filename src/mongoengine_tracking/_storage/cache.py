@@ -77,7 +77,7 @@ class Cache:
     def settle_buffered_writes(self) -> None:
         """Keep the amounts of buffered writes that were stored, and forget the dropped writes."""
         for write, amounts in list(self.buffered.items()):
-            is_stored = write.outcome(self.fmt.main_path)  # `None` while the write still waits.
+            is_stored = write.was_stored(self.fmt.main_path)  # `None` while the write still waits.
             # A signal handler may have settled the same write during that call.
             if is_stored is not None and write in self.buffered:
                 del self.buffered[write]
@@ -119,7 +119,7 @@ class Cache:
         between the two reads, as archiving does. The two reads cannot be combined then.
         """
         holder = self.stored().holder
-        if any(holder.get(field) != newer.get(field) for field in self.fmt.marks):
+        if any(holder.get(field) != newer.get(field) for field in self.fmt.location_fields):
             return False
         with malformed(self.fmt, "it is not a hash of days"):
             self._stored = Decoder(self.fmt, self.fmt.with_days(holder, newer, days))

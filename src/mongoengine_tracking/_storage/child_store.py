@@ -70,12 +70,12 @@ class ChildStore(DocumentStore):
         if inline_counts:
             self._adopt(inline_counts, keep_counts=True)
 
-    def missing(self) -> TrackingError:
+    def missing_error(self) -> TrackingError:
         """Return an error that says whether the root or only the child is missing."""
         ref = self.locate()
         if ref.find({"_id": 1}) is None:
-            return ref.missing()
-        return ref.missing(f"has no stored child that matches {self.conditions}. Reload it")
+            return ref.missing_error()
+        return ref.missing_error(f"has no stored child that matches {self.conditions}. Reload it")
 
     def _inline_counts(self) -> Doc:
         """Return this tracker's hashes that are stored inside the child and are not empty."""
@@ -107,7 +107,7 @@ class ChildStore(DocumentStore):
             was_applied = ref.update(update, not_yet_adopted) is not None
             # If the child is still there, another process has adopted the counts first.
             if not was_applied and ref.find({"_id": 1}, self.conditions) is None:
-                raise self.missing()
+                raise self.missing_error()
             self.cache = None
             for name in inline_counts:
                 del self.inside[name]

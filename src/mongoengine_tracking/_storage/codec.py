@@ -17,7 +17,7 @@ from operator import add
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, SupportsFloat, TypeVar, cast
 
 from .._results.timeline import Amount, Number
-from .._time.spans import DAY, MINUTE, MINUTES_A_DAY
+from .._time.spans import DAY, MINUTE, MINUTES_PER_DAY
 from .documents import BsonValue, Doc
 from .expressions import Expression, outside
 from .lazy_document import LazyDocument, decoded
@@ -30,7 +30,7 @@ NumberT = TypeVar("NumberT", bound=SupportsFloat)
 Holder = Mapping[str, BsonValue]
 NOTHING: Holder = {}
 # For each valid key of a cell, the seconds from midnight to the start of that minute.
-MINUTE_STARTS = {str(minute): minute * MINUTE for minute in range(MINUTES_A_DAY)}
+MINUTE_STARTS = {str(minute): minute * MINUTE for minute in range(MINUTES_PER_DAY)}
 
 
 class Codec(ABC):

@@ -205,19 +205,19 @@ class ModelCollections:
                 )
             self._prepared.add(self.rows)
 
-    def forget(self, owner_ids: Sequence[object] | None) -> None:
+    def delete_side_data(self, owner_ids: Sequence[object] | None) -> None:
         """Delete what deleted owners had in the side collections. `None` stands for all owners."""
         owners = {"$exists": True} if owner_ids is None else {"$in": list(owner_ids)}
-        for gateway, owner_field in self.sides():
+        for gateway, owner_field in self.side_collections():
             gateway.delete_many({owner_field: owners, "ns": {"$exists": True}})
 
-    def sides(self) -> list[tuple[Gateway, str]]:
+    def side_collections(self) -> list[tuple[Gateway, str]]:
         """Return each side collection that may be in use, with its field for the owner's id."""
         listed_by_owner = [(self.history, "tracked_id"), (self.once, "tracked_id")]
         return self.side_document_collections() + listed_by_owner
 
     def side_document_collections(self) -> list[tuple[Gateway, str]]:
-        """Return the part of `sides` that has rows and the slots of sketches.
+        """Return the part of `side_collections` that has rows and the slots of sketches.
 
         A row or a slot counts for whichever owner has its id. A chunk or a `once` key counts only
         while a field of the owner refers to it.

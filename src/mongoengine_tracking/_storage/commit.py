@@ -71,7 +71,7 @@ def commit(write: Write, guard: Guard = NO_GUARD, returning: Doc | None = None) 
         owner_id = document.get("_id", ref.match.get("_id"))
         # A sketch stores nothing in its owner, so the owner's update is then empty.
         _commit_side_writes(
-            ref, write.sides(owner_id), guard.on_sides or NO_GUARD, changed_owner=bool(update)
+            ref, write.side_writes(owner_id), guard.on_sides or NO_GUARD, changed_owner=bool(update)
         )
     if write.may_grow:
         upkeep([write], is_direct=True)

@@ -91,7 +91,7 @@ class DocumentStore(Store):
         with self.lock:
             holder = find_holder(ref, fmt, projection, conditions or {})
             if holder is None:
-                raise self.missing()
+                raise self.missing_error()
             if not will_cache:
                 return self.snapshot_of(holder, known_chunks={})
             self.cache = Cache(fmt, holder)
@@ -215,12 +215,12 @@ class DocumentStore(Store):
         if document is None:
             if ref.can_create:
                 return  # A document that `upsert()` has not created yet has nothing to erase.
-            raise self.missing()
+            raise self.missing_error()
         if self.cache is not None:
             write.may_be_due = self._may_need_archiving
 
         owner_id = document["_id"]
-        row_writes = write.sides(owner_id)
+        row_writes = write.side_writes(owner_id)
         in_all_rows = every_row and fmt.child is None and collections.declared.has_rows()
         may_have_chunks = fmt.by_age or fmt.history in fmt.holder(document)
         with reporting_partial_write(ref.label, "changing its aggregate rows and its history"):

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar  # noqa: TID251
 
 import bson
 from bson import Decimal128, ObjectId
@@ -14,7 +14,7 @@ from ..errors import InputError
 
 T = TypeVar("T")
 # Whatever BSON can hold, such as an id or the value of a field. Its type is known only to the data.
-BsonValue = Any  # type: ignore[explicit-any, unused-ignore]
+BsonValue = Any
 # A BSON document: a stored document, a filter, an update or a projection.
 Doc = dict[str, BsonValue]
 
@@ -22,7 +22,7 @@ Doc = dict[str, BsonValue]
 INT64 = 2**63
 # A value of exactly one of these types comes back from the server as it was sent, and a filter
 # cannot mistake it for an operator.
-PLAIN = (ObjectId, str, int)
+PLAIN_TYPES = (ObjectId, str, int)
 
 _MAX_BYTES = 15 * 2**20  # MongoDB allows 16 MB. This leaves room for the rest of a command.
 _MAX_DEPTH = 95  # MongoDB allows 100 levels of nesting, and the library adds a few of its own.
@@ -30,7 +30,7 @@ _MAX_DEPTH = 95  # MongoDB allows 100 levels of nesting, and the library adds a 
 
 def equal_to(value: object) -> BsonValue:
     """Return a filter's test for equality, in which `value` cannot act as an operator or regex."""
-    return value if type(value) in PLAIN else {"$eq": value}
+    return value if type(value) in PLAIN_TYPES else {"$eq": value}
 
 
 def storable(number: object) -> BsonValue:
@@ -51,7 +51,7 @@ def get_path(value: object, path: str) -> BsonValue:
 
 def hashable(value: object) -> Hashable:
     """Return a BSON value in a form that can be a dict's key."""
-    if type(value) in PLAIN:
+    if type(value) in PLAIN_TYPES:
         return value
     if isinstance(value, Mapping):
         return tuple((key, hashable(item)) for key, item in value.items())
@@ -94,7 +94,7 @@ def check_storable(
     document: Mapping[str, object],
     what: str,
     options: CodecOptions[Doc] = DEFAULT_CODEC_OPTIONS,
-    most_bytes: int = _MAX_BYTES,
+    max_bytes: int = _MAX_BYTES,
 ) -> None:
     """Raise `InputError` if MongoDB could not store a document, before it is sent or buffered.
 
@@ -102,7 +102,7 @@ def check_storable(
         document: The document to check.
         what: How the error message names the document, such as "this key".
         options: The codec options of the collection that the document is meant for.
-        most_bytes: The largest size to accept.
+        max_bytes: The largest size to accept.
     """
     try:
         size = len(bson.encode(document, check_keys=False, codec_options=options))
@@ -110,8 +110,8 @@ def check_storable(
         raise InputError(
             f"MongoDB cannot store {what}: {error}. Convert or drop that value."
         ) from error
-    if size > most_bytes:
-        raise InputError(f"Cannot store {what}: {size:,} bytes is past {most_bytes:,}. Trim it.")
+    if size > max_bytes:
+        raise InputError(f"Cannot store {what}: {size:,} bytes is past {max_bytes:,}. Trim it.")
     # Each level takes at least one byte, so a small document does not have to be walked.
     if size > _MAX_DEPTH and _nesting_depth(document) > _MAX_DEPTH:
         raise InputError(f"Cannot store {what}: it is nested over {_MAX_DEPTH} levels. Flatten it.")

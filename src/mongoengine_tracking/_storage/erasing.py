@@ -24,7 +24,7 @@ from .sketches import starting_in
 from .store import Storage
 
 # How many documents are changed in one step.
-_CHANGED_TOGETHER = 100
+_DOCUMENTS_PER_STEP = 100
 _EXISTS = {"$exists": True}
 
 
@@ -56,7 +56,7 @@ class Erasure:
         `shard_key` has the stored paths of the model's shard key, which each update must name.
         """
         self._collections.documents.require_server()
-        for refs in batches(self._documents_to_change(shard_key), _CHANGED_TOGETHER):
+        for refs in batches(self._documents_to_change(shard_key), _DOCUMENTS_PER_STEP):
             if not self._fmt.is_in_owner:
                 self._delete_sketch_slots(refs)
             elif self._filters:

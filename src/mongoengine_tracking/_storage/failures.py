@@ -67,7 +67,7 @@ def _has_retry_label(error: PyMongoError) -> bool:
     )
 
 
-def message(error: OperationFailure) -> str:
+def server_message(error: OperationFailure) -> str:
     """Return the server's own message, cut to a readable length, with the error's code."""
     details = error.details or {}
     text = str(details.get("errmsg", error))
@@ -90,17 +90,17 @@ def translate_error(label: str, error: OperationFailure) -> TrackingError | Oper
     elif error.code in _WRONG_SHAPE:
         refusal = CorruptDataError(
             f"What {label} stores for this tracker is corrupt, so nothing was written: "
-            f"{message(error)}. If that field is a total_field, run recount(). Otherwise repair it "
-            "in the database, or start again with clear()."
+            f"{server_message(error)}. If that field is a total_field, run recount(). Otherwise "
+            "repair it in the database, or start again with clear()."
         )
     else:
-        refusal = RefusedError(f"The server refused the write to {label}: {message(error)}.")
+        refusal = RefusedError(f"The server refused the write to {label}: {server_message(error)}.")
     refusal.__cause__ = error
     return refusal
 
 
 @contextmanager
-def reading(tracker: str) -> Iterator[None]:
+def reporting_refused_read(tracker: str) -> Iterator[None]:
     """Turn the server's refusal of a read into a `RefusedError` that names the tracker.
 
     A timeout, or an error that PyMongo may retry, is left as it is.
@@ -110,7 +110,9 @@ def reading(tracker: str) -> Iterator[None]:
     except OperationFailure as error:
         if error.timeout or _has_retry_label(error):
             raise
-        raise RefusedError(f"The server could not read {tracker}: {message(error)}.") from error
+        raise RefusedError(
+            f"The server could not read {tracker}: {server_message(error)}."
+        ) from error
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from bson import Decimal128
 
 from .._results.timeline import Amount, Figure
-from .._time.spans import ALL_DAYS, DAY, MINUTE, MINUTES_A_DAY
+from .._time.spans import ALL_DAYS, DAY, MINUTE, MINUTES_PER_DAY
 from ..errors import InputError
 from .codec import NOTHING, Codec, Holder
 from .documents import INT64, Doc, storable
@@ -126,8 +126,8 @@ class TrackerFormat:
         # The ledger of `once` keys.
         once = f"{name}_once"
         # The fields that say whether some of the amounts are elsewhere. Every read fetches them.
-        self.marks = (self.history,) if child is None else (self.history, self.adopted)
-        self.fields = (*self.hashes, *self.marks, self.window, self.merged, once)
+        self.location_fields = (self.history,) if child is None else (self.history, self.adopted)
+        self.fields = (*self.hashes, *self.location_fields, self.window, self.merged, once)
 
         # The dotted paths from the top of the stored document. Only a child's have a prefix.
 
@@ -155,7 +155,7 @@ class TrackerFormat:
         """Whether old days are archived whatever the holder's size, as with `keep_days=90`."""
         return self.keep_days is not None and not self.by_size
 
-    def under(self, child: str) -> TrackerFormat:
+    def for_child(self, child: str) -> TrackerFormat:
         """Return the format of the same tracker in the entry of one embedded document."""
         return TrackerFormat(self.name, self.codecs, self.keep_days, self.by_size, child)
 
@@ -193,7 +193,7 @@ class TrackerFormat:
         `projection` also fetches the keys that `Codec.check` looks at, which this leaves out.
         """
         day_paths = [f"{field}.{day}" for field in self.hashes]
-        return {self.prefix + path: 1 for path in (*self.marks, *day_paths)}
+        return {self.prefix + path: 1 for path in (*self.location_fields, *day_paths)}
 
     def projection_for(self, request: Request) -> Doc:
         """Return a projection of a request's days, with parts of hours only where it needs them."""
@@ -209,7 +209,7 @@ class TrackerFormat:
         """Return the addition for amounts that are given by the starts of their slots."""
         addition: Doc = {}
         for start, amount in amounts.items():
-            day, minute = divmod(start // MINUTE, MINUTES_A_DAY)
+            day, minute = divmod(start // MINUTE, MINUTES_PER_DAY)
             encoded_slot = self.codec.encode(str(day), minute, amount)
             if addition:
                 self.merge(addition, encoded_slot)
@@ -282,7 +282,7 @@ def _projected_paths(
 
     A hash that holds only parts of hours is fetched for `sub_hour_ranges`, and not for `ranges`.
     """
-    paths = list(fmt.marks)
+    paths = list(fmt.location_fields)
     for field, codec in fmt.hashes.items():
         wanted_ranges = sub_hour_ranges if field in codec.sub_hour_hashes else ranges
         if any(loaded_days(days) == ALL_DAYS for days in wanted_ranges):

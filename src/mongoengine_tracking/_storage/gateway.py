@@ -28,7 +28,14 @@ from pymongo.errors import (
 
 from ..errors import FlushError, RefusedError
 from .documents import BsonValue, Doc, batches, get_path, hashable
-from .failures import DUPLICATE_KEY, is_final, is_retryable, is_transient, message, translate_error
+from .failures import (
+    DUPLICATE_KEY,
+    is_final,
+    is_retryable,
+    is_transient,
+    server_message,
+    translate_error,
+)
 from .lazy_document import LazyDocument
 from .sessions import bound_session, detached, in_transaction, is_detached
 
@@ -384,7 +391,7 @@ class Gateway:
                 raise
             raise RefusedError(
                 f"Cannot create the index on {[field for field, _ in keys]} in {self.name}. "
-                f"Merge any duplicate rows, or drop the index in its way: {message(error)}"
+                f"Merge any duplicate rows, or drop the index in its way: {server_message(error)}"
             ) from error
 
 

@@ -17,7 +17,7 @@ from pymongo.errors import OperationFailure
 from .._time.spans import MINUTE
 from ..errors import RefusedError, TrackingError
 from .collections import ModelCollections
-from .documents import PLAIN, BsonValue, Doc, batches, equal_to, hashable
+from .documents import PLAIN_TYPES, BsonValue, Doc, batches, equal_to, hashable
 from .failures import translate_error
 from .gateway import Change, Gateway, Update
 
@@ -110,7 +110,7 @@ class DocumentRef:
         For example, a datetime loses its microseconds when it is stored.
         """
         match = self.match
-        if any(type(value) not in PLAIN for value in match.values()):
+        if any(type(value) not in PLAIN_TYPES for value in match.values()):
             options = self.gateway.codec_options
             match = bson.decode(bson.encode(match, codec_options=options), options)
         return tuple(map(hashable, match.values()))
@@ -150,7 +150,7 @@ class DocumentRef:
         return self.match["_id"] if "_id" in self.match and not self.is_collated else None
 
     @property
-    def upserts(self) -> bool:
+    def can_upsert(self) -> bool:
         """Whether a plain MongoDB upsert is a safe way to create the document.
 
         An upsert is not safe if the caller chose the `_id` and the model has side documents. A
@@ -160,7 +160,7 @@ class DocumentRef:
             return False
         return "_id" not in self.match or not self.collections.side_document_collections()
 
-    def missing(self, detail: str | None = None) -> TrackingError:
+    def missing_error(self, detail: str | None = None) -> TrackingError:
         """Return the error for a document that was not found. `detail` follows its label."""
         if not detail:
             detail = f"is not in {self.gateway.collection.full_name}. It may have been deleted"
@@ -210,7 +210,7 @@ class DocumentRef:
             if document is not None or not create or not self.can_create:
                 return document
             # With conditions, an upsert would take a document that fails them for a missing one.
-            if self.upserts and not conditions:
+            if self.can_upsert and not conditions:
                 return gateway.update_one(
                     self, update, conditions, upsert=True, returning=returning
                 )
@@ -223,8 +223,8 @@ class DocumentRef:
 
     def create(self) -> None:
         """Store the document with empty trackers, unless it already exists."""
-        if not self.upserts:
-            forget_orphans(self.collections, [self.match["_id"]])
+        if not self.can_upsert:
+            delete_orphans(self.collections, [self.match["_id"]])
         self.gateway.apply_all([Change(self, update={}, conditions={}, upsert=True)])
 
 
@@ -284,14 +284,14 @@ def matching_holders(collections: ModelCollections, query: Doc) -> Iterator[Docu
         yield document_ref(collections, document["_id"])
 
 
-def existing(collections: ModelCollections, ids: Sequence[object]) -> set[Hashable]:
+def existing_ids(collections: ModelCollections, ids: Sequence[object]) -> set[Hashable]:
     """Return the ids that belong to a stored owner, each in the form that `hashable` gives."""
     refs = [document_ref(collections, owner_id) for owner_id in ids]
     stored = collections.documents.find_each(refs, {"_id": 1})
     return {hashable(ref.match["_id"]) for ref in stored}
 
 
-def forget_orphans(collections: ModelCollections, ids: Sequence[object]) -> None:
+def delete_orphans(collections: ModelCollections, ids: Sequence[object]) -> None:
     """Delete the side documents that deleted owners left, before their ids are used again.
 
     A TTL index or a raw command deletes only the owner. Its side documents are then *orphans*, and
@@ -304,7 +304,7 @@ def forget_orphans(collections: ModelCollections, ids: Sequence[object]) -> None
     for gateway, owner_field in collections.side_document_collections():
         query = {owner_field: {"$in": list(ids)}, "ns": {"$exists": True}}
         for side_documents in batches(gateway.find(query), _ORPHANS_PER_DELETE):
-            stored_ids = existing(collections, [side[owner_field] for side in side_documents])
+            stored_ids = existing_ids(collections, [side[owner_field] for side in side_documents])
             unchanged_orphans = [
                 {"_id": side["_id"], "$expr": {"$eq": ["$$ROOT", {"$literal": side}]}}
                 for side in side_documents

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 
 from .._results.timeline import Amount
 from .._time.slots import stored_minutes
-from .._time.spans import FOREVER, MINUTES_A_DAY, Span
+from .._time.spans import FOREVER, MINUTES_PER_DAY, Span
 from ..errors import RefusedError
 from .collections import ModelCollections
 from .decoding import Decoder
@@ -126,14 +126,14 @@ class Replacement:
         """Return an expression for one hash without the slots of the span."""
         codec = self.fmt.hashes[field]
         minutes = stored_minutes(self.span)
-        first_day = minutes[0] // MINUTES_A_DAY
-        last_day = minutes[-1] // MINUTES_A_DAY
+        first_day = minutes[0] // MINUTES_PER_DAY
+        last_day = minutes[-1] // MINUTES_PER_DAY
         untouched_days = outside(self._field_prefix + field, range(first_day, last_day + 1))
 
         # Of the days that the span touches, only the first and the last can keep any cells.
         edge_days = []
         for day in sorted({first_day, last_day}):
-            midnight = day * MINUTES_A_DAY
+            midnight = day * MINUTES_PER_DAY
             minutes_of_day = range(minutes.start - midnight, minutes.stop - midnight)
             cells = codec.left_on_server(self._field_prefix, field, day, minutes_of_day)
             edge_days.append({"k": str(day), "v": {"$arrayToObject": cells}})

@@ -98,7 +98,7 @@ def any_of(filters: Sequence[RowFilter]) -> Doc:
     return {"$or": [row_filter.query for row_filter in filters]}
 
 
-def selector(collections: ModelCollections, owner_id: object, ns: str | None = None) -> Doc:
+def rows_query(collections: ModelCollections, owner_id: object, ns: str | None = None) -> Doc:
     """Return a query for one document's rows: all of them, or the rows of the aggregate `ns`."""
     of_owner: Doc = {collections.owner_field: {"$eq": owner_id}}
     return of_owner if ns is None else of_owner | RowFilter(ns).query
@@ -107,7 +107,7 @@ def selector(collections: ModelCollections, owner_id: object, ns: str | None = N
 def keys(collections: ModelCollections, owner_id: object, ns: str) -> list[str]:
     """Fetch the sorted keys of an aggregate for which a document has a row or a sketch's slot."""
     collections.check_owner_field()
-    rows = collections.rows.find(selector(collections, owner_id, ns), {"_id": 0, "key": 1})
+    rows = collections.rows.find(rows_query(collections, owner_id, ns), {"_id": 0, "key": 1})
     used_keys = {row["key"] for row in rows}
     if collections.declared.has_sketches():
         slots = {"tracked_id": {"$eq": owner_id}, **RowFilter(ns).query}

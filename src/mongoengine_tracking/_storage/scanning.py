@@ -19,7 +19,7 @@ from .snapshot import Snapshot, read_uncached
 
 # Holders that need archived chunks wait in memory, so that one query can fetch all their chunks.
 # That query is sent once this many holders, or this many chunks, are waiting.
-_MOST_WAITING = 100
+_MAX_WAITING = 100
 
 
 class _ScannedHolder(NamedTuple):
@@ -69,7 +69,7 @@ class _Scan:
                 continue
             waiting.append((holder, entries))
             chunk_count += len(entries)
-            if max(len(waiting), chunk_count) >= _MOST_WAITING:
+            if max(len(waiting), chunk_count) >= _MAX_WAITING:
                 yield from self._answers_with_chunks(waiting)
                 waiting = []
                 chunk_count = 0

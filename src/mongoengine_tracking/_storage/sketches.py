@@ -205,7 +205,7 @@ class SketchStore(Store):
         if not has_slots and not self._is_loaded:  # The document itself may be missing.
             ref = self.locate()
             if ref.find({"_id": 1}) is None and not ref.can_create:
-                raise ref.missing()
+                raise ref.missing_error()
         return Answer(None, None, total.timeline, total.totals)
 
     def plan(self, amounts: Amounts, keys: Sequence[RowKey]) -> Write:
@@ -227,7 +227,7 @@ class SketchStore(Store):
         document = ref.find({"_id": 1})
         if document is None:
             if not ref.can_create:
-                raise ref.missing()
+                raise ref.missing_error()
             return
         self._delete_slots(document["_id"], starting_in(span))
         if span == FOREVER:

@@ -138,7 +138,7 @@ def read_uncached(ref: DocumentRef, fmt: TrackerFormat, request: Request) -> Ans
     def fetch() -> Snapshot:
         holder = find_holder(ref, fmt, fmt.projection_for(request), conditions={})
         if holder is None:
-            raise ref.missing()
+            raise ref.missing_error()
         return Snapshot([Decoder(fmt, holder)], chunks={})
 
     snapshot = with_chunks(lambda: ref, request, fetch(), fetch_again=fetch)

@@ -16,7 +16,7 @@ from .._results.timeline import Amount, Timeline
 from .._time.spans import Span
 from ..errors import NotSavedError, TrackingError
 from .buffer.blocks import current_block
-from .buffer.collection import Repeat
+from .buffer.collection import SameSlotShortcut
 from .buffer.process import buffer_of
 from .buffer.writes import Addition, Block
 from .cache import Cache
@@ -86,7 +86,7 @@ class Store(ABC):
         self.fmt = fmt
         self.locate = locate
         # A shortcut to the place in the buffer where this store's last buffered amount went.
-        self._repeat: Repeat | None = None
+        self._repeat: SameSlotShortcut | None = None
 
     @abstractmethod
     def read(self, request: Request) -> Answer:
@@ -150,7 +150,7 @@ class Store(ABC):
 
         write = self.plan({start: amount}, keys)
         if self.commit(write) is None:
-            raise self.missing()
+            raise self.missing_error()
         return False
 
     def plan(self, amounts: Amounts, keys: Sequence[RowKey]) -> Write:
@@ -192,6 +192,6 @@ class Store(ABC):
             return None
         return Scope(ref.collections, self.fmt, selection=None, owner_id=owner_id)
 
-    def missing(self) -> TrackingError:
+    def missing_error(self) -> TrackingError:
         """Return the error to raise when a command did not find the document."""
-        return self.locate().missing()
+        return self.locate().missing_error()

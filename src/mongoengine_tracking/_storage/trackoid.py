@@ -16,7 +16,7 @@ from datetime import date
 from typing import cast
 
 from .._results.timeline import Amount, Number
-from .._time.slots import instant_for_day, stored_start
+from .._time.slots import instant_for_day, round_up_to_minute
 from .._time.spans import ALL_DAYS, DAY, HOUR, MINUTE, to_date, to_day
 from .._time.zones import Zone
 from ..errors import CorruptDataError, RefusedError
@@ -263,6 +263,6 @@ def _slots_of_old_years(years: Holder, zone: Zone) -> dict[int, Number]:
         for month, days in months.items():
             for day, total in days.items():
                 local_day = to_day(date(int(year), int(month), int(day)))
-                start = stored_start(instant_for_day(local_day, zone))
+                start = round_up_to_minute(instant_for_day(local_day, zone))
                 slots[start] = slots.get(start, 0) + finite(total)
     return slots

@@ -145,7 +145,7 @@ class Write:
         """Return the update as a `Change`, which a gateway can send in a bulk command."""
         return Change(self.ref, self.update(guard), guard.filter, upsert)
 
-    def sides(self, owner_id: object) -> list[Write]:
+    def side_writes(self, owner_id: object) -> list[Write]:
         """Return a write for each side document.
 
         Call this after the owner's update, which shows that the owner exists and supplies its id.

@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ..errors import UsageError
-from .moments import When, is_day
+from .moments import When, is_date_only
 from .periods import chosen_span, days_span, period_days
 from .slots import slot_span
 from .spans import Span, to_date
@@ -63,7 +63,7 @@ def chosen_comparison(
         days = 7 if days is None else days
     elif last is None:
         now = zone.moment(time.time())
-        last = now.date() if is_day(first) else now
+        last = now.date() if is_date_only(first) else now
         if chosen_span(None, first, None, zone).start > now.timestamp():
             last = first  # The range has not begun, so it cannot end now.
     return compare(chosen_span(days, first, last, zone), zone, by_months=days is None)

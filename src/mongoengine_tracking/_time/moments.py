@@ -54,7 +54,7 @@ def span_of(at: When, zone: Zone) -> Span:
     return _span_of_date(value, zone)
 
 
-def is_day(at: When | None) -> bool:
+def is_date_only(at: When | None) -> bool:
     """Return whether an argument is a date without a time of day."""
     return at is not None and not isinstance(_normalise(at), datetime)
 
@@ -66,7 +66,7 @@ def bound_of(at: When, zone: Zone) -> int:
     inside a slot cannot be divided.
     """
     span = span_of(at, zone)
-    if is_day(at):
+    if is_date_only(at):
         return span.start
     instant = instant_of(at, zone)
     slot = slot_span(instant, zone)
@@ -88,7 +88,7 @@ def day_of(at: When, zone: Zone) -> int:
     return to_day(value)
 
 
-def own_zone(at: When) -> Zone | None:
+def zone_carried_by(at: When) -> Zone | None:
     """Return the zone that an aware time carries, or `None` if it has no zone or is in UTC.
 
     Applications keep times in UTC wherever their users are, so UTC does not say whose day is meant.

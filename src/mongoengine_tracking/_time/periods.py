@@ -15,7 +15,7 @@ from numbers import Integral
 from typing import Literal, get_args
 
 from ..errors import InputError, UsageError
-from .moments import When, day_of, is_day, span_of
+from .moments import When, day_of, is_date_only, span_of
 from .settings import settings
 from .spans import FOREVER, HOUR, Span, to_date, to_day
 from .zones import Zone, day_start
@@ -77,7 +77,7 @@ def period_at(instant: int, unit: Unit, zone: Zone, month_start: int | None) -> 
     return days_span(period_days(zone.day_at(instant), unit, month_start), zone)
 
 
-def periods(
+def split_into_periods(
     span: Span, unit: Unit, zone: Zone, month_start: int | None
 ) -> Iterator[tuple[int, Span]]:
     """Split a span into periods.
@@ -92,7 +92,7 @@ def periods(
         instant = end
 
 
-def label(start: int, unit: Unit, zone: Zone) -> date:
+def period_label(start: int, unit: Unit, zone: Zone) -> date:
     """Return the date on which a period starts, or for an hour the datetime."""
     return zone.moment(start) if unit == "hour" else to_date(zone.day_at(start))
 
@@ -101,8 +101,8 @@ def buckets(span: Span, unit: Unit, zone: Zone, month_start: int | None = 1) -> 
     """Return the buckets of a series that covers a span, with a value for each period."""
     check_unit(unit, span.end - span.start)
     return [
-        (label(period_start, unit, zone), start, end)
-        for period_start, (start, end) in periods(span, unit, zone, month_start)
+        (period_label(period_start, unit, zone), start, end)
+        for period_start, (start, end) in split_into_periods(span, unit, zone, month_start)
     ]
 
 
@@ -174,7 +174,7 @@ def chosen_span(days: int | None, first: When | None, last: When | None, zone: Z
 
 def _day_or_hour(at: When, zone: Zone) -> Span:
     """Return what `span_of` does, but an empty span instead of an error for a skipped day."""
-    return zone.day_span(day_of(at, zone)) if is_day(at) else span_of(at, zone)
+    return zone.day_span(day_of(at, zone)) if is_date_only(at) else span_of(at, zone)
 
 
 def check_length(span: Span, zone: Zone) -> None:

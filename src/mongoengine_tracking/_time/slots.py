@@ -29,7 +29,7 @@ def slot_in(instant: float, zone: Zone) -> int:
     This differs from `slot_at` only under a historical offset that makes the zone's clock hour
     begin inside a slot. A new slot then starts with the clock hour.
     """
-    return max(slot_at(instant), stored_start(zone.clock_hour(instant).start))
+    return max(slot_at(instant), round_up_to_minute(zone.clock_hour(instant).start))
 
 
 def slot_span(instant: float, zone: Zone) -> Span:
@@ -50,7 +50,7 @@ def instant_for_day(day: int, zone: Zone) -> int:
     return max(start, min(day * DAY + _SAME_DATE_EVERYWHERE, slot_at(end - 1)))
 
 
-def stored_start(instant: int) -> int:
+def round_up_to_minute(instant: int) -> int:
     """Round a boundary up to a whole minute, since slots are stored by minute.
 
     Under an offset such as -0:44:30, rounding down would move a day's start into the day before.
@@ -60,4 +60,4 @@ def stored_start(instant: int) -> int:
 
 def stored_minutes(span: Span) -> range:
     """Return the minutes since 1970 at which a span's slots can start."""
-    return range(stored_start(span.start) // MINUTE, stored_start(span.end) // MINUTE)
+    return range(round_up_to_minute(span.start) // MINUTE, round_up_to_minute(span.end) // MINUTE)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
-MINUTES_A_DAY = DAY // MINUTE
+MINUTES_PER_DAY = DAY // MINUTE
 
 _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 

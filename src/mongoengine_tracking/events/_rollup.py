@@ -14,25 +14,25 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pymongo
 
 from .._api.aggregates import aggregate, check_pair_count
 from .._api.keys import key_texts, nonempty_key
 from .._api.kind import writer
-from .._api.options import KeepDays
+from .._api.options import AppDefined, KeepDays
 from .._api.progress import Progress, count_changes
 from .._kinds.counter import Counter, track
 from .._kinds.unique import Unique
 from .._kinds.unique import unique as declare_unique
 from .._mongoengine.fields import check_name
 from .._storage import rows
-from .._storage.buffer.blocks import buffered, opened
+from .._storage.buffer.blocks import buffered, run_block
 from .._storage.buffer.process import buffer_of
 from .._storage.buffer.writes import Block
 from .._storage.documents import get_path
-from .._storage.history.archiving import archive, worth_reading
+from .._storage.history.archiving import archive, may_be_due_filter
 from .._storage.refs import DocumentRef, matching_holders
 from .._storage.sessions import detached
 from .._time.moments import When
@@ -40,8 +40,7 @@ from .._time.zones import ZoneLike
 from ..errors import DeclarationError, FlushError, InputError, TrackingError, UsageError
 from ._models import tracked_model
 
-# Only the application knows what its events hold, and its extractors must be able to index them.
-Event = Mapping[str, Any]  # type: ignore[explicit-any]
+Event = Mapping[str, AppDefined]
 Extractor = str | Callable[[Event], object]
 # One event's keys, by the name of their dimension.
 EventKeys = dict[str, list[str]]
@@ -161,7 +160,7 @@ class Rollup:
             aggregates={"owner_field": "rollup_id"},
         )
 
-    def __getattr__(self, name: str) -> Any:  # type: ignore[explicit-any]
+    def __getattr__(self, name: str) -> AppDefined:
         """Return the `Unique` of a unique count, or the total's `Breakdown` by a dimension."""
         # `copy` and `pickle` call this on an instance without attributes, where `self.uniques`
         # would recurse.
@@ -245,7 +244,7 @@ class Rollup:
             raise UsageError(f"The rollup {self.name} keeps all of its days. Give it keep_days=.")
         # All rollups share these collections, and each rollup has its own `keep_days`.
         this_rollup = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
-        holders = matching_holders(collections, this_rollup | worth_reading(collections, fmt))
+        holders = matching_holders(collections, this_rollup | may_be_due_filter(collections, fmt))
         return count_changes((archive(ref, [fmt]) for ref in holders), progress)
 
     def keys_of(self, event: Event) -> dict[str, list[str]]:
@@ -394,7 +393,7 @@ def record_batch(
     block = Block()
     recorded = 0
     try:
-        with opened(block, BATCH_TIMEOUT_SECONDS):
+        with run_block(block, BATCH_TIMEOUT_SECONDS):
             for event, event_keys in zip(events, keys, strict=True):
                 trackers.count_event(event_keys, rollup.ids_of(event), at)
                 recorded += 1
@@ -439,7 +438,7 @@ def _fold_excess(
         return
 
     collection = ref.collections.rows
-    of_dimension = rows.selector(ref.collections, ref.match["_id"], dimension)
+    of_dimension = rows.rows_query(ref.collections, ref.match["_id"], dimension)
     with pymongo.timeout(BATCH_TIMEOUT_SECONDS):
         stored = collection.find(
             of_dimension | {"key": {"$in": distinct_keys}}, {"_id": 0, "key": 1}

@@ -22,7 +22,7 @@ from .._api.keys import key_text
 from .._api.kind import writer
 from .._mongoengine.fields import check_name
 from .._storage.documents import Doc, check_storable
-from .._storage.failures import TOO_LARGE, is_final, is_retryable, message
+from .._storage.failures import TOO_LARGE, is_final, is_retryable, server_message
 from .._storage.sessions import bound_session
 from .._time.periods import whole_number
 from ..errors import RefusedError, UsageError
@@ -244,7 +244,7 @@ class ScopedTail:
                 remedy = "Check that document of scoped_tails, and any validator there."
             raise RefusedError(
                 f"The server refused these entries for {self._filter['_id']!r:.200}: "
-                f"{message(error)}. {remedy}"
+                f"{server_message(error)}. {remedy}"
             ) from error
 
     def last(self, n: int | None = None) -> list[Doc]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._storage.buffer.process import flush_at_exit
 from ..events import LiveCounter
@@ -17,8 +17,8 @@ from ..events import LiveCounter
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIApplication, WSGIEnvironment
 
-# The types of ASGI, as Starlette spells them. A connection's scope has the same type as a message.
-_Message = MutableMapping[str, Any]  # type: ignore[explicit-any]
+# The types of ASGI. A connection's scope has the same type as a message.
+_Message = MutableMapping[str, object]
 _Receive = Callable[[], Awaitable[_Message]]
 _Send = Callable[[_Message], Awaitable[None]]
 AsgiApplication = Callable[[_Message, _Receive, _Send], Awaitable[None]]

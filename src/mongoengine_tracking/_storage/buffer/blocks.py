@@ -34,7 +34,7 @@ class Buffered:
 
     def __enter__(self) -> None:
         """Begin a block."""
-        context = opened(Block())
+        context = run_block(Block())
         self._entered.append(context)
         context.__enter__()
 
@@ -58,11 +58,11 @@ class Buffered:
         """
 
         def call(*args: Params.args, **kwargs: Params.kwargs) -> ResultT:
-            with opened(Block()):
+            with run_block(Block()):
                 return function(*args, **kwargs)
 
         async def call_async(*args: Params.args, **kwargs: Params.kwargs) -> object:
-            with opened(Block()):
+            with run_block(Block()):
                 return await cast("Awaitable[object]", function(*args, **kwargs))
 
         wrapper = call_async if inspect.iscoroutinefunction(function) else call
@@ -115,7 +115,7 @@ def buffered() -> Buffered:
 
 
 @contextmanager
-def opened(block: Block, timeout: float | None = None) -> Iterator[None]:
+def run_block(block: Block, timeout: float | None = None) -> Iterator[None]:
     """Make `block` the current block, and at the end flush the buffers that it wrote to.
 
     Args:

@@ -36,10 +36,10 @@ _EXTRA_BYTES_PER_PATH = 20  # What a slot adds to its tracker's path, roughly.
 class CollectionBuffer:
     """The buffered writes to one collection from one process.
 
-    There are two locks. `merging` guards the open writes and the timer, and is never held during
+    There are two locks. `merge_lock` guards the open writes and the timer, and is never held during
     I/O. The `Sender` has the other lock, which lets one thread send at a time. No thread waits
-    for `merging` while it holds the sender's lock, so a signal handler that flushes in the middle
-    of a write cannot deadlock.
+    for `merge_lock` while it holds the sender's lock, so a signal handler that flushes in the
+    middle of a write cannot deadlock.
 
     Args:
         collections: The model's collections.
@@ -48,7 +48,7 @@ class CollectionBuffer:
 
     def __init__(self, collections: ModelCollections, on_timer: Callable[[], None]) -> None:
         self.name = collections.documents.collection.full_name
-        self.merging = threading.RLock()
+        self.merge_lock = threading.RLock()
         self._client = collections.client
         self._outbox = Outbox()
         # The write that each document's amounts go to, by the identity of the document's ref. The
@@ -57,7 +57,7 @@ class CollectionBuffer:
         self._size_added = 0  # The size of all that has ever been merged in.
         self._sender = Sender(self._outbox, self._kept_error)
         self._timer = FlushTimer(
-            self.merging,
+            self.merge_lock,
             on_start=on_timer,
             flush=self._flush_and_log,
             after_flush=self._schedule_next_flush,
@@ -85,7 +85,7 @@ class CollectionBuffer:
         block: Block | None,
         seconds: float | None,
         shares: dict[BufferedWrite, Amounts] | None,
-    ) -> Repeat | None:
+    ) -> SameSlotShortcut | None:
         """Merge one call's amount into the open write of a document.
 
         Args:
@@ -109,7 +109,7 @@ class CollectionBuffer:
             _ = ref.on_insert
         self._client = ref.collections.client  # The application may have reconnected.
 
-        with self.merging:
+        with self.merge_lock:
             if block is not None:
                 block.collection_ids.add(ref.collections.identity)
             while True:  # This repeats only if a signal handler has changed or closed the write.
@@ -133,7 +133,9 @@ class CollectionBuffer:
             return None
         cell = fmt.main_path, None, start
         has_cache = share is not None
-        return Repeat(self.merging, storage, write, ref, cell, block, share or {}, has_cache)
+        return SameSlotShortcut(
+            self.merge_lock, storage, write, ref, cell, block, share or {}, has_cache
+        )
 
     def _merge(
         self, write: BufferedWrite, addition: Addition, block: Block | None, share: Amounts | None
@@ -229,7 +231,7 @@ class CollectionBuffer:
 
     def _close_open_writes(self) -> None:
         """Close each open write, unless an earlier write to its document is still failing."""
-        with self.merging:
+        with self.merge_lock:
             failing = {write.ref.identity for write in self._outbox.closed_writes()}
             self._current_writes = {}
             for write in list(self._outbox.writes):
@@ -300,14 +302,14 @@ class CollectionBuffer:
 
 
 @dataclass(slots=True)
-class Repeat:
+class SameSlotShortcut:
     """A shortcut past `CollectionBuffer.add`, for counting again in the same slot without keys.
 
-    A store keeps the `Repeat` from its last buffered call, and tries it first on the next call.
+    A store keeps the shortcut from its last buffered call, and tries it first on the next call.
     The write already has the cell, so only the cell's sum and the instance's share change.
     """
 
-    lock: threading.RLock  # The buffer's `merging` lock.
+    lock: threading.RLock  # The buffer's `merge_lock`.
     storage: WriteStorage
     write: BufferedWrite
     ref: DocumentRef

@@ -132,7 +132,7 @@ def _stamped_change(write: BufferedWrite, is_first_round: bool) -> Change:
         # A document that is due for pruning does not match, and so it is read and pruned.
         conditions[_FLUSHES] = {"$not": {"$gte": PRUNE_AFTER}}
     guard = Guard(conditions, {"$set": {stamp_path: write.sequence}, "$inc": {_FLUSHES: 1}})
-    return write.plan.change(guard, upsert=is_first_round and write.ref.upserts)
+    return write.plan.change(guard, upsert=is_first_round and write.ref.can_upsert)
 
 
 def _resolve_outcome(
@@ -166,7 +166,7 @@ def _resolve_outcome(
         )
     elif not is_first_round:
         # The stamps allowed the update, so the ref's own condition on the class did not match.
-        write.mark_dropped(write.ref.missing("is of another class, without this tracker"))
+        write.mark_dropped(write.ref.missing_error("is of another class, without this tracker"))
 
 
 def _pruning_change(ref: DocumentRef, document: Doc) -> Change:

@@ -122,7 +122,7 @@ class Outbox:
         """
         side_writes, retries = [], []
         if write.status == "stored":
-            side_writes = _follow_up_writes(write.plan.sides(write.owner_id), write)
+            side_writes = _follow_up_writes(write.plan.side_writes(write.owner_id), write)
         elif write.status == "refused":
             retries = _follow_up_writes(_plans_to_retry(write), write)
         if write.status != "stored" and not retries and write.size:

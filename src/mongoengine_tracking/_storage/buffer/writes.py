@@ -133,7 +133,7 @@ class BufferedWrite:
         if self.status != "stored":
             self.status, self.error = status, error
 
-    def outcome(self, path: str) -> bool | None:
+    def was_stored(self, path: str) -> bool | None:
         """Return whether the amounts of the tracker at `path` were stored.
 
         The result is `False` if the amounts were dropped, and `None` while they still wait.
@@ -145,7 +145,7 @@ class BufferedWrite:
             return None if self.pid == os.getpid() else True
         for retry in self.retries:
             if path in retry.trackers:
-                return retry.outcome(path)
+                return retry.was_stored(path)
         return False
 
     def has_amounts_from(self, block: Block) -> bool:

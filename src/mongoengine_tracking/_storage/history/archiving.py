@@ -101,7 +101,9 @@ def _size_on_server(collections: ModelCollections) -> Doc:
     return {"$sum": [{"$cond": [is_hash(path), {"$bsonSize": path}, 0]} for path in paths]}
 
 
-def worth_reading(collections: ModelCollections, fmt: TrackerFormat, least_days: int = 1) -> Doc:
+def may_be_due_filter(
+    collections: ModelCollections, fmt: TrackerFormat, least_days: int = 1
+) -> Doc:
     """Return a filter for the holders in which a tracker may have days to archive.
 
     On "auto", these are the large holders. Otherwise they have at least `least_days` old days.

@@ -27,10 +27,10 @@ from ..format import TrackerFormat
 from ..refs import DocumentRef, matching_rows
 from ..sessions import detached, in_transaction
 from ..write import Write, WritePart, WriteStorage
-from .archiving import archive, first_kept_day, first_kept_day_if_crowded, worth_reading
+from .archiving import archive, first_kept_day, first_kept_day_if_crowded, may_be_due_filter
 
 # A tracker that archives by age waits until it has this many old days, so a chunk is worth listing.
-GATHERED_DAYS = 30
+MIN_DAYS_TO_ARCHIVE = 30
 # How many holders one direct write archives by age. The rest wait for the owner's next writes.
 HOLDERS_A_WRITE = 10
 # A holder of unknown size is checked once in this many written slots, on average. The check is left
@@ -105,7 +105,7 @@ def has_days_to_archive(tracker: Decoder, size: int) -> bool:
         old_day_count = sum(day < first_kept for day in tracker.filled_days())
     except CorruptDataError:  # The write has succeeded. A read reports the corruption.
         return False
-    return old_day_count >= (1 if tracker.fmt.by_size else GATHERED_DAYS)
+    return old_day_count >= (1 if tracker.fmt.by_size else MIN_DAYS_TO_ARCHIVE)
 
 
 def _can_archive(write: Write, part: WritePart) -> bool:
@@ -140,7 +140,7 @@ def _watch_if_check_is_due(write: Write, part: WritePart, draw: float) -> _Watch
             watch.backfilled_days.add(start // DAY)
     if watch.due_holders:
         return watch
-    is_backfilled = len(watch.backfilled_days) >= GATHERED_DAYS
+    is_backfilled = len(watch.backfilled_days) >= MIN_DAYS_TO_ARCHIVE
     if watch.checked_on == today and not is_backfilled:
         return None
 
@@ -185,7 +185,7 @@ def _run_and_log_failure(work: Callable[[], bool | None], fmt: TrackerFormat) ->
 def _archive_by_size(formats: dict[DocumentRef, list[TrackerFormat]]) -> None:
     """Find the large holders among the given refs, and archive the given trackers of each."""
     first_ref = next(iter(formats))
-    is_large = worth_reading(first_ref.collections, formats[first_ref][0])
+    is_large = may_be_due_filter(first_ref.collections, formats[first_ref][0])
     for ref in first_ref.gateway.find_each(list(formats), {"_id": 1}, is_large):
         _archive_all_but_corrupt(ref, formats[ref])
 
@@ -216,7 +216,7 @@ def _archive_by_age(
     rest stay in the owner's watch until its next write.
     """
     collections = next(iter(watches)).collections
-    is_due = worth_reading(collections, fmt, GATHERED_DAYS)
+    is_due = may_be_due_filter(collections, fmt, MIN_DAYS_TO_ARCHIVE)
     unchecked_refs = [ref for ref, watch in watches.items() if not watch.due_holders]
     due_owners = collections.documents.find_each(unchecked_refs, {"_id": 1}, is_due)
     for ref, watch in watches.items():

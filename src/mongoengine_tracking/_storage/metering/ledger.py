@@ -48,7 +48,7 @@ from ..write import Guard, Write, WritePart
 from .contention import MAX_ATTEMPTS, contention_error
 
 # A ledger is full at this many entries, or sooner at this many bytes if its entries list many rows.
-LEDGER_ENTRIES = 32
+MAX_LEDGER_ENTRIES = 32
 _MAX_LEDGER_BYTES = 4800
 # A spilled key's `version` is the epoch times this number, plus the number of entries that the
 # spill saw. A lower version never replaces a higher one, so a slow spill cannot undo a later spill.
@@ -117,7 +117,7 @@ class Ledger:
             entry = entry | {"reused": True}  # `_token` reads this.
 
         is_full = (
-            len(self._entries) >= LEDGER_ENTRIES
+            len(self._entries) >= MAX_LEDGER_ENTRIES
             or len(bson.encode(self._stored)) >= _MAX_LEDGER_BYTES
         )
         if is_full:
@@ -137,7 +137,7 @@ class Ledger:
         known_ids = [earlier.get("id") for earlier in self._key_entries]
         newer_key_entry = {"key": {"$in": [self._key, None]}, "id": {"$nin": known_ids}}
         conditions = self._has_entries_filter(self._key_entries) | {
-            f"{path}.keys.{LEDGER_ENTRIES - 1}": {"$exists": False},
+            f"{path}.keys.{MAX_LEDGER_ENTRIES - 1}": {"$exists": False},
             "$nor": [{f"{path}.keys": {"$elemMatch": newer_key_entry}}],
         }
         receipt = {"$push": {f"{path}.keys": entry}}
@@ -468,7 +468,7 @@ def _row_guard(path: str, epoch: int, entry: Doc) -> Guard:
         {f"{path}.epoch": {"$not": {"$gt": epoch}}, f"{path}.taken": {"$ne": token}},
         {
             "$max": {f"{path}.epoch": epoch},
-            "$push": {f"{path}.taken": {"$each": [token], "$slice": -LEDGER_ENTRIES}},
+            "$push": {f"{path}.taken": {"$each": [token], "$slice": -MAX_LEDGER_ENTRIES}},
         },
     )
 

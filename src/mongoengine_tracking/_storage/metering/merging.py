@@ -45,8 +45,8 @@ from . import old_merges
 from .contention import MAX_ATTEMPTS, contention_error
 from .merge_source import BEFORE_ANY_SLOT, Slot, SourceCopy, digests, read_slots
 
-_SLOTS_A_STEP = 1000  # The most slots in one update of one document.
-_SLOTS_A_BATCH = 5000  # The most slots in memory, and in one command.
+_SLOTS_PER_STEP = 1000  # The most slots in one update of one document.
+_SLOTS_PER_BATCH = 5000  # The most slots in memory, and in one command.
 _BYTES_IN_MEMORY = 32 * 2**20  # The copy of a larger source goes to a temporary file.
 _IDS_KEPT = 50  # A target keeps the records of at least this many ids from one address.
 
@@ -67,7 +67,7 @@ class _MergeState:
         path = store.fmt.merged_path
         document = ref.find({path: 1}, store.conditions)
         if document is None and not ref.can_create:
-            raise store.missing()
+            raise store.missing_error()
         self.store = store
         self.label = f"{store.fmt.name} of {ref.label}"
         self.exists = document is not None
@@ -110,7 +110,7 @@ def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: 
             source.locate().update(set_id, source.conditions | {id_path: None})
             continue
         with SpooledTemporaryFile(_BYTES_IN_MEMORY) as file:
-            slots = SourceCopy(read_slots(source, filters), file, _SLOTS_A_STEP)
+            slots = SourceCopy(read_slots(source, filters), file, _SLOTS_PER_STEP)
             if not source_state.is_current():
                 continue
             if _merge_slots(target_state, source_state, slots, force=force):
@@ -264,16 +264,16 @@ def _add_slots(
     reached_path = f"{record_path}.reached"
     with target.lock:
         target.cache = None
-        for batch in batches(slots, _SLOTS_A_BATCH):
+        for batch in batches(slots, _SLOTS_PER_BATCH):
             parts = []
             for key, key_slots in groupby(batch, attrgetter("key")):
                 amounts = {slot.start: slot.amount for slot in key_slots}
                 parts.append(WritePart(storage, fmt, key, amounts))
             # The total's slots come first. A tracker without hashes is a sketch, whose total is
             # in side documents like its rows.
-            if fmt.hashes and parts[0].key is None:
+            if fmt.is_in_owner and parts[0].key is None:
                 _add_in_steps([Write(ref, parts[:1])], reached_path, has_record)
-            _add_in_steps(Write(ref, parts).sides(owner_id), reached_path, {})
+            _add_in_steps(Write(ref, parts).side_writes(owner_id), reached_path, {})
         if ref.update({"$max": {f"{record_path}.done": until}}, has_record) is None:
             raise _target_gone_error(ref)
 
@@ -301,7 +301,9 @@ def _add_in_steps(writes: list[Write], reached_path: str, conditions: Doc) -> No
                 raise _target_gone_error(ref)
             reached = get_path(documents.get(ref), reached_path)
             later_starts = (start for start in part.amounts if reached is None or start > reached)
-            amounts = {start: part.amounts[start] for start in islice(later_starts, _SLOTS_A_STEP)}
+            amounts = {
+                start: part.amounts[start] for start in islice(later_starts, _SLOTS_PER_STEP)
+            }
             if not amounts:
                 continue
             step = Write(ref, [WritePart(part.storage, part.fmt, part.key, amounts)])
@@ -332,8 +334,8 @@ def _forget_earlier_ids(target: _MergeState, source: _MergeState) -> None:
     records_path = _records_path(target.store)
     unset_oldest = {"$unset": {f"{records_path}.{name}": 1 for name in earlier_ids[:-_IDS_KEPT]}}
     # A sketch's slots need no cleaning, because each is merged into only for a short while.
-    if target.store.fmt.hashes:
-        target_rows = rows.selector(ref.collections, target.owner_id)
+    if target.store.fmt.is_in_owner:
+        target_rows = rows.rows_query(ref.collections, target.owner_id)
         has_records = {records_path: {"$exists": True}}
         ref.collections.rows.update_many(target_rows | has_records, unset_oldest)
     set_address = {"$set": {f"{records_path}.{source.address}.address": source.address}}

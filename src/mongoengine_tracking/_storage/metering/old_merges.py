@@ -36,7 +36,7 @@ def sources_of(store: Store, owner_id: object, merge_field: Doc | None) -> set[s
 
     A counter or a gauge has the addresses in its `merge_field`, and a histogram in its slots.
     """
-    if store.fmt.hashes or owner_id is None:
+    if store.fmt.is_in_owner or owner_id is None:
         names = {name.removesuffix("_rows") for name in merge_field or ()}
         return names.difference(_FIELDS_OF_FORMAT_3)
     merged_slots = {
@@ -63,7 +63,7 @@ def find_merged(
         address: The source's address.
         slots: The source's slots.
     """
-    if target.fmt.hashes:
+    if target.fmt.is_in_owner:
         groups = _merged_by_receipt(target, owner_id, merge_field or {}, address, slots)
     else:
         groups = _merged_by_fingerprint(target, owner_id, address, slots)

@@ -47,7 +47,7 @@ class Once:
             ledger = read_ledger(store, self.entry["key"])
             if ledger is None:
                 if not ref.can_create or attempt > 0:
-                    raise store.missing()
+                    raise store.missing_error()
                 ref.create()
             elif ledger.counted_write is None:
                 return ledger
@@ -73,7 +73,7 @@ def add_once(
     if key is None:
         document = store.commit(write, NO_GUARD, days)
         if document is None:
-            raise store.missing()
+            raise store.missing_error()
         return document
     for _ in range(MAX_ATTEMPTS):
         ledger = key.check_unused(store)
@@ -99,7 +99,7 @@ def refund(store: DocumentStore, key: str) -> Number:
         ledger = read_ledger(store, key_hash, may_wait=True)
         if ledger is None:
             if not ref.can_create:
-                raise store.missing()
+                raise store.missing_error()
             return 0
         counted = ledger.counted_write
         if counted is None:

@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 
 from ..._results.timeline import Number
 from ..._time.slots import stored_minutes
-from ..._time.spans import ALL_DAYS, DAY, FOREVER, HOUR, MINUTE, MINUTES_A_DAY, Span
+from ..._time.spans import ALL_DAYS, DAY, FOREVER, HOUR, MINUTE, MINUTES_PER_DAY, Span
 from ..codec import NOTHING
 from ..document_store import DocumentStore
 from ..documents import Doc, equal_to, get_path, storable
@@ -33,14 +33,14 @@ from .contention import MAX_ATTEMPTS, contention_error
 from .once import Once, add_once
 
 # Past this many stored days, comparing the days costs the server more than adding them up.
-_MOST_COMPARED = 100
+_MAX_COMPARED_DAYS = 100
 
 # What a call of `consume` did:
 #   "applied"   The amount was added.
 #   "repeat"    Nothing was added, because the idempotency key had already counted.
 #   "declined"  Nothing was added, because the amount would have passed a limit.
-#   "looked"    The amount was 0, so the call only read the usage.
-State = Literal["applied", "repeat", "declined", "looked"]
+#   "checked"    The amount was 0, so the call only read the usage.
+State = Literal["applied", "repeat", "declined", "checked"]
 
 
 class Outcome(NamedTuple):
@@ -70,7 +70,7 @@ def consume(
     ((start, amount),) = write.parts[0].amounts.items()  # type: ignore[assignment]
     if not limits:
         if not amount:
-            return Outcome("looked", {})
+            return Outcome("checked", {})
         is_repeat = add_once(store, write, key, days=None) is None
         return Outcome("repeat" if is_repeat else "applied", {})
 
@@ -79,7 +79,7 @@ def consume(
     ref.gateway.flush_for_write(ref)
     callers_snapshot = None if just_read is None else store.snapshot_of(just_read, {})
     if not amount:
-        return Outcome("looked", _totals(_snapshot_for(store, limits, callers_snapshot), limits))
+        return Outcome("checked", _totals(_snapshot_for(store, limits, callers_snapshot), limits))
 
     conflicts = 0  # How often a guard that was built from a fresh read has not matched.
     for attempt in range(MAX_ATTEMPTS):
@@ -158,7 +158,7 @@ def _choose_guard(
     """
     period_days = _days_of(spare)
     stored_days = snapshot.holder.get(snapshot.fmt.main, ())
-    use_sums = min(len(period_days), len(stored_days)) > _MOST_COMPARED
+    use_sums = min(len(period_days), len(stored_days)) > _MAX_COMPARED_DAYS
     if conflicts % 2 == 1:
         use_sums = not use_sums
     if use_sums:
@@ -255,14 +255,14 @@ def _sum_on_server(fmt: TrackerFormat, span: Span) -> Doc:
     day_sums = each(inside(data, span.whole_utc_days), "day", _sum_of(entries("$$day.v")))
     terms: list[Doc] = [{"$sum": day_sums}]
     for day in {edge // DAY for edge in span if edge % DAY}:
-        midnight = day * MINUTES_A_DAY
+        midnight = day * MINUTES_PER_DAY
         hours = range(_next_hour(minutes.start - midnight), _next_hour(minutes.stop - midnight))
         terms.append(_sum_of(inside(f"{data}.{day}", hours)))
 
     # If the span starts inside an hour, add the rest of that hour. If the span ends inside an
     # hour, that whole hour was counted above, so subtract the rest of that hour.
     for edge, sign in ((minutes.start, 1), (minutes.stop, -1)):
-        day, minute = divmod(edge, MINUTES_A_DAY)
+        day, minute = divmod(edge, MINUTES_PER_DAY)
         if minute % 60:
             rest_of_hour = inside(f"{parts}.{day}", range(minute, _next_hour(minute) * 60))
             terms.append({"$multiply": [sign, _sum_of(rest_of_hour)]})

@@ -18,7 +18,7 @@ from ..._api.kind import Kind
 from ..._results.day import Day
 from ..._results.series import Series
 from ..._results.timeline import Amount, Figure
-from ..._time.periods import Unit, period_at, periods
+from ..._time.periods import Unit, period_at, split_into_periods
 from ..._time.spans import Span
 from .address import Period
 from .overview import Overview
@@ -64,7 +64,7 @@ def minute_points(minutes: Series[Day]) -> list[Point]:
 
 def _split(span: Span, unit: Unit, period: Period) -> list[Span]:
     """Cut a span into hours, days or longer units. The first and the last may be partial."""
-    return [part for _, part in periods(span, unit, period.zone, period.month_start)]
+    return [part for _, part in split_into_periods(span, unit, period.zone, period.month_start)]
 
 
 def _pair_with_earlier(spans: list[Span], period: Period) -> tuple[dict[int, Span], list[Span]]:

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import quote
 
 import pytz
@@ -34,6 +34,7 @@ from werkzeug.exceptions import (
 )
 from werkzeug.utils import redirect
 
+from ..._api.kind import Kind
 from ..._kinds.counter import COUNTER
 from ..._time.settings import zone_in_force
 from ...errors import CorruptDataError, InputError
@@ -256,7 +257,7 @@ def _render_panel(panel: Panel, address: Address, root: str) -> _RenderedPanel:
     with _as_http_errors(panel):
         if isinstance(panel.source, LiveCounter):
             minutes = recent_minutes(panel.source, page_zone(address))
-            chart = Chart(minute_points(minutes), COUNTER)
+            chart = Chart(minute_points(minutes), cast("Kind", COUNTER))
             return _RenderedPanel(panel, render("live.html", minutes=minutes, chart=chart))
         if isinstance(panel.source, Tail | ScopedTail):
             zone = page_zone(address).info

@@ -7,11 +7,12 @@ only through the `Panel`s that `panels_in_scope` returns, so they cannot leave t
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, TypeAlias
 
 from mongoengine import Document, QuerySet
 from werkzeug.exceptions import InternalServerError, ServiceUnavailable
 
+from ..._api.options import AppDefined
 from ..._mongoengine.schema import schema_of, trackers_in
 from ..._mongoengine.selecting import scope_of
 from ..._results.day import Day
@@ -25,10 +26,10 @@ from .outages import OUTAGE_MESSAGE, Probe, is_outage
 # What `dashboard()` takes as a source.
 Showable = type[Document] | Rollup | Tail | LiveCounter
 # The request of Flask, Django or Werkzeug, depending on how the dashboard is mounted.
-FrameworkRequest = Any  # type: ignore[explicit-any]
+FrameworkRequest: TypeAlias = AppDefined
 # The application's function from a request and a source to what is shown of that source. It knows
 # which sources it was written for, so a narrower type for the source would only get in its way.
-ScopeFunction = Callable[[FrameworkRequest, Any], object]  # type: ignore[explicit-any]
+ScopeFunction = Callable[[FrameworkRequest, AppDefined], object]
 # How a panel looks. It is also the CSS class of the panel's element.
 Style = Literal["report", "live", "tail"]
 
