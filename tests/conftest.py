@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import signal
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from mongoengine_tracking import configure, flush
 from mongoengine_tracking._mongoengine.schema import family
 from mongoengine_tracking._storage.history import upkeep
 from tests.support import servers
+from tests.support.embedded import embedded_server
 from tests.support.helpers import NOW, ROOT, utc, written
 from tests.support.models import Blog, Book, Cover, Page, Paragraph, Room, Section, Word
 from tests.support.proxy import Proxy
@@ -82,23 +84,52 @@ def forget_collections(but=()):
             model._disconnect()
 
 
+def has_mongod():
+    return bool(shutil.which("mongod")) and not os.environ.get("EMBEDDED_SERVER")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Run the whole suite on the embedded server in parallel, and anything else in one process.
+
+    Each worker collects every test and starts its own server, which does not pay for a part of the
+    suite or for `mongod`. The benchmark and the cluster tests also need the machine to themselves.
+    A number given with `-n` overrides this choice.
+    """
+    paths = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
+    is_whole_suite = paths == [ROOT.resolve() / "tests"]
+    if not is_whole_suite or has_mongod() or os.environ.get("MONGODB_URI"):
+        return 0
+    # There are more workers than cores, because the tests of outages mostly wait for timeouts.
+    return min(2 * (os.cpu_count() or 1), 8)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bytecode_for_subprocesses(tmp_path_factory, worker_id):
+    """Under PYTHONDONTWRITEBYTECODE, let subprocesses share bytecode in a temporary folder.
+
+    Each of more than a hundred subprocesses would otherwise compile the package again.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.dont_write_bytecode and worker_id != "master":
+            shared_by_workers = tmp_path_factory.getbasetemp().parent
+            patch.setenv("PYTHONPYCACHEPREFIX", str(shared_by_workers / "bytecode"))
+            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def own_server(tmp_path_factory):
     """A server that these tests started: `mongod` from PATH, or else the embedded one.
 
     Neither deletes expired documents, which would race with a test that sets the clock.
     """
-    folder = tmp_path_factory.mktemp("server")
-    if shutil.which("mongod") and not os.environ.get("EMBEDDED_SERVER"):
-        with servers.mongod(folder) as server:
+    if has_mongod():
+        with servers.mongod(tmp_path_factory.mktemp("server")) as server:
             server.wait()
             yield server.uri
     else:
-        from secantus import SecantusDBServer
-
-        options = {"replica_set_name": None, "ttl_sweep_seconds": 0}
-        with SecantusDBServer(storage_path=str(folder), port=0, **options) as server:
-            yield server.uri
+        with embedded_server() as uri:
+            yield uri
 
 
 @pytest.fixture(scope="session")
