@@ -107,7 +107,8 @@ def pytest_xdist_auto_num_workers(config):
 def _bytecode_for_subprocesses(tmp_path_factory, worker_id):
     """Under PYTHONDONTWRITEBYTECODE, let subprocesses share bytecode in a temporary folder.
 
-    Each of more than a hundred subprocesses would otherwise compile the package again.
+    Each of the suite's many subprocesses would otherwise compile the package again. A run in one
+    process is left as it is, because filling the folder takes longer than a few tests would save.
     """
     with pytest.MonkeyPatch.context() as patch:
         if sys.dont_write_bytecode and worker_id != "master":
