@@ -16,7 +16,8 @@ from hypothesis import HealthCheck, settings
 from pymongo import monitoring
 
 from mongoengine_tracking import configure, flush
-from mongoengine_tracking._mongoengine.schema import family
+from mongoengine_tracking._mongoengine.schema import with_subclasses
+from mongoengine_tracking._storage.buffer.process import buffers
 from mongoengine_tracking._storage.history import upkeep
 from tests.support import servers
 from tests.support.embedded import embedded_server
@@ -79,7 +80,7 @@ RECORDER = Recorder()
 
 def forget_collections(but=()):
     """Make models connect and build their indexes anew. `disconnect` skips those of one name."""
-    for model in family(mongoengine.Document):
+    for model in with_subclasses(mongoengine.Document):
         if model._meta.get("collection") not in but:
             model._disconnect()
 
@@ -172,6 +173,7 @@ def db(request, uri, embedded):
         pytest.skip(f"Needs mongod: the embedded server {marker.args[0]}")
     yield mongoengine.get_db()
     flush()
+    buffers().clear()  # A timer that this test started must not flush the next test's writes.
     upkeep._watches.clear()
     for database in (mongoengine.get_db(), mongoengine.get_db("other")):
         for name in database.list_collection_names():
