@@ -161,6 +161,20 @@ def test_a_label_falls_back_to_what_names_the_document(db):
     ]
 
 
+@pytest.mark.parametrize("name", ["key", "license_key", "apiKey", "credential", "token"])
+@pytest.mark.parametrize("option", ["unique", "primary_key"])
+def test_a_secret_is_not_shown_or_found(db, name, option):
+    members = {name: StringField(**{option: True}), "uses": track()}
+    model = type(f"Secret_{name}_{option}", (Tracking, Document), members)
+    for count in (1, 2):
+        model(**{name: f"sesame{count}"}).save().uses.add(count)
+    site, ranking = client(model), f"source={model.__name__}&list=id"
+    assert [total for _, total in rows(site.get("/"))] == ["2", "1"]
+    for address in ("/", f"/?{ranking}", f"/export.csv?{ranking}"):
+        assert "sesame" not in site.get(address).text
+    assert rows(site.get(f"/?{ranking}&q=sesame1")) == []
+
+
 def test_a_search_reads_only_what_labels_show(db):
     member = Member(nickname="Ant", handle="worker", api_token="t1").save()
     member.logins.inc()

@@ -40,7 +40,7 @@ class RankedItem(NamedTuple):
 
     @property
     def name_with_id(self) -> str:
-        return f"{self.name} ({self.id})"
+        return f"{self.name} ({self.id})" if self.id else self.name
 
 
 class _UnnamedItem(NamedTuple):

@@ -150,8 +150,8 @@ class Report:
 # Naming documents
 
 _USUAL_LABEL_FIELDS = ("name", "title", "slug", "url", "path", "label", "username", "email")
-# A unique field with a name like these is never shown or searched.
-_SECRET = re.compile("password|secret|token|hash|api_?key", re.IGNORECASE)
+# A unique field or a primary key with a name like these is never shown or searched.
+_SECRET = re.compile("password|passcode|secret|credential|token|hash|key$|api_?key", re.IGNORECASE)
 
 
 def document_label(document: Document) -> str:
@@ -167,6 +167,8 @@ def document_label(document: Document) -> str:
             value = getattr(document, name)
             if value not in (None, ""):
                 return _encodable(str(value))
+    if _has_secret_id(document):
+        return f"{model.__name__} (id hidden)"
     return f"{model.__name__} {id_text(document) or document.pk}"
 
 
@@ -181,9 +183,15 @@ def searchable_texts(document: Document) -> list[str]:
 
 
 def id_text(document: Document) -> str:
-    """Return a document's id for an address. A compound or binary id has no text, and gives ""."""
+    """Return a document's id for an address, or "" if the id is compound, binary or secret."""
+    if _has_secret_id(document):
+        return ""
     stored = type(document).id.to_mongo(document.pk)
     return "" if isinstance(stored, Mapping | list | bytes) else str(stored)
+
+
+def _has_secret_id(document: Document) -> bool:
+    return _SECRET.search(type(document).id.name) is not None
 
 
 def _id_filter(model: type[Document], text: str) -> Doc:
