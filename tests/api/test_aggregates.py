@@ -16,6 +16,7 @@ from mongoengine_tracking import (
     aggregate,
     buffered,
     track,
+    unique,
 )
 from tests.support.helpers import TODAY, ago, collection, fresh, key, utc
 from tests.support.models import Page
@@ -270,6 +271,42 @@ def test_a_renamed_class_is_told_how_to_keep_its_rows(db):
     model("HTMLPage", "old", collection="pages")().save().visits(browsers="a").inc()
     with pytest.raises(DeclarationError, match="'owner_field': 'html_page_id'"):
         model("Sheet", "new", collection="pages").objects.get().visits(browsers="a").inc()
+
+
+def test_a_renamed_class_erases_nothing_until_it_can_find_its_rows(db):
+    model("Leaf", "old", collection="leaves")().save().visits(browsers="a").inc()
+    document = model("Frond", "new", collection="leaves").objects.get()
+    with pytest.raises(DeclarationError, match="'owner_field': 'leaf_id'"):
+        document.visits.clear()
+    assert document.reload().visits.sum == 1
+
+
+def test_a_renamed_class_deletes_a_documents_rows(db):
+    old = model("Twig", "old", collection="twigs")
+    kept, deleted = old().save(), old().save()
+    for document in (kept, deleted):
+        document.visits(browsers="a").inc()
+    model("Sprig", "new", collection="twigs").objects.get(pk=deleted.pk).delete()
+    assert [row["twig_id"] for row in db.twigs_aggregates.find()] == [kept.pk]
+
+
+def test_a_delete_removes_the_data_of_what_is_no_longer_declared(db):
+    class Fuller(Tracking, Document):
+        meta = {"collection": "trimmed"}
+        visits = track()
+        visitors = unique()
+        browsers = aggregate()
+
+    class Trimmed(Tracking, Document):
+        visits = track()
+
+    kept, deleted = Fuller().save(), Fuller().save()
+    for document in (kept, deleted):
+        document.visits(browsers="a").inc()
+        document.visitors.add("ann")
+    Trimmed.objects.get(pk=deleted.pk).delete()
+    assert [row["fuller_id"] for row in db.trimmed_aggregates.find()] == [kept.pk]
+    assert [slot["tracked_id"] for slot in db.trimmed_sketches.find()] == [kept.pk]
 
 
 def test_duplicate_rows_stop_the_first_write_before_the_total(db):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 from pymongo import IndexModel, ReadPreference, WriteConcern
 from pymongo.collection import Collection
+from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from ..errors import DeclarationError
@@ -19,6 +20,7 @@ from .type_registry import without_decoders
 
 # The collation that compares text byte by byte, as MongoDB does when there is no collation.
 _SIMPLE_COLLATION = {"locale": "simple"}
+_UNAUTHORIZED = 13
 
 
 class Declarations(Protocol):
@@ -193,23 +195,37 @@ class ModelCollections:
         """
         if self.rows in self._prepared:
             return
-        for index in self.rows.indexes():
-            first_field, *other_fields = (field for field, _ in index["key"])
-            if not index.get("unique") or other_fields != ["ns", "key"]:
-                continue
-            if first_field != self.owner_field:
+        for field in _stored_owner_fields(self.rows, ["ns", "key"]):
+            if field != self.owner_field:
                 raise DeclarationError(
-                    f"The rows in {self.rows.name} name their owner {first_field}, not "
-                    f"{self.owner_field}. Put 'aggregates': {{'owner_field': {first_field!r}}} "
-                    "in meta."
+                    f"The rows in {self.rows.name} name their owner {field}, not "
+                    f"{self.owner_field}. Put 'aggregates': {{'owner_field': {field!r}}} in meta."
                 )
             self._prepared.add(self.rows)
 
     def delete_side_data(self, owner_ids: Sequence[object] | None) -> None:
         """Delete what deleted owners had in the side collections. `None` stands for all owners."""
         owners = {"$exists": True} if owner_ids is None else {"$in": list(owner_ids)}
-        for gateway, owner_field in self.side_collections():
+        for gateway, owner_field in dict.fromkeys(self.side_collections() + self._stored_sides):
             gateway.delete_many({owner_field: owners, "ns": {"$exists": True}})
+
+    @cached_property
+    def _stored_sides(self) -> list[tuple[Gateway, str]]:
+        """The rows and sketches that the database has, with their fields for the owner's id.
+
+        They may be from before an aggregate or a sketch was removed, or the class was renamed.
+        """
+        sides = []
+        for gateway, other_fields in (
+            (self.rows, ["ns", "key"]),
+            (self.sketches, ["tracker", "ns", "key", "minute"]),
+        ):
+            try:
+                sides += [(gateway, field) for field in _stored_owner_fields(gateway, other_fields)]
+            except OperationFailure as error:
+                if error.code != _UNAUTHORIZED:  # A user needs no rights to an unused collection.
+                    raise
+        return sides
 
     def side_collections(self) -> list[tuple[Gateway, str]]:
         """Return each side collection that may be in use, with its field for the owner's id."""
@@ -228,6 +244,16 @@ class ModelCollections:
         if self.declared.has_sketches():
             collections.append((self.sketches, "tracked_id"))
         return collections
+
+
+def _stored_owner_fields(gateway: Gateway, other_fields: list[str]) -> list[str]:
+    """Return the first field of each unique index that continues with `other_fields`."""
+    owner_fields = []
+    for index in gateway.indexes():
+        first_field, *later_fields = (field for field, _ in index["key"])
+        if index.get("unique") and later_fields == other_fields:
+            owner_fields.append(first_field)
+    return owner_fields
 
 
 def _library_options(collection: Collection[Doc]) -> Doc:

@@ -208,8 +208,11 @@ class DocumentStore(Store):
         ref = write.ref
         collections = ref.collections
         replacement = Replacement(fmt, span, amounts)
+        in_all_rows = every_row and fmt.child is None and collections.declared.has_rows()
         if keys:
             collections.prepare(collections.rows)
+        elif in_all_rows:
+            collections.check_owner_field()  # If this raises, the total must not have changed.
 
         document = self.replace_in_owner(replacement)
         if document is None:
@@ -221,7 +224,6 @@ class DocumentStore(Store):
 
         owner_id = document["_id"]
         row_writes = write.side_writes(owner_id)
-        in_all_rows = every_row and fmt.child is None and collections.declared.has_rows()
         may_have_chunks = fmt.by_age or fmt.history in fmt.holder(document)
         with reporting_partial_write(ref.label, "changing its aggregate rows and its history"):
             finish_key_release(self, document)
