@@ -6,7 +6,6 @@ each of them. A shortcut changes no answer: a request that is not plainly valid 
 server's own check.
 """
 
-import gc
 from contextlib import contextmanager
 from functools import lru_cache
 
@@ -30,7 +29,7 @@ def embedded_server():
         (swig_wiredtiger, "unpack", _remember_keys),
     ]
     options = {"replica_set_name": None, "ttl_sweep_seconds": 0}
-    with pytest.MonkeyPatch.context() as patch, _fewer_garbage_collections():
+    with pytest.MonkeyPatch.context() as patch:
         for module, name, shortcut in shortcuts:
             if hasattr(module, name):  # A release without this function runs without the shortcut.
                 patch.setattr(module, name, shortcut(getattr(module, name)))
@@ -97,16 +96,3 @@ def _remember_keys(convert):
         return cached(layout, *values)[:]  # A copy, because the caller may change a list.
 
     return quick_convert
-
-
-@contextmanager
-def _fewer_garbage_collections():
-    """Collect garbage less often. At Python's own threshold, most requests start a collection."""
-    thresholds = gc.get_threshold()
-    gc.freeze()
-    gc.set_threshold(50_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.unfreeze()
