@@ -305,8 +305,6 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("case", CASES + WITH_TOTALS, ids=lambda case: case.name)
 def test_any_order(db, case, monkeypatch):
-    monkeypatch.setattr(
-        ledger, "MAX_LEDGER_ENTRIES", 3
-    )  # So that keys move out within a short run.
+    monkeypatch.setattr(ledger, "MAX_LEDGER_ENTRIES", 3)  # So that keys move out in a short run.
     configure(timezone=ZONE)
     run_state_machine_as_test(lambda: Machine(case, db), settings=settings(stateful_step_count=30))

@@ -130,6 +130,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
         lowest: bool = False,
         zeros: bool = False,
         at_least: float | Decimal | None = None,
+        containing: str | None = None,
     ) -> Ranking[tuple[Document, FigureT]]:
         """Rank all of the model's documents. This is short for `across(Model.objects).top(...)`.
 
@@ -143,6 +144,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
             lowest: As in `Ranker.top`.
             zeros: As in `Ranker.top`.
             at_least: As in `Ranker.top`.
+            containing: Refused with `UsageError`, as only the keys of a breakdown can be searched.
 
         Returns:
             A `Ranking` of `(document, figure)`, largest first.
@@ -166,6 +168,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
             lowest=lowest,
             zeros=zeros,
             at_least=at_least,
+            containing=containing,
         )
 
     @writer

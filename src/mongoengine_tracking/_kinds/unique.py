@@ -195,6 +195,7 @@ class UniqueSeries(Series[Day]):
 
     @property
     def sum(self) -> NoReturn:
+        """Raises `UsageError`. Use `distinct`."""
         raise UsageError("Adding days would count an id once for each. Use distinct.")
 
     @property

@@ -101,6 +101,7 @@ class SummarySeries(ReadingStatistics, Series[ValueT, Number | None]):
 
     @property
     def sum(self) -> NoReturn:
+        """Raises `UsageError`, because readings do not add up."""
         raise UsageError(
             "The readings of a gauge or a histogram have no sum. Use min, max or mean."
         )
