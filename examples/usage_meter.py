@@ -44,6 +44,12 @@ def current_account():
     return account
 
 
+class Translation(Document):
+    meta = {"collection": "example_translations"}
+    id = StringField(primary_key=True)
+    text = StringField()
+
+
 def idempotency_key():
     """Return the `once` key of this request.
 
@@ -87,6 +93,11 @@ def translate():
     if quota["month"].crossed(0.8):
         warn_once(account, quota["month"])
     account.charges.add(PRICE_PER_WORD * len(words), once=key)
+    # A retry of a job that succeeded gets the stored result. If the job ran again and failed, work
+    # that was already delivered would be refunded.
+    job_id = f"{account.pk}:{key}"
+    if quota.repeat and (delivered := Translation.objects(pk=job_id).first()):
+        return {"text": delivered.text}, {"X-Quota-Remaining": quota.remaining}
     try:
         text = run_job(words)
     except RuntimeError as error:
@@ -94,6 +105,7 @@ def translate():
         account.charges.refund(key)
         account.words.refund(key)
         return {"error": str(error)}, 502
+    Translation(id=job_id, text=text).save()
     return {"text": text}, {"X-Quota-Remaining": quota.remaining}
 
 
@@ -113,7 +125,7 @@ def invoice():
 
 
 if __name__ == "__main__":
-    with connected(Account):
+    with connected(Account, Translation):
         Account(api_key="demo", plan="trial", tz="Europe/Madrid", billing_day=17).save()
         client = app.test_client()
         requests = [

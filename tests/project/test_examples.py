@@ -69,6 +69,22 @@ def test_the_usage_meter(db, monkeypatch, clock):
     }
 
 
+def test_the_usage_meter_does_not_refund_work_that_it_delivered(db, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    meter = importlib.import_module("usage_meter")
+    account = meter.Account(api_key="k", plan="free", tz="UTC", billing_day=1).save()
+    request = {"json": {"text": "a b"}, "headers": {"X-Api-Key": "k", "Idempotency-Key": "1"}}
+    client = meter.app.test_client()
+    client.post("/translate", **request)
+
+    def failing_job(words):
+        raise RuntimeError("The translator is down.")
+
+    monkeypatch.setattr(meter, "run_job", failing_job)
+    assert client.post("/translate", **request).json == {"text": "b a"}
+    assert account.reload().words.sum == 2
+
+
 def test_the_usage_meter_runs_by_itself(run):
     lines = run("usage_meter.py").splitlines()
     assert lines.pop(2) == "Warning: 800 of this month's 1,000 words are used."

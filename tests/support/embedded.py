@@ -12,7 +12,17 @@ from functools import lru_cache
 import bson
 import pytest
 
-SIMPLE_OPERATORS = {"$inc", "$max", "$min", "$set", "$setOnInsert", "$unset"}
+SIMPLE_OPERATORS = {
+    "$setOnInsert",
+    "$addToSet",
+    "$inc",
+    "$max",
+    "$min",
+    "$pull",
+    "$push",
+    "$set",
+    "$unset",
+}
 
 
 @contextmanager

@@ -86,6 +86,7 @@ class Kind(Generic[AmountT]):
     # The class that readers return. Its `_day` is the class of each value.
     series: SeriesClass
     # The figures that `top(by=...)` can rank by. The first is the default, which `overall` gives.
+    # Given `None`, each must return `nothing`. That is how a ranking knows to leave an entry out.
     measures: Mapping[str, Measure[AmountT]]
     # The figures that the dashboard shows, by the headings of their CSV columns. The default
     # measure must be the first.
@@ -101,7 +102,7 @@ class Kind(Generic[AmountT]):
     share_of: Callable[[AmountT, Fraction], AmountT | None] = _all_or_nothing
     # How many days stay in a large document under `keep_days="auto"`.
     auto_keep_days: int = 7
-    # Checks and converts a number that the user gave.
+    # Checks and converts the number in `top(at_least=...)`. A kind's writers check their own input.
     check_number: Callable[[object], Figure] = checked_number
     # The kind's own options as they were declared, for `Model.tracker.decimal` and the like.
     options: Mapping[str, Number] = field(default_factory=dict)

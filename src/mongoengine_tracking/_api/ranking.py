@@ -251,8 +251,8 @@ def _totals_by_group(
     # A key has several rows if the read covers many documents, or the key's pairs with other keys.
     keys_may_repeat = read.source.queryset is not None or read.within is not None
     if read.is_grouped and (read.with_empty or keys_may_repeat):
-        for group, total in read.sum_by_group(answers, request).items():
-            yield group, total.totals
+        for group, summed in read.sum_by_group(answers, request).items():
+            yield group, summed.totals
         return
     # Otherwise a group's answers are adjacent. Each group can then be ranked and dropped before the
     # next group is read, which keeps memory flat.

@@ -169,7 +169,7 @@ class Read(NamedTuple):
         """Return the kind's default figure for a span, in the form that `result` gives."""
         measure = self.tracker.kind.measure()
         sums = self.by_group(Request(totals=[span]))
-        return self.result({group: measure(total.totals[0]) for group, total in sums.items()})
+        return self.result({group: measure(summed.totals[0]) for group, summed in sums.items()})
 
     def result(self, values: dict[Group, ValueT]) -> object:
         """Return what the user gets: a dict by group or, for an ungrouped read, the only value."""

@@ -226,8 +226,8 @@ class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
         month_start = read.source.month_start()
         series_class = read.tracker.kind.series
         series = {}
-        for group, total in read.by_group(Request(FOREVER, sub_hour=True)).items():
-            timeline = total.timeline
+        for group, summed in read.by_group(Request(FOREVER, sub_hour=True)).items():
+            timeline = summed.timeline
             days = range(0)
             if timeline.starts:
                 first, last = timeline.starts[0], timeline.starts[-1]
@@ -380,8 +380,8 @@ class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
         read = self._read
         zone = read.zone()
         hours: dict[Group, Day | None] = {}
-        for group, total in read.by_group(Request(FOREVER, sub_hour=True, end=end)).items():
-            timeline = total.timeline
+        for group, summed in read.by_group(Request(FOREVER, sub_hour=True, end=end)).items():
+            timeline = summed.timeline
             if not timeline.starts:
                 hours[group] = None
                 continue
@@ -421,8 +421,8 @@ def _series_by_group(
     series_class = read.tracker.kind.series
     empty_values: dict[int, Day | None] = {}
     series = {}
-    for group, total in read.by_group(axis.request).items():
+    for group, summed in read.by_group(axis.request).items():
         series[group] = series_class._from_timeline(
-            total.timeline, axis.buckets, axis.zone, month_start, empty_values
+            summed.timeline, axis.buckets, axis.zone, month_start, empty_values
         )
     return series

@@ -69,7 +69,7 @@ class Day(_NumberBase):
         day._pieces = pieces
         return day
 
-    # Each kind of tracker overrides the following three methods as it needs.
+    # A kind of tracker overrides the next two methods. Only the decimal counter overrides `_plain`.
 
     @classmethod
     def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Day | None:

@@ -142,7 +142,8 @@ class Series(list[ValueT], Generic[ValueT, FigureT]):
     def sum(self) -> FigureT:
         """The total of the values.
 
-        Only a counter's days add up. For another kind of tracker, this raises `UsageError`.
+        Only a counter's days add up. The series of the other kinds override this to raise
+        `UsageError`.
         """
         return cast("FigureT", sum(self._numbers()))
 

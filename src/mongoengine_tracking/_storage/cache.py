@@ -4,10 +4,10 @@ A cache is one read of the tracker's fields, plus the writes that the same insta
 It does not see anyone else's writes. It keeps amounts in three places, and a read adds them up:
 
 - `_stored` has the fields as they were read.
-- `_pending` has the amounts that the server has stored since. They are merged into `_stored` by the
-  next read, which keeps writes cheap.
+- `_unmerged` has the amounts that the server has stored since. They are merged into `_stored` by
+  the next read, which keeps writes cheap.
 - `buffered` has the amounts that still wait in the buffer. They are kept apart because the buffer
-  may yet drop them. They move to `_pending` once the server has stored them.
+  may yet drop them. They move to `_unmerged` once the server has stored them.
 
 A signal handler may interrupt this code, and then write, flush or raise. CPython runs handlers only
 at calls and jumps. So each change is computed first, and is then made by statements that have no
@@ -24,8 +24,8 @@ from .documents import Doc
 from .format import TrackerFormat
 from .write import Amounts
 
-# Pending writes are merged once there are this many, even if nothing reads the cache.
-_MAX_PENDING = 100
+# Unmerged writes are merged once there are this many, even if nothing reads the cache.
+_MAX_UNMERGED = 100
 
 
 class Cache:
@@ -46,7 +46,7 @@ class Cache:
             to this dict.
     """
 
-    __slots__ = ("_pending", "_stored", "buffered", "chunks", "days", "fmt", "is_as_loaded")
+    __slots__ = ("_stored", "_unmerged", "buffered", "chunks", "days", "fmt", "is_as_loaded")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
         self.fmt = fmt
@@ -55,7 +55,7 @@ class Cache:
         self.is_as_loaded = False
         self.buffered: dict[BufferedWrite, Amounts] = {}
         # These stay in the order of their writes, so that floats round as they did on the server.
-        self._pending: tuple[Amounts, ...] = ()
+        self._unmerged: tuple[Amounts, ...] = ()
         self._stored = Decoder(fmt, holder)
 
     def covers(self, days: range) -> bool:
@@ -66,13 +66,13 @@ class Cache:
         """Record a write that the server has stored. `amounts` must have exactly one slot."""
         ((start, amount),) = amounts.items()
         self.is_as_loaded = False
-        last = self._pending[-1] if self._pending else {}
+        last = self._unmerged[-1] if self._unmerged else {}
         if type(amount) is int and type(last.get(start)) is int:
             # Integers do not round, so the amount can join the last write to the same slot.
-            self._pending = (*self._pending[:-1], last | {start: last[start] + amount})
+            self._unmerged = (*self._unmerged[:-1], last | {start: last[start] + amount})
         else:
-            self._pending += (amounts,)
-            self._limit_pending()
+            self._unmerged += (amounts,)
+            self._limit_unmerged()
 
     def settle_buffered_writes(self) -> None:
         """Keep the amounts of buffered writes that were stored, and forget the dropped writes."""
@@ -82,15 +82,15 @@ class Cache:
             if is_stored is not None and write in self.buffered:
                 del self.buffered[write]
                 if is_stored:
-                    self._pending += (amounts,)
+                    self._unmerged += (amounts,)
                     self.is_as_loaded = False
-        self._limit_pending()
+        self._limit_unmerged()
 
     def stored(self) -> Decoder:
         """Return the fields as they were read, plus this instance's writes that are now stored."""
         if self.buffered:
             self.settle_buffered_writes()
-        self._merge_pending()
+        self._merge_own_writes()
         return self._stored
 
     def decoders(self) -> list[Decoder]:
@@ -126,22 +126,22 @@ class Cache:
         self.is_as_loaded = False
         return True
 
-    def _limit_pending(self) -> None:
-        if len(self._pending) >= _MAX_PENDING:
+    def _limit_unmerged(self) -> None:
+        if len(self._unmerged) >= _MAX_UNMERGED:
             with suppress(CorruptDataError):  # The write succeeded. A read reports the corruption.
-                self._merge_pending()
+                self._merge_own_writes()
 
-    def _merge_pending(self) -> None:
-        """Move the amounts in `_pending` into `_stored`."""
-        while pending := self._pending:
+    def _merge_own_writes(self) -> None:
+        """Move the amounts in `_unmerged` into `_stored`."""
+        while unmerged := self._unmerged:
             before = self._stored
             try:
                 with malformed(self.fmt, "it is not a hash of days"):
-                    holder = self.fmt.merged_copy(before.holder, map(self.fmt.encode, pending))
+                    holder = self.fmt.merged_copy(before.holder, map(self.fmt.encode, unmerged))
             except CorruptDataError:
-                self._pending = ()
+                self._unmerged = ()
                 raise
             after = Decoder(self.fmt, holder)
             # If a signal handler has changed the cache meanwhile, the loop starts again.
-            if self._pending is pending and self._stored is before:
-                self._stored, self._pending = after, ()
+            if self._unmerged is unmerged and self._stored is before:
+                self._stored, self._unmerged = after, ()

@@ -146,8 +146,8 @@ class Fields(dict[str, BsonValue]):
 class FieldsCodec(Codec):
     """Stores a `Fields` amount in one hash, as `{day: {first minute of the slot: fields}}`."""
 
-    def __init__(self, field: str, amount_class: type[Fields]) -> None:
-        self.hashes = (field,)
+    def __init__(self, hash_name: str, amount_class: type[Fields]) -> None:
+        self.hashes = (hash_name,)
         self._operators = amount_class.operators
         self._amount_class = amount_class
 

@@ -223,6 +223,7 @@ class TrackerFormat:
         # key for an index and pads the array with nulls. To prevent that, the update also pulls
         # from the key "guard", which never exists. That does nothing in a hash, and fails the whole
         # update in an array. A condition in the filter would lose the server's fast path for `_id`.
+        # That key has nothing to do with the class `Guard`.
         pulls = update.setdefault("$pull", {})
         for field, day, cells in self.days(addition):
             day_path = f"{self.prefix}{field}.{day}"

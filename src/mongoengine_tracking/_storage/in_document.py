@@ -51,9 +51,9 @@ class InDocument:
     def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         return scan_holders(scope, request)
 
-    def accumulate(self, cell: Amount | None, value: Amount) -> Amount:
+    def accumulate(self, so_far: Amount | None, value: Amount) -> Amount:
         """A writer's value is already an amount, so the buffer simply keeps the sum."""
-        total = value if cell is None else cell + value
+        total = value if so_far is None else so_far + value
         if type(total) is int and not _MIN_INT64 <= total < INT64:
             raise InputError(
                 f"Cannot add {value}: with the amounts that are buffered for this hour, the sum "
@@ -61,8 +61,8 @@ class InDocument:
             )
         return total
 
-    def amount_of(self, cell: Amount) -> Amount:
-        return cell
+    def amount_of(self, so_far: Amount) -> Amount:
+        return so_far
 
     def add_to_owner(self, update: Doc, part: WritePart) -> None:
         _add_amounts(update, part)
@@ -84,7 +84,7 @@ class InDocument:
             return []
         return [(row_ref(collections, owner_id, part.key), part)]
 
-    upkeep = archive_if_due
+    upkeep = archive_if_due  # As a method, that function gets this storage as its first argument.
 
 
 def _add_amounts(update: Doc, part: WritePart) -> None:

@@ -104,17 +104,17 @@ class InSlots:
     def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         return scan_slots(self._codec, scope, request)
 
-    def accumulate(self, cell: Amount | None, value: Amount) -> Amount:
+    def accumulate(self, so_far: Amount | None, value: Amount) -> Amount:
         """A sketch is costly to copy, so values wait beside it and are added many at a time."""
-        if cell is None:
+        if so_far is None:
             return None, (value,)
-        sketch, values = cast("_Waiting", cell)
+        sketch, values = cast("_Waiting", so_far)
         if len(values) < _MAX_WAITING_VALUES:
             return sketch, (*values, value)
-        return self.amount_of(cell), (value,)
+        return self.amount_of(so_far), (value,)
 
-    def amount_of(self, cell: Amount) -> Amount:
-        sketch, values = cast("_Waiting", cell)
+    def amount_of(self, so_far: Amount) -> Amount:
+        sketch, values = cast("_Waiting", so_far)
         amount = self._codec.from_values(values)
         if sketch is not None:
             amount += sketch

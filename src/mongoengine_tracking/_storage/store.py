@@ -18,7 +18,7 @@ from ..errors import NotSavedError, TrackingError
 from .buffer.blocks import current_block
 from .buffer.collection import SameSlotShortcut
 from .buffer.process import buffer_of
-from .buffer.writes import Addition, Block
+from .buffer.writes import Block, BufferedCall
 from .cache import Cache
 from .documents import Doc
 from .format import TrackerFormat
@@ -86,7 +86,7 @@ class Store(ABC):
         self.fmt = fmt
         self.locate = locate
         # A shortcut to the place in the buffer where this store's last buffered amount went.
-        self._repeat: SameSlotShortcut | None = None
+        self._shortcut: SameSlotShortcut | None = None
 
     @abstractmethod
     def read(self, request: Request) -> Answer:
@@ -138,8 +138,8 @@ class Store(ABC):
         block = current_block.get()
         if block is not None or seconds is not None:
             # The fast path, for an amount that goes to the same slot as the last buffered amount.
-            repeat = self._repeat
-            if repeat and not keys and repeat.add(self.locate(), start, amount, block):
+            shortcut = self._shortcut
+            if shortcut and not keys and shortcut.add(self.locate(), start, amount, block):
                 return True
             # A task or a forked process can outlive the block in which it began.
             if block is not None and not block.is_open():
@@ -161,15 +161,16 @@ class Store(ABC):
         return Write(self.locate(), parts)
 
     def _add_to_buffer(
-        self, addition: Addition, block: Block | None, seconds: float | None
+        self, call: BufferedCall, block: Block | None, seconds: float | None
     ) -> None:
         ref = self.locate()
         with self.lock:
             cache = self.cache
-            # The buffer also records the amount here, so that the instance reads its own write.
-            cached_writes = None if cache is None else cache.buffered
+            # The buffer also records the amount in the instance's share of the buffered write, so
+            # that the instance reads its own write.
+            shares = None if cache is None else cache.buffered
             buffer = buffer_of(ref.collections)
-            self._repeat = buffer.add(ref, addition, block, seconds, cached_writes)
+            self._shortcut = buffer.add(ref, call, block, seconds, shares)
             # Of several buffered writes, the older have usually been flushed. Settling them here
             # keeps the cache from growing in an instance that is written to and never read.
             if cache is not None and len(cache.buffered) > 1:

@@ -27,13 +27,13 @@ Accumulated = Amount
 class WriteStorage(Protocol):
     """The part of a `Storage` that writes use. `InDocument` and `InSlots` implement it."""
 
-    def accumulate(self, cell: Accumulated | None, value: Amount) -> Accumulated:
+    def accumulate(self, so_far: Accumulated | None, value: Amount) -> Accumulated:
         """Return what the buffer holds for a slot after one more value. Change neither argument.
 
-        `cell` is what the buffer held before, or `None` for the slot's first value.
+        `so_far` is what the buffer held before, or `None` for the slot's first value.
         """
 
-    def amount_of(self, cell: Accumulated) -> Amount:
+    def amount_of(self, so_far: Accumulated) -> Amount:
         """Return the amount to store for the values that the buffer has accumulated."""
 
     def add_to_owner(self, update: Doc, part: WritePart) -> None:
@@ -103,7 +103,7 @@ class Write:
     """The amounts to add to one document.
 
     The document is usually an owner. The write then also has the parts for the owner's side
-    documents, and `sides` turns those parts into a `Write` for each side document.
+    documents, and `side_writes` turns those parts into a `Write` for each side document.
 
     Args:
         ref: The document.

@@ -23,7 +23,7 @@ the process exits (process.py).
    it can be sent any number of times. Later amounts go to a new open write.
 4. `Sender.send` (sender.py) waits until no other thread is sending.
 5. `Outbox.send` (outbox.py) puts the closed writes into batches, and gives each write a *stamp*:
-   a writer's name and a rising sequence number.
+   a rising sequence number, under a *writer's name* that only this outbox uses for the document.
 6. `deliver` (delivery.py) sends a batch. Each update stores its stamp in the document, and matches
    only if the document does not have that stamp yet. So sending a write again is harmless.
 7. The outbox removes each write that has *ended*, which means that it was stored or dropped. A

@@ -17,12 +17,12 @@ from ..write import Amounts, WriteStorage
 from .outbox import Failures, Outbox, log
 from .sender import Sender
 from .timer import FlushTimer
-from .writes import Addition, Block, BufferedWrite, Cell
+from .writes import Block, BufferedCall, BufferedWrite, SlotKey
 
-# The most cells that one collection's buffer holds. A cell with a long aggregate key counts as one
-# more for each `_KEY_CHARACTERS_PER_CELL` characters of the key.
+# The most sums that one collection's buffer holds. A sum for a long aggregate key counts as one
+# more for each `_KEY_CHARACTERS_PER_SUM` characters of the key.
 CAPACITY = 20_000
-_KEY_CHARACTERS_PER_CELL = 256
+_KEY_CHARACTERS_PER_SUM = 256
 # How long after a failed flush the timer tries again.
 RETRY_SECONDS = 1.0
 # How many seconds to wait for the server where a longer wait would do harm.
@@ -81,7 +81,7 @@ class CollectionBuffer:
     def add(
         self,
         ref: DocumentRef,
-        addition: Addition,
+        call: BufferedCall,
         block: Block | None,
         seconds: float | None,
         shares: dict[BufferedWrite, Amounts] | None,
@@ -90,7 +90,7 @@ class CollectionBuffer:
 
         Args:
             ref: The document.
-            addition: The tracker, the slot, the amount and the aggregate keys.
+            call: The tracker, the slot, the amount and the aggregate keys.
             block: The block whose end sends the amount, if the call was made inside one.
             seconds: Without a block, the longest that the amount may wait for the timer.
             shares: The calling instance's *share* of each write, which is what that instance has
@@ -119,7 +119,7 @@ class CollectionBuffer:
                     self._outbox.writes[write] = None
                     self._current_writes[identity] = write
                 share = None if shares is None else shares.setdefault(write, {})
-                if self._merge(write, addition, block, share):
+                if self._merge(write, call, block, share):
                     break
 
         if block is not None:
@@ -128,39 +128,39 @@ class CollectionBuffer:
         if seconds is not None and seconds < self._timer.seconds:
             self._flush_within(seconds)
 
-        storage, fmt, start, _amount, keys = addition
+        storage, fmt, start, _amount, keys = call
         if keys:
             return None
-        cell = fmt.main_path, None, start
+        slot_key = fmt.main_path, None, start
         has_cache = share is not None
         return SameSlotShortcut(
-            self.merge_lock, storage, write, ref, cell, block, share or {}, has_cache
+            self.merge_lock, storage, write, ref, slot_key, block, share or {}, has_cache
         )
 
     def _merge(
-        self, write: BufferedWrite, addition: Addition, block: Block | None, share: Amounts | None
+        self, write: BufferedWrite, call: BufferedCall, block: Block | None, share: Amounts | None
     ) -> bool:
         """Add an amount to a write's total, to its keys and to the instance's share, all at once.
 
         Return `False`, with nothing changed, if a signal handler has changed or closed the write
         meanwhile. The package's docstring explains the rule for signal safety that this follows.
         """
-        storage, fmt, start, amount, keys = addition
+        storage, fmt, start, amount, keys = call
         path = fmt.main_path
-        cells = write.cells
+        sums = write.sums
         version = write.version
 
-        new_cells = {}
+        new_sums = {}
         new_blocks = set()
         added_size = 0
         for key in (None, *keys):  # `None` stands for the total.
-            cell = path, key, start
-            new_cells[cell] = storage.accumulate(cells.get(cell), amount)
-            if cell not in cells:
+            slot_key = path, key, start
+            new_sums[slot_key] = storage.accumulate(sums.get(slot_key), amount)
+            if slot_key not in sums:
                 added_size += 1
                 if key is not None:
                     ns, key_text = key
-                    added_size += (len(ns) + len(key_text)) // _KEY_CHARACTERS_PER_CELL
+                    added_size += (len(ns) + len(key_text)) // _KEY_CHARACTERS_PER_SUM
             if block is not None:
                 new_blocks.add((block, path, key))
         new_share = {}
@@ -168,14 +168,14 @@ class CollectionBuffer:
             share = {}  # A dict that nothing reads, so that the stores below need no branch.
         else:
             new_share[start] = share[start] + amount if start in share else amount
-        added_path_bytes = 0 if (path, None, start) in cells else len(path) + _EXTRA_BYTES_PER_PATH
+        added_path_bytes = 0 if (path, None, start) in sums else len(path) + _EXTRA_BYTES_PER_PATH
 
         # Signal safety: check, and then store with no call or branch.
         if write.is_open and write.version == version:
             write.version += 1
             write.trackers[path] = storage, fmt
             write.blocks |= new_blocks
-            cells |= new_cells
+            sums |= new_sums
             share |= new_share
             write.size += added_size
             self._size_added += added_size
@@ -306,34 +306,34 @@ class SameSlotShortcut:
     """A shortcut past `CollectionBuffer.add`, for counting again in the same slot without keys.
 
     A store keeps the shortcut from its last buffered call, and tries it first on the next call.
-    The write already has the cell, so only the cell's sum and the instance's share change.
+    The write already has a sum for the slot, so only that sum and the instance's share change.
     """
 
     lock: threading.RLock  # The buffer's `merge_lock`.
     storage: WriteStorage
     write: BufferedWrite
     ref: DocumentRef
-    cell: Cell
+    slot_key: SlotKey
     block: Block | None
     share: Amounts  # The instance's share of the write. Without a cache, nothing reads it.
     has_cache: bool
 
     def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
-        """Add an amount to the cell. Return `False` if it must go to `CollectionBuffer.add`."""
-        write, cell, share = self.write, self.cell, self.share
-        _path, _key, cell_start = cell
-        if ref is not self.ref or start != cell_start or block is not self.block:
+        """Add an amount to the slot. Return `False` if it must go to `CollectionBuffer.add`."""
+        write, slot_key, share = self.write, self.slot_key, self.share
+        _path, _key, slot_start = slot_key
+        if ref is not self.ref or start != slot_start or block is not self.block:
             return False
         if write.pid != getpid() or (block is not None and block.has_ended):
             return False
         with self.lock:
             version = write.version
-            cell_sum = self.storage.accumulate(write.cells[cell], amount)
+            slot_sum = self.storage.accumulate(write.sums[slot_key], amount)
             share_sum = share[start] + amount if self.has_cache else 0
             # Signal safety: check, and then store with no call or branch.
             if write.is_open and write.version == version:
                 write.version += 1
-                write.cells[cell] = cell_sum
+                write.sums[slot_key] = slot_sum
                 share[start] = share_sum
                 return True
         return False

@@ -152,8 +152,8 @@ class Outbox:
                 continue
             joined = _join(earlier, write)
             writes = self.writes
-            # Signal safety: check that both writes are still here and unstamped, and then store
-            # with no call or branch.
+            # Signal safety: check that both writes are still here and unstamped (both sequence
+            # numbers are 0), and then store with no call or branch.
             if earlier in writes and write in writes and earlier.sequence + write.sequence == 0:
                 self.writes[joined] = None
                 del self.writes[earlier], self.writes[write]

@@ -18,10 +18,10 @@ from ..write import Accumulated, Write, WritePart, WriteStorage
 
 # (storage, fmt, start, amount, keys): what one call such as `inc()` adds. `storage` and `fmt` are
 # the tracker's, `start` is the start of the slot, and `keys` are the call's aggregate keys.
-Addition = tuple[WriteStorage, TrackerFormat, int, Amount, Sequence[RowKey]]
+BufferedCall = tuple[WriteStorage, TrackerFormat, int, Amount, Sequence[RowKey]]
 # (path, key, start): the place in a write at which amounts are added up. `path` is the tracker's
 # `main_path`, `key` is an aggregate key or `None` for the total, and `start` is the slot's start.
-Cell = tuple[str, RowKey | None, int]
+SlotKey = tuple[str, RowKey | None, int]
 
 # A write is "waiting" until it ends in one of three ways:
 #   "stored"   The server has applied the write.
@@ -68,7 +68,7 @@ class BufferedWrite:
         # Merging changes these fields, while the write is open.
         self.is_open = True
         self.version = 0  # Rises with each merge, which shows if a signal handler has merged.
-        self.cells: dict[Cell, Accumulated] = {}
+        self.sums: dict[SlotKey, Accumulated] = {}
         self.trackers: dict[str, tuple[WriteStorage, TrackerFormat]] = {}  # By `main_path`.
         # (block, path, key) for each block that must be told if that path and key are refused.
         self.blocks: set[tuple[Block, str, RowKey | None]] = set()
@@ -100,12 +100,12 @@ class BufferedWrite:
 
     @property
     def plan(self) -> Write:
-        """The cells as a `Write`, which builds the update. A closed write works this out once."""
+        """The sums as a `Write`, which builds the update. A closed write works this out once."""
         if self._plan is not None:
             return self._plan
         was_closed = not self.is_open  # Read first, as the write may grow and close meanwhile.
         parts: dict[tuple[str, RowKey | None], WritePart] = {}
-        for (path, key, start), accumulated in self.cells.copy().items():
+        for (path, key, start), accumulated in self.sums.copy().items():
             storage, fmt = self.trackers[path]
             if (path, key) not in parts:
                 parts[path, key] = WritePart(storage, fmt, key, {})
