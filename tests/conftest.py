@@ -25,12 +25,22 @@ from tests.support.helpers import NOW, ROOT, utc, written
 from tests.support.models import Blog, Book, Cover, Page, Paragraph, Room, Section, Word
 from tests.support.proxy import Proxy
 
+
+def has_mongod():
+    return bool(shutil.which("mongod")) and not os.environ.get("EMBEDDED_SERVER")
+
+
+def uses_embedded_server():
+    return not has_mongod() and not os.environ.get("MONGODB_URI")
+
+
 settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("EXAMPLES", 40)),
+    # The embedded server is written in Python, and is many times slower than MongoDB.
+    max_examples=int(os.environ.get("EXAMPLES", 10 if uses_embedded_server() else 40)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
@@ -85,10 +95,6 @@ def forget_collections(but=()):
             model._disconnect()
 
 
-def has_mongod():
-    return bool(shutil.which("mongod")) and not os.environ.get("EMBEDDED_SERVER")
-
-
 def pytest_xdist_auto_num_workers(config):
     """Run the whole suite on the embedded server in parallel, and anything else in one process.
 
@@ -98,7 +104,7 @@ def pytest_xdist_auto_num_workers(config):
     """
     paths = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
     is_whole_suite = paths == [ROOT.resolve() / "tests"]
-    if not is_whole_suite or has_mongod() or os.environ.get("MONGODB_URI"):
+    if not is_whole_suite or not uses_embedded_server():
         return 0
     # There are more workers than cores, because the tests of outages mostly wait for timeouts.
     return min(2 * (os.cpu_count() or 1), 8)

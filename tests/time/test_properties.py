@@ -73,6 +73,15 @@ def changes_off_the_cuts(name, day):
     return False
 
 
+def years_off_the_cuts(name):
+    years = set()
+    for year in range(1980, 2031):
+        for day in (date(year, 1, 2), *clock_changes(ZoneInfo(name), year)):
+            if changes_off_the_cuts(name, day):
+                years.add(year)
+    return years
+
+
 # The manual names these, whose clocks changed at a minute past midnight, and the years.
 EXCEPTIONS = {
     "America/St_Johns": range(1987, 2012),
@@ -86,12 +95,13 @@ EXCEPTIONS = {
 
 
 def test_clock_hours_begin_on_the_cuts_in_every_zone_since_1980():
-    found = {}
+    found, years_by_rules = {}, {}
     for name in pytz.all_timezones:
-        for year in range(1980, 2031):
-            for day in (date(year, 1, 2), *clock_changes(ZoneInfo(name), year)):
-                if changes_off_the_cuts(name, day):
-                    found.setdefault(name, set()).add(year)
+        with pytz.open_resource(name) as file:
+            rules = file.read()  # Many names are aliases, with the very same file of rules.
+        if rules not in years_by_rules:
+            years_by_rules[rules] = years_off_the_cuts(name)
+        found[name] = years_by_rules[rules]
     assert {n: y for n, y in found.items() if not y <= set(EXCEPTIONS.get(n, ()))} == {}
 
 
