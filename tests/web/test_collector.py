@@ -19,7 +19,7 @@ from tests.support.helpers import NOW, race
 
 CLICK = {"type": "click", "eventId": "buy"}
 ROLLUP = Rollup("web", time="data.at", dimensions={"ids": "eventId", "plans": "data.plan"})
-PLAIN_TYPES = Rollup("plain")
+PLAIN = Rollup("plain")
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_each_key_of_a_list_counts_and_takes_room(post):
 
 
 def test_a_client_past_its_rate_is_told_when_to_come_back(db, clock):
-    client = Client(collector(PLAIN_TYPES, {"click"}, max_rate=5))
+    client = Client(collector(PLAIN, {"click"}, max_rate=5))
 
     def send(count, route="10.0.0.1"):
         return client.post("/", json=[CLICK] * count, headers={"X-Forwarded-For": route})
@@ -139,7 +139,7 @@ def test_a_client_past_its_rate_is_told_when_to_come_back(db, clock):
     assert [send(2).status_code, send(1).status_code] == [202, 429]
     assert [send(5, "10.0.0.2").status_code, send(6, "10.0.0.3").status_code] == [202, 413]
     clock(NOW + timedelta(seconds=60))
-    assert (send(5).status_code, PLAIN_TYPES.total.sum) == (202, 15)
+    assert (send(5).status_code, PLAIN.total.sum) == (202, 15)
 
 
 def statuses(app, remote_addr, forwarded):
@@ -169,7 +169,7 @@ def statuses(app, remote_addr, forwarded):
 )
 @pytest.mark.parametrize("wrap", [lambda app: app, ProxyFix], ids=["bare", "ProxyFix"])
 def test_one_client_has_one_allowance_however_it_is_spelled(db, wrap, spellings, another):
-    app = wrap(collector(PLAIN_TYPES, {"click"}, max_rate=2))
+    app = wrap(collector(PLAIN, {"click"}, max_rate=2))
     assert statuses(app, "10.0.0.1", [*spellings, another]) == [202, 202, 429, 429, 202]
 
 
@@ -187,14 +187,14 @@ def test_one_client_has_one_allowance_however_it_is_spelled(db, wrap, spellings,
     ],
 )
 def test_a_proxy_on_a_private_address_is_believed(db, caplog, proxy_address):
-    app = collector(PLAIN_TYPES, {"click"}, max_rate=1)
+    app = collector(PLAIN, {"click"}, max_rate=1)
     visitors = ["192.0.2.1", "192.0.2.2", "192.0.2.1"]
     assert (statuses(app, proxy_address, visitors), caplog.messages) == ([202, 202, 429], [])
 
 
 @pytest.mark.parametrize("remote_addr", ["203.0.113.9", "::ffff:203.0.113.9", "2001:db8::9"])
 def test_without_a_proxy_a_client_cannot_rename_itself(db, caplog, remote_addr):
-    app = collector(PLAIN_TYPES, {"click"}, max_rate=2)
+    app = collector(PLAIN, {"click"}, max_rate=2)
     assert statuses(app, remote_addr, [f"192.0.2.{n}" for n in range(4)]) == [202, 202, 429, 429]
     assert statuses(app, "203.0.113.10", ["192.0.2.1"]) == [202]
     (logged,) = caplog.messages
@@ -203,13 +203,13 @@ def test_without_a_proxy_a_client_cannot_rename_itself(db, caplog, remote_addr):
 
 
 def test_a_header_that_the_server_has_already_applied_is_not_logged(db, caplog):
-    app = collector(PLAIN_TYPES, {"click"})
+    app = collector(PLAIN, {"click"})
     assert (statuses(app, "203.0.113.9", ["203.0.113.9"]), caplog.messages) == ([202], [])
 
 
 @pytest.mark.parametrize("network", ["192.0.2", "10.1.1"], ids=["public", "intranet"])
 def test_behind_two_proxies_each_visitor_has_an_allowance(db, caplog, network):
-    app = ProxyFix(collector(PLAIN_TYPES, {"click"}, max_rate=1), x_for=2)
+    app = ProxyFix(collector(PLAIN, {"click"}, max_rate=1), x_for=2)
     routes = [f"{network}.{n}, 198.51.100.1" for n in range(50)]
     assert statuses(app, "10.0.0.1", routes) == [202] * 50
     assert statuses(app, "10.0.0.1", [f"192.0.2.99, {routes[0]}"]) == [429]
@@ -217,12 +217,12 @@ def test_behind_two_proxies_each_visitor_has_an_allowance(db, caplog, network):
 
 
 def test_a_proxy_fix_that_leaves_the_address_alone_changes_nothing(db):
-    app = ProxyFix(collector(PLAIN_TYPES, {"click"}, max_rate=1), x_for=0)
+    app = ProxyFix(collector(PLAIN, {"click"}, max_rate=1), x_for=0)
     assert statuses(app, "10.0.0.1", ["192.0.2.1", "192.0.2.2", "192.0.2.1"]) == [202, 202, 429]
 
 
 def test_a_function_names_the_client_or_leaves_it_to_the_address(db):
-    app = collector(PLAIN_TYPES, {"click"}, max_rate=1, client=lambda request: request.remote_user)
+    app = collector(PLAIN, {"click"}, max_rate=1, client=lambda request: request.remote_user)
 
     def send(user, address):
         environ = {"REMOTE_USER": user, "REMOTE_ADDR": address}
@@ -236,13 +236,13 @@ def test_a_function_names_the_client_or_leaves_it_to_the_address(db):
 def test_making_a_collector_starts_no_thread_for_a_server_to_fork(monkeypatch):
     started = []
     monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread))
-    collector(PLAIN_TYPES, {"click"})
+    collector(PLAIN, {"click"})
     assert started == []
 
 
 @pytest.mark.parametrize(("options", "last"), [({}, 429), ({"max_rate": None}, 202)])
 def test_the_default_rate_is_6000_events_a_minute(db, options, last):
-    client = Client(collector(PLAIN_TYPES, {"click"}, max_events=1000, **options))
+    client = Client(collector(PLAIN, {"click"}, max_events=1000, **options))
     answers = [client.post("/", json=[CLICK] * count).status_code for count in [1000] * 6 + [1]]
     assert answers == [202] * 6 + [last]
 
@@ -330,7 +330,7 @@ def test_a_mistaken_collector_is_refused(options):
         collector(ROLLUP, **options)
 
 
-@pytest.mark.parametrize("rollup", [ROLLUP, PLAIN_TYPES], ids=["dimensions", "none"])
+@pytest.mark.parametrize("rollup", [ROLLUP, PLAIN], ids=["dimensions", "none"])
 def test_with_the_database_away_nothing_is_recorded(proxy, post, rollup):
     proxy.go_away()
     assert post([CLICK, CLICK], rollup=rollup).status_code == 503
@@ -369,7 +369,7 @@ def test_a_write_in_doubt_is_accepted_soon_and_counted_once(patient, post, monke
     assert ROLLUP.total.sum == ROLLUP.ids("buy").sum == 2
 
 
-@pytest.mark.parametrize("rollup", [ROLLUP, PLAIN_TYPES], ids=["dimensions", "none"])
+@pytest.mark.parametrize("rollup", [ROLLUP, PLAIN], ids=["dimensions", "none"])
 def test_a_corrupt_rollup_accepts_nothing(post, db, tail, rollup):
     db.rollups.insert_one({"_id": rollup.name, "total_data": None})
     assert race(4, lambda _: post(CLICK, rollup=rollup).status_code) == [503] * 4
