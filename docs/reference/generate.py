@@ -3,6 +3,7 @@
 With `--check`, write nothing, and fail if a page is out of date.
 """
 
+import re
 import sys
 from pathlib import Path
 
@@ -68,7 +69,18 @@ PAGES = {
         ],
     ),
     "events": ("Events", ["events"]),
-    "web": ("The dashboard, the collector and middleware", ["web"]),
+    "web": (
+        "The dashboard, the collector and middleware",
+        [
+            "web.dashboard",
+            "web.Dashboard",
+            "web.is_visit",
+            "web.is_crawler",
+            "web.collector",
+            "web.LiveStats",
+            "web.AsgiLiveStats",
+        ],
+    ),
     "django-filters": ("Django filters", ["templatetags.tracking"]),
     "testing": ("The pytest plugin", ["testing"]),
 }
@@ -107,6 +119,8 @@ def render(obj, name, level):
     }
     text = griffe2md.render_object_docs(obj, config, format_md=True)
     text = text.replace(f"`{obj.name}`", f"`{name}`", 1)
+    # An attribute's name would link to an anchor that these pages do not have, and show its type.
+    text = re.sub(r"\[(\*\*\w+\*\*)\]\(#.*?\)( \(<code>.*?</code>\))?", r"\1", text)
     # Without a type, the result is a list of one item that begins with a dash.
     return text.replace("**Returns:**\n\n- \N{EN DASH} ", "**Returns:** ")
 
@@ -122,13 +136,13 @@ def members_of(cls, listed):
 
 
 def entries_of(obj, listed):
+    if obj.is_alias:
+        obj = obj.final_target
     if obj.is_module:
         yield obj.docstring.value + "\n"
         for member in obj.members.values():
-            if member.is_public and not member.is_module:
-                member = member.final_target if member.is_alias else member
-                if member.docstring:
-                    yield from entries_of(member, listed)
+            if member.is_public and not member.is_module and member.docstring:
+                yield from entries_of(member, listed)
         return
     yield render(obj, obj.name, level=2)
     if obj.is_class:

@@ -86,7 +86,8 @@ class Kind(Generic[AmountT]):
     # The class that readers return. Its `_day` is the class of each value.
     series: SeriesClass
     # The figures that `top(by=...)` can rank by. The first is the default, which `overall` gives.
-    # Given `None`, each must return `nothing`. That is how a ranking knows to leave an entry out.
+    # Given `None`, each must return the value of the field `nothing`, by which a ranking knows to
+    # leave an entry out.
     measures: Mapping[str, Measure[AmountT]]
     # The figures that the dashboard shows, by the headings of their CSV columns. The default
     # measure must be the first.

@@ -232,8 +232,8 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
     ) -> Quota[FigureT]:
         """Add an amount only if every limit still holds afterwards.
 
-        The check and the write are one atomic step, so racing callers cannot pass a limit together.
-        A refused call adds nothing. The call is never buffered.
+        The check and the write are one atomic step, so racing callers cannot exceed a limit. A
+        refused call adds nothing. The call is never buffered.
 
         Args:
             n: The amount. With 0, the call only reports the usage.

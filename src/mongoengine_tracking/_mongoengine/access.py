@@ -25,7 +25,7 @@ from .state import ChildState, LoadedFields, State, state_of
 
 
 def store_of(document: BaseDocument, field: TrackerField) -> Store:
-    """Return the `Store` for one tracker of one instance. Every write and read starts here.
+    """Return the `Store` for one tracker of one instance. Its writes and reads start here.
 
     The store is created on first use and kept in the instance's `State`. This sends no command.
     """

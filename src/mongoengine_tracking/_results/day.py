@@ -21,7 +21,7 @@ else:
 
 
 class Day(_NumberBase):
-    """A counter's total for one day, or for another period of a `Series`.
+    """The value of one day, or of another period of a `Series`. For a counter, it is the total.
 
     A `Day` is a real `int` or `float`, or a real `Decimal` for a decimal counter, so it compares,
     prints and serializes as a plain number does. Adding two days also adds their hours.

@@ -19,7 +19,7 @@ from contextlib import suppress
 from .._time.spans import ALL_DAYS
 from ..errors import CorruptDataError
 from .buffer.writes import BufferedWrite
-from .decoding import Decoder, malformed
+from .decoding import Decoder, reporting_corruption
 from .documents import Doc
 from .format import TrackerFormat
 from .write import Amounts
@@ -121,7 +121,7 @@ class Cache:
         holder = self.stored().holder
         if any(holder.get(field) != newer.get(field) for field in self.fmt.location_fields):
             return False
-        with malformed(self.fmt, "it is not a hash of days"):
+        with reporting_corruption(self.fmt, "it is not a hash of days"):
             self._stored = Decoder(self.fmt, self.fmt.with_days(holder, newer, days))
         self.is_as_loaded = False
         return True
@@ -136,7 +136,7 @@ class Cache:
         while unmerged := self._unmerged:
             before = self._stored
             try:
-                with malformed(self.fmt, "it is not a hash of days"):
+                with reporting_corruption(self.fmt, "it is not a hash of days"):
                     holder = self.fmt.merged_copy(before.holder, map(self.fmt.encode, unmerged))
             except CorruptDataError:
                 self._unmerged = ()

@@ -55,7 +55,7 @@ class Decoder:
     def filled_days(self) -> list[int]:
         """Return the UTC days that have any amount, in order."""
         self.check()
-        with malformed(self.fmt, "a key is not a day's number"):
+        with reporting_corruption(self.fmt, "a key is not a day's number"):
             return sorted({int(day) for _, day, cells in self.fmt.days(self.holder) if cells})
 
     def timeline(self, days: range, sub_hour_days: Days = ALL_DAYS) -> Timeline:
@@ -137,7 +137,7 @@ def corrupt_in(label: str, error: CorruptDataError) -> CorruptDataError:
 
 
 @contextmanager
-def malformed(fmt: TrackerFormat, cause: str) -> Iterator[None]:
+def reporting_corruption(fmt: TrackerFormat, cause: str) -> Iterator[None]:
     """Turn the errors that Python raises on data of the wrong shape into `CorruptDataError`."""
     try:
         yield

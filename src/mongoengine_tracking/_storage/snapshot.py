@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from .._results.timeline import NO_SLOTS, Amount, Timeline, add_up, sum_timelines
 from .._time.spans import ALL_DAYS, Span
-from .decoding import Decoder, malformed
+from .decoding import Decoder, reporting_corruption
 from .documents import Doc
 from .format import TrackerFormat
 from .history import chunks
@@ -84,7 +84,7 @@ class Snapshot:
         if self._has_history:
             for entry in self._entries_on(span.utc_days):
                 if self._can_use_listed_total(entry, span):
-                    with malformed(self.fmt, "a chunk's total is not a finite number"):
+                    with reporting_corruption(self.fmt, "a chunk's total is not a finite number"):
                         amounts.append(self.fmt.codec.amount(entry))
                 else:
                     amounts.append(self.chunks[entry["id"]].total(span))

@@ -22,7 +22,7 @@ from .._time.zones import Zone
 from ..errors import CorruptDataError, RefusedError
 from .codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
 from .collections import ModelCollections
-from .decoding import malformed
+from .decoding import reporting_corruption
 from .documents import BsonValue, Doc
 from .expressions import (
     Expression,
@@ -247,7 +247,7 @@ def _migrate(ref: DocumentRef, fmt: TrackerFormat, zone: Zone) -> bool:
         years = _old_years_in(document.get(fmt.main, {}))
         if not years:
             return False
-        with malformed(fmt, f"{ref.label} has a date or a value that is not valid"):
+        with reporting_corruption(fmt, f"{ref.label} has a date or a value that is not valid"):
             addition = fmt.encode(_slots_of_old_years(years, zone))
         unchanged: Doc = {f"{fmt.main}.{year}": months for year, months in years.items()}
         update = fmt.extend_update({"$unset": dict.fromkeys(unchanged, 1)}, addition)

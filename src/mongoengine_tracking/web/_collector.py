@@ -80,7 +80,7 @@ def collector(
 
     | Status | Meaning |
     |---|---|
-    | 202 | `recorded` events are stored, or are being sent again. Do not repeat them. |
+    | 202 | The events were accepted, and `recorded` says how many. Do not send them again. |
     | 429 | The client is past `max_rate`. `Retry-After` gives the seconds to wait. |
     | other 4xx | The request is not valid, and `error` says why. |
     | 503 | The database is unreachable, or refuses the rollup's writes. |
