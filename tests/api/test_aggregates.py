@@ -309,6 +309,24 @@ def test_a_delete_removes_the_data_of_what_is_no_longer_declared(db):
     assert [slot["tracked_id"] for slot in db.trimmed_sketches.find()] == [kept.pk]
 
 
+def test_a_model_without_aggregates_leaves_the_rows_of_its_sibling(db):
+    class Stocked(Tracking, Document):
+        meta = {"abstract": True, "aggregates": {"collection": "stock_rows"}}
+        visits = track()
+
+    class Shelf(Stocked):
+        browsers = aggregate()
+
+    class Crate(Stocked):
+        pass
+
+    shelf = Shelf().save()
+    shelf.visits(browsers="a").inc()
+    Crate(id=shelf.pk).save().delete()
+    Crate.drop_collection()
+    assert db.stock_rows.count_documents({}) == 1
+
+
 def test_duplicate_rows_stop_the_first_write_before_the_total(db):
     document = model("Twin", "m")().save()
     db.twin_aggregates.insert_many({"twin_id": 1, "ns": "a", "key": "b"} for _ in range(2))

@@ -130,25 +130,6 @@ def test_a_killed_job_is_finished_by_running_it_again(db, job):
     assert step >= 8
 
 
-@pytest.mark.parametrize("job", ["erase", "clear"])
-def test_a_second_run_finishes_over_a_filter_on_the_total_field(db, job):
-    def run():
-        with_views = Article.views.across(Article.objects(view_count__gt=0))
-        return with_views.erase(before=CUTOFF) if job == "erase" else with_views.clear()
-
-    for step in count():
-        article = Article().save()
-        article.views(referrers="old").add(5, ago(50))
-        was_killed = killed_at(step, run)
-        run()
-        views = fresh(article).views
-        assert (views.sum, views.referrers.sum) == (0, {})
-        article.delete()
-        if not was_killed:
-            break
-    assert step >= 4
-
-
 def test_a_cleared_tracker_can_be_removed_from_a_strict_model(db):
     class Without(Tracking, Document):
         meta = {"collection": "page"}

@@ -175,6 +175,14 @@ def test_a_secret_is_not_shown_or_found(db, name, option):
     assert rows(site.get(f"/?{ranking}&q=sesame1")) == []
 
 
+@pytest.mark.parametrize("name", ["hashtag", "monkey", "keyword"])
+def test_a_name_that_only_resembles_a_secrets_is_shown(db, name):
+    members = {name: StringField(primary_key=True), "uses": track()}
+    model = type(f"Plain_{name}", (Tracking, Document), members)
+    model(pk="python").save().uses.inc()
+    assert rows(client(model).get("/")) == [("python", "1")]
+
+
 def test_a_search_reads_only_what_labels_show(db):
     member = Member(nickname="Ant", handle="worker", api_token="t1").save()
     member.logins.inc()

@@ -142,8 +142,9 @@ class Across(TotalReader[DayT, SeriesT, FigureT], _AllTimeFigures[FigureT]):
         """Remove a stretch of time from each document, as the document's own `erase` would.
 
         A document with no data in that time costs no command of its own. If the call is
-        interrupted, call it again to finish the job. Instances that are already loaded need a
-        `reload()`.
+        interrupted, call it again on the same documents to finish the job. Erasing changes a total
+        field, so choose documents by their ids and not by that field. Instances that are already
+        loaded need a `reload()`.
 
         Args:
             first: A date whose day is removed, or a datetime whose clock hour is removed.

@@ -215,11 +215,12 @@ class ModelCollections:
 
         They may be from before an aggregate or a sketch was removed, or the class was renamed.
         """
+        candidates = [(self.sketches, ["tracker", "ns", "key", "minute"])]
+        # Rows under any other name may belong to another model that inherited the same `meta`.
+        if self.rows.name == f"{self.documents.name}_aggregates":
+            candidates.append((self.rows, ["ns", "key"]))
         sides = []
-        for gateway, other_fields in (
-            (self.rows, ["ns", "key"]),
-            (self.sketches, ["tracker", "ns", "key", "minute"]),
-        ):
+        for gateway, other_fields in candidates:
             try:
                 sides += [(gateway, field) for field in _stored_owner_fields(gateway, other_fields)]
             except OperationFailure as error:

@@ -16,7 +16,7 @@ from .gateway import Gateway
 from .history import chunks
 from .metering.ledger import detach_keys_from_rows, finish_key_release
 from .refs import DocumentRef, document_ref
-from .replacing import Replacement, clear_in_rows, emptied_rows_filter, replace_in_side_documents
+from .replacing import Replacement, clear_in_rows, emptied_rows_filter
 from .request import Request
 from .rows import RowFilter, any_of
 from .scope import BATCH, Scope
@@ -70,23 +70,13 @@ class Erasure:
     def _erase_span(self, refs: list[DocumentRef]) -> None:
         """Erase the span in each owner, and then in the rows and chunks of all of them together."""
         replacement = Replacement(self._fmt, self._span, amounts={})
-        has_rows = self._collections.declared.has_rows()
-        if has_rows and self._fmt.total_field is not None:
-            # Once an owner's total field changes, the queryset may no longer match that owner, and
-            # a second run could not finish its rows. So the rows are also erased beforehand.
-            replace_in_side_documents(
-                self._collections,
-                _ids_of(refs),
-                replacement,
-                in_all_rows=True,
-                may_have_chunks=True,
-            )
         stores = [self._store_of(ref) for ref in refs]
         chunks.restore_each(refs, self._fmt, self._span)  # This saves commands for each owner.
         for store in stores:
             document = store.replace_in_owner(replacement)
             if document is not None:
                 finish_key_release(store, document)
+        has_rows = self._collections.declared.has_rows()
         finish_replacement(
             stores, _ids_of(refs), replacement, in_all_rows=has_rows, may_have_chunks=True
         )

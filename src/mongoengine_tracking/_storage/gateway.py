@@ -3,7 +3,7 @@
 A gateway does three things that PyMongo does not:
 
 - It *flushes*, which means that it sends the model's buffered writes, before a read and before any
-  write whose result depends on them. So a process always reads its own buffered writes.
+  write whose result depends on them. So each query of a tracker sees the process's buffered writes.
 - It passes the session that the caller has bound to each command.
 - It repeats an upsert that lost a race to create its document.
 """

@@ -151,7 +151,9 @@ class Report:
 
 _USUAL_LABEL_FIELDS = ("name", "title", "slug", "url", "path", "label", "username", "email")
 # A unique field or a primary key with a name like these is never shown or searched.
-_SECRET = re.compile("password|passcode|secret|credential|token|hash|key$|api_?key", re.IGNORECASE)
+_SECRET = re.compile(
+    "password|passcode|secret|credential|token|hash(?!tag)|api_?key|(^|_)key$", re.IGNORECASE
+)
 
 
 def document_label(document: Document) -> str:
