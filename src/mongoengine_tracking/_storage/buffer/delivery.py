@@ -12,8 +12,8 @@ lower. A bulk write reports only how many of its updates matched. If some did no
 are read, and their stamps show which writes are stored.
 
 A batch is sent in at most two *rounds*. A write needs the second round only if the first found
-that its document had to be created, or that its document's stamps were due for pruning. A lost reply
-does not cause another round. It causes another *attempt*, which begins again with the first round.
+that its document had to be created, or that its document's stamps were due for pruning. A lost
+reply does not cause another round. It causes another *attempt*, which starts with the first round.
 """
 
 import time
