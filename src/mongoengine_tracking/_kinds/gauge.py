@@ -67,8 +67,7 @@ class _CounterAsReadings(TrackoidCodec):
 def _last_of(amount: Summary | None) -> Number | None:
     if amount is None:
         return None
-    value: Number = amount["last"]["value"]
-    return value.real
+    return Reading._number_of(amount).real
 
 
 class Reading(SummaryDay):

@@ -19,7 +19,7 @@ from .._api.keys import nonempty_key
 from .._api.kind import Kind, writer
 from .._api.options import MonthStart, TimezoneOption
 from .._api.tracker import Tracker
-from .._results.day import Day, Piece
+from .._results.day import Day, Piece, amounts_in
 from .._results.series import Series
 from .._results.timeline import Figure, Number
 from .._storage.codec import Holder
@@ -109,11 +109,8 @@ def _count_distinct(amounts: Iterable[Ids]) -> int:
     return round(float(union.get_estimate()))
 
 
-def _amounts_in(pieces: Iterable[Piece]) -> list[Ids]:
-    all_amounts: list[Ids] = []
-    for _, _, amounts in pieces:
-        all_amounts += cast("list[Ids]", amounts)
-    return all_amounts
+def _ids_in(pieces: Iterable[Piece]) -> list[Ids]:
+    return cast("list[Ids]", amounts_in(pieces))
 
 
 class _IdsCodec(SketchCodec[Ids]):
@@ -171,7 +168,7 @@ class Distinct(Day):
 
     @classmethod
     def _from_slots(cls, date: dt.date, pieces: tuple[Piece, ...]) -> Day:
-        amounts = _amounts_in(pieces)
+        amounts = _ids_in(pieces)
         return cls._new(_count_distinct(amounts) if amounts else 0, date, pieces)
 
     @classmethod
@@ -191,7 +188,7 @@ class UniqueSeries(Series[Day]):
     @property
     def distinct(self) -> int:
         """The number of different ids in the whole series."""
-        return _count_distinct(_amounts_in(self._all_pieces()))
+        return _count_distinct(_ids_in(self._all_pieces()))
 
     @property
     def sum(self) -> NoReturn:

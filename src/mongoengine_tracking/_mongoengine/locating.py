@@ -102,7 +102,7 @@ class _Declarations:
         return any(schema_of(model).aggregates for model in with_subclasses(self._root))
 
     def has_sketches(self) -> bool:
-        return any(not tracker.fmt.hashes for tracker in trackers_in(self._root))
+        return any(not tracker.fmt.is_in_owner for tracker in trackers_in(self._root))
 
     def sized_fields(self) -> list[str]:
         """Return the tracked fields whose size decides when `keep_days="auto"` archives."""

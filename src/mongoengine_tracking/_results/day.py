@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
 from .._time.zones import Zone
@@ -11,6 +12,15 @@ from .timeline import Amount, Figure, Number
 # A *piece* is the slots that one read gave to one value: the zone of the read, the starts of the
 # slots, and their amounts. A value has several pieces after days have been added or regrouped.
 Piece = tuple[Zone, list[int], list[Amount]]
+
+
+def amounts_in(pieces: Iterable[Piece]) -> list[Amount]:
+    """Return the amounts of all the pieces in a single list."""
+    all_amounts: list[Amount] = []
+    for _, _, amounts in pieces:
+        all_amounts += amounts
+    return all_amounts
+
 
 # A class cannot be both an `int` and a `float`, so at run time each subclass of `Day` adds one of
 # the two. A type checker is told `float`, which allows the same arithmetic.

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import NoReturn, Protocol, cast
 
 from ..errors import UsageError
-from .day import Day, Piece
+from .day import Day, Piece, amounts_in
 from .series import Series, ValueT
-from .timeline import Amount, Number, add_up
+from .timeline import Number, add_up
 
 
 class SummaryLike(Protocol):
@@ -111,7 +111,4 @@ class SummarySeries(ReadingStatistics, Series[ValueT, Number | None]):
 
 
 def _summary_of(pieces: Iterable[Piece]) -> SummaryLike | None:
-    summaries: list[Amount] = []
-    for _, _, amounts in pieces:
-        summaries += amounts
-    return cast("SummaryLike | None", add_up(summaries))
+    return cast("SummaryLike | None", add_up(amounts_in(pieces)))

@@ -13,6 +13,7 @@ from pymongo.read_concern import ReadConcern
 
 from ..errors import DeclarationError
 from .documents import Doc
+from .failures import UNAUTHORIZED
 from .gateway import Gateway, Target
 from .mocked import MockGateway
 from .sessions import detached, in_transaction
@@ -20,7 +21,6 @@ from .type_registry import without_decoders
 
 # The collation that compares text byte by byte, as MongoDB does when there is no collation.
 _SIMPLE_COLLATION = {"locale": "simple"}
-_UNAUTHORIZED = 13
 
 
 class Declarations(Protocol):
@@ -98,7 +98,7 @@ class ModelCollections:
         self.once = gateway_to(f"{collection.name}_once")
 
         self.indexes = self._required_indexes()
-        self._prepared: set[Gateway] = set()  # The collections that are known to have them.
+        self._prepared: set[Gateway] = set()  # The collections known to have their indexes.
         self._upsert_options: dict[frozenset[str], Doc] = {}  # Results of `unique_index_options`.
         self._is_collated: bool | None = None  # `None` until the collection is seen to exist.
 
@@ -224,7 +224,7 @@ class ModelCollections:
             try:
                 sides += [(gateway, field) for field in _stored_owner_fields(gateway, other_fields)]
             except OperationFailure as error:
-                if error.code != _UNAUTHORIZED:  # A user needs no rights to an unused collection.
+                if error.code != UNAUTHORIZED:  # A user needs no rights to an unused collection.
                     raise
         return sides
 

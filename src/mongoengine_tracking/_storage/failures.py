@@ -14,6 +14,7 @@ from ..errors import CorruptDataError, PartialWriteError, RefusedError, Tracking
 
 # The comments give the names that the codes have in MongoDB's error_codes.yml, or their meanings.
 DUPLICATE_KEY = 11000
+UNAUTHORIZED = 13
 # BSONObjectTooLarge, and the codes of the same fault in an update and in an upsert.
 TOO_LARGE = {10334, 17419, 17420}
 # TypeMismatch, PathNotViable, CannotBackfillArray, and two expressions that need an object.

@@ -127,7 +127,7 @@ def collector(
         max_ids: The most distinct keys in each dimension. Past this limit, known keys count as
             before, and a new key counts in the total and under the key `(other)`. Clearing a key,
             as in `rollup.ids(key).clear()`, makes room. Requests that race for the last places can
-            pass the limit. Two crossed dimensions can have `max_ids` squared pairs, so lower it
+            exceed the limit. Two crossed dimensions can have `max_ids` squared pairs, so lower it
             for those.
         max_rate: The most events from one client in a minute, counted separately in each process.
             `None` means no limit.
