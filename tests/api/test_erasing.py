@@ -3,7 +3,7 @@
 from itertools import count
 
 import pytest
-from mongoengine import Document, IntField, StringField
+from mongoengine import Document, IntField, Q, StringField
 
 from mongoengine_tracking import CorruptDataError, Tracking, UsageError, aggregate, buffered, track
 from mongoengine_tracking._storage import erasing, scope
@@ -167,7 +167,8 @@ def test_documents_that_move_in_the_totals_index_are_each_erased(db, monkeypatch
         monkeypatch.setattr(module, name, 2)
 
     class Ranked(Tracking, Document):
-        meta = {"indexes": ["-n"]}
+        meta = {"indexes": [("section", "-n")]}
+        section = StringField(default="news")
         n = IntField(default=0)
         views = track(total_field="n")
 
@@ -175,11 +176,47 @@ def test_documents_that_move_in_the_totals_index_are_each_erased(db, monkeypatch
     for place, document in enumerate(documents):
         document.views.add(100 - 10 * place)
         document.views.add(25, ago(50))
-    chosen = Ranked.objects(n__gte=1).order_by("-n")
+    chosen = Ranked.objects(section="news")  # The index gives them in the order of their totals.
     views = Ranked.views.across(chosen[:7] if is_slice else chosen)
     changed = views.erase(before=CUTOFF, progress=lambda _: documents[6].views.add(1000))
     assert changed == (7 if is_slice else 8)
     assert [fresh(each).views.on(ago(50).date()) for each in documents[:7]] == [0] * 7
+
+
+CHOSEN_BY_TOTAL = {
+    "filter": lambda: Article.objects(view_count__gt=0),
+    "nested": lambda: Article.objects(Q(title="b") | (Q(title="a") & Q(view_count__ne=0))),
+    "$nor": lambda: Article.objects(__raw__={"$nor": [{"n": 0}]}),
+    "$expr": lambda: Article.objects(__raw__={"$expr": {"$gt": ["$n", 0]}}),
+    "where": lambda: Article.objects.where("this[~view_count] > 0"),
+    "slice": lambda: Article.objects.order_by("title", "-view_count")[:1],
+}
+
+
+@pytest.mark.parametrize("job", ["erase", "clear"])
+@pytest.mark.parametrize("chosen", CHOSEN_BY_TOTAL)
+def test_a_job_that_a_second_run_could_not_finish_is_refused(db, job, chosen):
+    """Once its total is erased, a document would leave the queryset and keep its rows."""
+    Article(title="a").save().views(referrers="old").add(5, ago(90))
+    before = everything(db)
+    with pytest.raises(UsageError, match=r"Article\.views.*view_count.*pk__in"):
+        JOBS[job](Article.views.across(CHOSEN_BY_TOTAL[chosen]()))
+    assert everything(db) == before
+
+
+def test_a_total_may_choose_the_documents_of_a_job_that_leaves_it_alone(db):
+    article = Article(title="n").save()
+    article.views(referrers="old").add(5, ago(90))
+    article.readers.add("ann", ago(90))
+    popular = Article.objects(view_count__gt=0).order_by("-view_count")[:1]
+    assert Article.views.across(popular).referrers("old").clear() == 1
+    assert Article.readers.across(popular).clear() == 1
+
+    # Here the field's name is only text, and without a slice the order chooses nothing.
+    has_title = {"$expr": {"$and": [{"$in": ["$title", ["n"]]}]}}
+    named = Article.objects(title="n", __raw__=has_title).order_by("-view_count")
+    assert Article.views.across(named).erase(before=CUTOFF) == 1
+    assert article.reload().view_count == 0
 
 
 def test_a_corrupt_document_is_named_and_can_be_cleared(db):

@@ -224,5 +224,25 @@ class ManyDocuments:
         self, span: Span, progress: Progress | None, filters: Sequence[RowFilter] = ()
     ) -> int:
         """Remove a span from each document, or only from matching rows. Count changed documents."""
+        if not filters:  # Clearing keys leaves the total as it is.
+            self._check_erase_can_resume()
         erasure = Erasure(self.tracker.kind.storage, self._scope.on_primary(), span, filters)
         return count_changes(erasure.run(shard_key_paths(self.model)), progress)
+
+    def _check_erase_can_resume(self) -> None:
+        """Refuse a queryset that chooses its documents by the total field, which an erase changes.
+
+        An erase changes a document before its rows. If the erase were interrupted between the two,
+        the document could have left the queryset, and no later run would erase the rows.
+        """
+        total = self.tracker.fmt.total_field
+        selection = self._scope.selection
+        assert selection is not None
+        if total is not None and selection.depends_on(total.path):
+            model = self.model.__name__
+            raise UsageError(
+                f"Erasing {model}.{self.tracker.name} changes {total.name}, so the queryset cannot "
+                "choose its documents by that field: a second run could not finish an interrupted "
+                "one. Leave the field out, since documents with nothing to erase are skipped "
+                f"anyway. Or keep a list of the ids, and use {model}.objects(pk__in=ids)."
+            )

@@ -142,9 +142,8 @@ class Across(TotalReader[DayT, SeriesT, FigureT], _AllTimeFigures[FigureT]):
         """Remove a stretch of time from each document, as the document's own `erase` would.
 
         A document with no data in that time costs no command of its own. If the call is
-        interrupted, call it again on the same documents to finish the job. Erasing changes a total
-        field, so choose documents by their ids and not by that field. Instances that are already
-        loaded need a `reload()`.
+        interrupted, call it again to finish the job. Instances that are already loaded need a
+        `reload()`.
 
         Args:
             first: A date whose day is removed, or a datetime whose clock hour is removed.
@@ -159,7 +158,8 @@ class Across(TotalReader[DayT, SeriesT, FigureT], _AllTimeFigures[FigureT]):
 
         Raises:
             InputError: A date is ambiguous, or the range is reversed.
-            UsageError: The arguments do not name one stretch of time.
+            UsageError: The arguments do not name one stretch of time. Or the queryset chooses its
+                documents by this counter's total field, which erasing changes.
 
         Examples:
             >>> page.visits.add(5, at="2023-03-01")
@@ -177,6 +177,10 @@ class Across(TotalReader[DayT, SeriesT, FigureT], _AllTimeFigures[FigureT]):
 
         Returns:
             The number of documents that changed.
+
+        Raises:
+            UsageError: The queryset chooses its documents by this counter's total field, which
+                clearing changes.
 
         Examples:
             >>> page.visits.inc()

@@ -120,9 +120,9 @@ class Erasure:
     def _selected_documents(self, projection: Doc) -> Iterable[Doc]:
         """Return the queryset's documents, each exactly once.
 
-        The erase changes a total field, so a cursor over that field's index would miss or repeat
-        documents. The documents are therefore read in the order of their ids. A slice must keep its
-        own order, so a slice is read whole before anything is changed.
+        The erase changes a total field, so a cursor over an index that includes that field would
+        miss or repeat documents. The documents are therefore read in the order of their ids. A
+        slice must keep its own order, so a slice is read whole before anything is changed.
         """
         scope = self._scope._replace(in_order=True)
         assert scope.selection is not None

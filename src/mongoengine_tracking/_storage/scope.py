@@ -6,6 +6,7 @@ a filter of their rows, and a `Grouping` that says which documents are added tog
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -43,6 +44,28 @@ class Selection(NamedTuple):
     @property
     def is_slice(self) -> bool:
         return "skip" in self.choosing or "limit" in self.choosing
+
+    def depends_on(self, field: str) -> bool:
+        """Return whether a change to a stored field may change which documents are selected."""
+        sorted_by = dict(self.choosing.get("sort", ()))  # Only a slice has an order.
+        return field in sorted_by or _reads_field(self.query, field)
+
+
+def _reads_field(query: Doc, field: str) -> bool:
+    """Return whether a filter reads a top-level field of the documents."""
+    name = re.escape(field)
+    for key, value in query.items():
+        if key in ("$and", "$or", "$nor"):
+            is_read = any(_reads_field(clause, field) for clause in value)
+        elif key == "$expr":
+            is_read = bool(re.search(rf"[$.]{name}\b", str(value)))  # As "$n" or "$$ROOT.n".
+        elif key in ("$where", "$jsonSchema"):
+            is_read = bool(re.search(rf"\b{name}\b", str(value)))
+        else:
+            is_read = key == field
+        if is_read:
+            return True
+    return False
 
 
 class Owners:
