@@ -300,6 +300,29 @@ def test_an_outage_leaves_the_sources_of_another_connection(proxy):
     assert "hello" in site.get("/").text
 
 
+CUSTOMERS_OWN = {
+    "model": (Blog, lambda alias: Blog.objects.using(alias)),
+    "rollup": (ROLLUP, lambda alias: Rollup("own", alias=alias)),
+    "live": (LIVE, lambda alias: LiveCounter("own", alias=alias)),
+    "tail": (TAIL, lambda alias: Tail("own", alias=alias)),
+    "scoped tail": (TAIL, lambda alias: Tail("own", alias=alias).scoped("ann")),
+}
+
+
+@pytest.mark.parametrize("kind", CUSTOMERS_OWN)
+def test_an_outage_leaves_the_customers_of_another_connection(proxy, kind):
+    source, own = CUSTOMERS_OWN[kind]
+    shown = {alias: own(alias) for alias in ("default", "other")}
+
+    def scope(request, source):
+        return shown[request.headers["Alias"]]
+
+    site = Client(dashboard(source, authorize=lambda request: True, scope=scope))
+    proxy.go_away()
+    assert site.get("/", headers={"Alias": "default"}).status_code == 503
+    assert site.get("/", headers={"Alias": "other"}).status_code == 200
+
+
 dates = st.dates().map(str) | st.sampled_from(
     ["2011-12-30", "2025-06-01", "1000-01-01", "9000-12-31"]
 )

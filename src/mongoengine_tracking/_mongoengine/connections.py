@@ -1,12 +1,13 @@
 """Look-ups in MongoEngine's private registry of connections, which it keeps by alias.
 
-Loading, pickling and the pytest plugin use these functions.
+Loading, pickling, the dashboard and the pytest plugin use these functions.
 """
 
 from urllib.parse import parse_qsl
 
 from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
-from mongoengine import Document, connection
+from mongoengine import Document, QuerySet, connection
+from pymongo import MongoClient
 
 from .._storage.documents import Doc
 from .schema import Model, with_subclasses
@@ -28,10 +29,21 @@ _PORTABLE_OPTIONS = {
 }
 
 
+def alias_of(model: Model) -> str:
+    """Return the alias of a model's connection, which need not be registered."""
+    alias: str = model._meta.get("db_alias", connection.DEFAULT_CONNECTION_NAME)
+    return alias
+
+
+def client_of(queryset: QuerySet) -> MongoClient[Doc]:
+    """Return the client that a queryset reads through, which `using(alias)` may have chosen."""
+    client: MongoClient[Doc] = queryset._collection.database.client
+    return client
+
+
 def codec_options_of(model: Model) -> CodecOptions[Doc]:
     """Return the codec options of a model's database, or the defaults if it is not open yet."""
-    alias = model._meta.get("db_alias", connection.DEFAULT_CONNECTION_NAME)
-    database = connection._dbs.get(alias)
+    database = connection._dbs.get(alias_of(model))
     options: CodecOptions[Doc] = (
         DEFAULT_CODEC_OPTIONS if database is None else database.codec_options
     )

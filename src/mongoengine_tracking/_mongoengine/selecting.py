@@ -177,7 +177,7 @@ def load_ranked(
     """
     if not ranking:
         return []
-    matching = _unfiltered(queryset)(__raw__={"_id": {"$in": [entry[0] for entry in ranking]}})
+    matching = without_filter(queryset)(__raw__={"_id": {"$in": [entry[0] for entry in ranking]}})
     # With room for one more, the first batch also shows that there is nothing left to fetch.
     matching = matching.batch_size(len(ranking) + 1)
     document_by_id = {hashable(stored_id(document)): document for document in matching}
@@ -195,7 +195,7 @@ def load_ranked(
     return entries
 
 
-def _unfiltered(queryset: QuerySet) -> QuerySet:
+def without_filter(queryset: QuerySet) -> QuerySet:
     """Return a queryset with the same collection, read options and fields, but always with `_id`.
 
     It has none of the original's filter, order or slice.

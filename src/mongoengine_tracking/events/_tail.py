@@ -196,7 +196,7 @@ class ScopedTail:
     """
 
     def __init__(self, tail: Tail, scope: str) -> None:
-        self._size = tail.size
+        self._tail = tail
         self._collection: Collection[Doc] = get_db(tail.alias)["scoped_tails"]
         self._filter = {"_id": f"{tail.name}:{scope}"}
 
@@ -227,10 +227,10 @@ class ScopedTail:
             RefusedError: The server refused the entries, as it does when the scope would pass
                 16 MB.
         """
-        newest = _check_and_keep_newest(entries, self._size, self._collection)
+        newest = _check_and_keep_newest(entries, self._tail.size, self._collection)
         if not newest:
             return
-        push = {"$each": [{"entry": entry} for entry in newest], "$slice": -self._size}
+        push = {"$each": [{"entry": entry} for entry in newest], "$slice": -self._tail.size}
         check_storable(push, "these entries in one scope", self._collection.codec_options)
         update = {"$push": {"entries": push}}
         try:
@@ -260,7 +260,7 @@ class ScopedTail:
             InputError: `n` is negative.
         """
         document = self._collection.find_one(self._filter, session=self._session())
-        count = _count_to_read(n, self._size)
+        count = _count_to_read(n, self._tail.size)
         if document is None or not count:
             return []
         return [stored["entry"] for stored in document.get("entries", [])[-count:]]

@@ -7,7 +7,7 @@ any panel is read, each source's `Probe` makes one cheap read with a short timeo
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from contextvars import copy_context
 
 import pymongo
@@ -32,20 +32,21 @@ class Probe:
 
     The read runs in a thread, because a read flushes the buffer first, and that flush ignores
     PyMongo's timeout. Requests share a read that is under way, so an outage holds only one thread
-    for each source.
+    for each source and connection.
     """
 
-    def __init__(self, source_name: str, read: Callable[[], object]) -> None:
+    def __init__(self, source_name: str) -> None:
         self._source_name = source_name
-        self._read = read
         self._thread = threading.Thread()  # It is never started, so it counts as finished.
         self._is_down = False
 
-    def start(self) -> threading.Thread:
+    def start(self, read: Callable[[], None]) -> threading.Thread:
         """Start a read unless one is under way, and return the read's thread."""
         thread = self._thread
         if not thread.is_alive():
-            thread = threading.Thread(target=copy_context().run, args=(self._run,), daemon=True)
+            thread = threading.Thread(
+                target=copy_context().run, args=(self._run, read), daemon=True
+            )
             thread.start()
             self._thread = thread
         return thread
@@ -55,10 +56,10 @@ class Probe:
         thread.join(max(deadline - time.monotonic(), 0))
         return not (thread.is_alive() or self._is_down)
 
-    def _run(self) -> None:
+    def _run(self, read: Callable[[], None]) -> None:
         try:
             with pymongo.timeout(_PROBE_TIMEOUT_SECONDS):
-                self._read()
+                read()
             self._is_down = False
         except Exception as error:  # The panel itself reports any error that is not an outage.
             if is_outage(error) and not self._is_down:
@@ -66,8 +67,8 @@ class Probe:
             self._is_down = is_outage(error)
 
 
-def failing_probes(probes: Iterable[Probe]) -> set[Probe]:
-    """Run probes at the same time, and return the probes that fail or time out."""
+def failing_probes(reads: Mapping[Probe, Callable[[], None]]) -> set[Probe]:
+    """Run each probe's read at the same time, and return the probes that fail or time out."""
     deadline = time.monotonic() + _PROBE_TIMEOUT_SECONDS
-    threads = {probe: probe.start() for probe in set(probes)}
+    threads = {probe: probe.start(read) for probe, read in reads.items()}
     return {probe for probe, thread in threads.items() if not probe.succeeds_by(thread, deadline)}

@@ -155,7 +155,7 @@ def _period_and_panels(panels: list[Panel], address: Address) -> tuple[Period, l
 
 
 def _failing_probes_of(panels: list[Panel]) -> set[Probe]:
-    return failing_probes(panel.probe for panel in panels)
+    return failing_probes({panel.probe: panel.read_cheaply for panel in panels})
 
 
 def _single_reachable_panel(panels: list[Panel], address: Address) -> Panel:

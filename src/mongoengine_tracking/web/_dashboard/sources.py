@@ -5,16 +5,17 @@ only through the `Panel`s that `panels_in_scope` returns, so they cannot leave t
 """
 
 import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from mongoengine import Document, QuerySet
 from werkzeug.exceptions import InternalServerError, ServiceUnavailable
 
 from ..._api.options import AppDefined
+from ..._mongoengine.connections import alias_of, client_of
 from ..._mongoengine.schema import schema_of, trackers_in
-from ..._mongoengine.selecting import scope_of
+from ..._mongoengine.selecting import scope_of, without_filter
 from ..._results.day import Day
 from ..._results.series import Series
 from ..._time.settings import use_timezone
@@ -52,7 +53,20 @@ class Panel:
     tracker: str
     style: Style
     refresh_seconds: int
-    probe: Probe
+    probe: Probe  # Panels of one source share a probe if they read through the same connection.
+
+    def read_cheaply(self) -> None:
+        """Make the smallest read that shows whether the panel's database answers."""
+        source = self.source
+        if isinstance(source, LiveCounter):
+            source.last_minutes(1)
+        elif isinstance(source, Rollup):
+            _ = source.total.today
+        elif isinstance(source, Tail | ScopedTail):
+            _whole_tail(source).scoped("").last(0)
+        else:
+            documents = source.objects if self.queryset is None else without_filter(self.queryset)
+            documents(__raw__={"_id": None}).first()
 
     @property
     def title(self) -> str:
@@ -69,7 +83,8 @@ class DashboardSource:
     name: str  # It is unique within the dashboard.
     style: Style
     refresh_seconds: int
-    probe: Probe
+    # A scope may give each customer another connection, so there is a probe for each connection.
+    probes: dict[Hashable, Probe] = field(default_factory=dict)
 
     def panels(self, shown: Showable | ScopedTail, queryset: QuerySet | None = None) -> list[Panel]:
         """Return the panels for `shown`, which is `given` or the scope's replacement for it."""
@@ -79,10 +94,24 @@ class DashboardSource:
             trackers = list(schema_of(shown).trackers)
         else:
             trackers = [""]
+        probe = self.probes.setdefault(_connection_of(shown, queryset), Probe(self.name))
         return [
-            Panel(shown, queryset, self.name, tracker, self.style, self.refresh_seconds, self.probe)
+            Panel(shown, queryset, self.name, tracker, self.style, self.refresh_seconds, probe)
             for tracker in trackers
         ]
+
+
+def _connection_of(shown: Showable | ScopedTail, queryset: QuerySet | None) -> Hashable:
+    """Return a key for the connection that a panel reads through. This does no I/O."""
+    if queryset is not None:  # A queryset does not know its alias.
+        return id(client_of(queryset))
+    if isinstance(shown, Tail | ScopedTail):
+        return _whole_tail(shown).alias
+    return alias_of(shown if isinstance(shown, type) else shown._model)
+
+
+def _whole_tail(tail: Tail | ScopedTail) -> Tail:
+    return tail._tail if isinstance(tail, ScopedTail) else tail
 
 
 def describe_sources(arguments: Iterable[Showable]) -> list[DashboardSource]:
@@ -110,18 +139,14 @@ def _name_of(given: object) -> str:
 
 
 def _describe(given: Showable, name: str) -> DashboardSource:
-    """Choose a source's style, how often its panels refresh, and a cheap read for its probe."""
+    """Choose a source's style, and how often its panels refresh."""
     if isinstance(given, LiveCounter):
-        probe = Probe(name, lambda: given.last_minutes(1))
-        return DashboardSource(given, name, "live", refresh_seconds=2, probe=probe)
+        return DashboardSource(given, name, "live", refresh_seconds=2)
     if isinstance(given, Tail):
-        probe = Probe(name, lambda: given.scoped("").last(0))
-        return DashboardSource(given, name, "tail", refresh_seconds=2, probe=probe)
+        return DashboardSource(given, name, "tail", refresh_seconds=2)
     if isinstance(given, Rollup):
-        probe = Probe(name, lambda: given.total.today)
-        return DashboardSource(given, name, "report", refresh_seconds=10, probe=probe)
-    probe = Probe(name, lambda: given.objects(__raw__={"_id": None}).first())
-    return DashboardSource(given, name, "report", refresh_seconds=60, probe=probe)
+        return DashboardSource(given, name, "report", refresh_seconds=10)
+    return DashboardSource(given, name, "report", refresh_seconds=60)
 
 
 def recent_minutes(live: LiveCounter, zone: Zone) -> Series[Day]:
