@@ -41,8 +41,7 @@ class Proxy:
     def close(self):
         self.go_away()
         _hang_up(self.listener)
-        for connection in (self.listener, *self.sockets):
-            connection.close()
+        self.listener.close()
 
     def _accept(self):
         with suppress(OSError):
@@ -59,6 +58,10 @@ class Proxy:
                     threading.Thread(
                         target=pump, args=(client, server, lose_reply), daemon=True
                     ).start()
+        # Only this thread knows that no more sockets will be added.
+        for connection in self.sockets:
+            _hang_up(connection)
+            connection.close()
 
     def _requests(self, client, server, lose_reply):
         with suppress(OSError):
