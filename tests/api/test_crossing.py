@@ -4,7 +4,7 @@ import gzip
 import json
 from collections import Counter, defaultdict
 from contextlib import nullcontext
-from itertools import product
+from itertools import permutations, product
 
 import pytest
 from mongoengine import Document, StringField
@@ -215,6 +215,27 @@ def test_a_cleared_key_leaves_the_pairs_of_an_earlier_cross_too(story, db):
 
     assert Uncrossed.views.across(Uncrossed.objects).referrers("google").clear() == 1
     assert "google" not in str(everything(db))
+
+
+AWKWARD_KEYS = ["a.n", "a+countries:n", "a\n", "a\0n", "(a", "$ns", "." * 8192, "é:"]
+
+
+@pytest.mark.parametrize(("kept", "removed"), list(permutations(["referrers", "countries"])))
+@pytest.mark.parametrize("name", ["views", "readers"])
+def test_a_cleared_key_leaves_its_pairs_with_an_aggregate_that_was_removed(db, name, kept, removed):
+    others = ["a", "a-n", "a.n\n", "ba.n", "x:a.n"]
+    story = Story().save()
+    for key in AWKWARD_KEYS + others:
+        getattr(story, name)(**{kept: key, removed: "a.n"}).add(1)
+
+    meta = {"collection": "story", "aggregates": {"owner_field": "story_id"}, "strict": False}
+    members = {"meta": meta, "views": track(), "readers": unique(), kept: aggregate()}
+    later = type("Later", (Tracking, Document), members)
+    assert getattr(getattr(later, name).across(later.objects), kept)(*AWKWARD_KEYS).clear() == 1
+
+    of_removed_key = getattr(getattr(story, name), removed)("a.n")
+    assert sorted(getattr(of_removed_key, kept).today) == others
+    assert of_removed_key.today > 0
 
 
 def test_a_merge_takes_the_pairs_along(story):

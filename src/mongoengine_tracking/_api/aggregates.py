@@ -14,7 +14,7 @@ from typing import overload
 from mongoengine import Document
 
 from .._mongoengine.fields import AggregateField, check_name
-from .._mongoengine.schema import Model, Schema, schema_of, topmost_model, with_subclasses
+from .._mongoengine.schema import Model, Schema, schema_of
 from .._mongoengine.state import state_of
 from .._storage import rows
 from .._storage.refs import RowKey
@@ -185,22 +185,6 @@ def check_crossed(model: Model, first: str, second: str) -> None:
             f"declare {second} = aggregate(cross=[{first!r}]), or give a rollup "
             f"cross=[({first!r}, {second!r})]."
         )
-
-
-def rows_to_clear(model: Model, chosen: RowFilter) -> list[RowFilter]:
-    """Return filters for the chosen rows, and for their pairs with every other aggregate.
-
-    Two aggregates that are not crossed today may have been crossed earlier, and a cleared key must
-    not remain anywhere. So this covers all of the aggregates in the model's collection.
-    """
-    if chosen.paired_with is not None:
-        return [chosen]
-    other_names: set[str] = set()
-    for member in with_subclasses(topmost_model(model)):
-        other_names |= _stored_names(schema_of(member))
-    other_names.discard(chosen.ns)
-    pairs = [chosen._replace(paired_with=RowFilter(ns)) for ns in sorted(other_names)]
-    return [chosen, *pairs]
 
 
 def rows_to_merge(target: Model, source: Model) -> list[RowFilter]:

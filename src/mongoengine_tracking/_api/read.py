@@ -8,7 +8,7 @@ document or row.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol, TypeVar
 
 from mongoengine import QuerySet
@@ -62,8 +62,8 @@ class Source(Protocol):
     def primary_key(self, stored_id: BsonValue) -> BsonValue:
         """Convert a document's stored `_id` to its primary key, as the model would give it."""
 
-    def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> int | None:
-        """Remove the tracker from the matching rows. For many documents, count those changed."""
+    def clear(self, rows: RowFilter, progress: Progress | None) -> int | None:
+        """Remove the tracker from some rows and their pairs. A queryset counts its changes."""
 
 
 class Read(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVar
 
 from mongoengine import Document, QuerySet
@@ -152,8 +152,8 @@ class OneDocument:
             return primary_key(self.owner.model, id_)
         return getattr(self.owner, "pk", getattr(self.owner, "id", None))
 
-    def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> None:
-        self._store().clear_rows(filters)
+    def clear(self, rows: RowFilter, progress: Progress | None) -> None:
+        self._store().clear_rows(rows)
 
     def _store(self) -> Store:
         if self.write_keys is not None:
@@ -217,16 +217,14 @@ class ManyDocuments:
         options = self._scope.collections.application_options
         return primary_key(self.model, as_application_reads(stored_id, options))
 
-    def clear(self, filters: Sequence[RowFilter], progress: Progress | None) -> int:
-        return self.erase(FOREVER, progress, filters)
+    def clear(self, rows: RowFilter, progress: Progress | None) -> int:
+        return self.erase(FOREVER, progress, rows)
 
-    def erase(
-        self, span: Span, progress: Progress | None, filters: Sequence[RowFilter] = ()
-    ) -> int:
-        """Remove a span from each document, or only from matching rows. Count changed documents."""
-        if not filters:  # Clearing keys leaves the total as it is.
+    def erase(self, span: Span, progress: Progress | None, rows: RowFilter | None = None) -> int:
+        """Remove a span from each document, or only from some rows. Count changed documents."""
+        if rows is None:  # Clearing keys leaves the total as it is.
             self._check_erase_can_resume()
-        erasure = Erasure(self.tracker.kind.storage, self._scope.on_primary(), span, filters)
+        erasure = Erasure(self.tracker.kind.storage, self._scope.on_primary(), span, rows)
         return count_changes(erasure.run(shard_key_paths(self.model)), progress)
 
     def _check_erase_can_resume(self) -> None:

@@ -23,7 +23,6 @@ from .._time.moments import When
 from .._time.periods import span_to_erase
 from .._time.spans import FOREVER, Span
 from ..errors import UsageError
-from .aggregates import rows_to_clear
 from .keys import keys_to_read
 from .kind import DayT, SeriesT, writer
 from .progress import Progress
@@ -240,14 +239,15 @@ class _AggregateReader(BaseReader):
         """
         read = self._read
         assert read.rows is not None
-        return read.source.clear(rows_to_clear(read.source.model, read.rows), progress)
+        return read.source.clear(read.rows, progress)
 
     def _read_by_crossed(self, name: str) -> Read:
         """Return the read for the attribute `name`, or raise the error of a missing attribute."""
         if name.startswith("_") or name not in schema_of(self._read.source.model).aggregates:
             raise AttributeError(
                 f"A breakdown has no {name!r}. To write under a key, give it to the tracker: "
-                "visits(browsers='firefox').inc(). To remove a key, use clear()."
+                "visits(browsers='firefox').inc(). To remove a key, use clear(). To remove days "
+                "from the total and from every key, use the tracker's erase()."
             )
         return self._read.by(name)
 

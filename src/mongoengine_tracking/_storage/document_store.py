@@ -277,12 +277,12 @@ class DocumentStore(Store):
             else:
                 self._update_from_reply(document, ALL_DAYS)
 
-    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
+    def clear_rows(self, chosen: RowFilter) -> None:
         ref = self.locate()
         owner_id = ref.find_owner_id()
         if owner_id is not None:
-            detach_keys_from_rows(self, filters)
-            clear_in_rows(ref.collections, [owner_id], self.fmt, filters)
+            detach_keys_from_rows(self, chosen)
+            clear_in_rows(ref.collections, [owner_id], self.fmt, chosen)
 
     # Hooks for `ChildStore`. Only a child can have the *inline counts* that Trackoid stored in it.
 

@@ -18,7 +18,7 @@ from .metering.ledger import detach_keys_from_rows, finish_key_release
 from .refs import DocumentRef, document_ref
 from .replacing import Replacement, clear_in_rows, emptied_rows_filter
 from .request import Request
-from .rows import RowFilter, any_of
+from .rows import RowFilter, query_to_clear
 from .scope import BATCH, Scope
 from .sketches import starting_in
 from .store import Storage
@@ -35,20 +35,20 @@ class Erasure:
         storage: The tracker's storage.
         scope: The tracker and the documents.
         span: The time to remove. It is `FOREVER` for a clear.
-        filters: If given, only the rows that match a filter are cleared, and the totals stay.
+        rows: If given, only these rows and their pairs are cleared, and the totals stay.
     """
 
     def __init__(
-        self, storage: Storage, scope: Scope, span: Span, filters: Sequence[RowFilter] = ()
+        self, storage: Storage, scope: Scope, span: Span, rows: RowFilter | None = None
     ) -> None:
         self._storage = storage
         self._scope = scope
         self._span = span
-        self._filters = filters
+        self._rows = rows
         self._collections = scope.collections
         self._fmt = scope.fmt
-        self._rows_query = any_of(filters) if filters else {}
-        self._clears_everything = span == FOREVER and not filters
+        self._rows_query = {} if rows is None else query_to_clear(rows)
+        self._clears_everything = span == FOREVER and rows is None
 
     def run(self, shard_key: Sequence[str]) -> Iterator[int]:
         """Do the removal step by step, and yield how many documents each step has changed.
@@ -59,8 +59,8 @@ class Erasure:
         for refs in batches(self._documents_to_change(shard_key), _DOCUMENTS_PER_STEP):
             if not self._fmt.is_in_owner:
                 self._delete_sketch_slots(refs)
-            elif self._filters:
-                self._clear_rows(refs)
+            elif self._rows is not None:
+                self._clear_rows(refs, self._rows)
             else:
                 self._erase_span(refs)
             yield len(refs)
@@ -81,10 +81,10 @@ class Erasure:
             stores, _ids_of(refs), replacement, in_all_rows=has_rows, may_have_chunks=True
         )
 
-    def _clear_rows(self, refs: list[DocumentRef]) -> None:
+    def _clear_rows(self, refs: list[DocumentRef], rows: RowFilter) -> None:
         for ref in refs:
-            detach_keys_from_rows(self._store_of(ref), self._filters)
-        clear_in_rows(self._collections, _ids_of(refs), self._fmt, self._filters)
+            detach_keys_from_rows(self._store_of(ref), rows)
+        clear_in_rows(self._collections, _ids_of(refs), self._fmt, rows)
 
     def _delete_sketch_slots(self, refs: list[DocumentRef]) -> None:
         collections = self._collections
@@ -144,7 +144,7 @@ class Erasure:
         fmt = self._fmt
         has_tracker = {"$or": [{field: _EXISTS} for field in fmt.fields]}
 
-        if not self._filters:
+        if self._rows is None:
             yield from self._owners_with_slots(collections.documents, "_id", ids, has_tracker)
             # An erase puts an entry with no key in the ledger, until it has released the span's
             # `once` keys. Such an entry shows that an earlier erase was interrupted.

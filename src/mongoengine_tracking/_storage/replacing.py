@@ -23,7 +23,7 @@ from .format import WRITERS, TrackerFormat
 from .gateway import Change
 from .history import chunks
 from .refs import DocumentRef, matching_rows
-from .rows import RowFilter, any_of
+from .rows import RowFilter, query_to_clear
 
 
 class Replacement:
@@ -202,10 +202,10 @@ def clear_in_rows(
     collections: ModelCollections,
     owner_ids: Sequence[object],
     fmt: TrackerFormat,
-    filters: Sequence[RowFilter],
+    chosen: RowFilter,
 ) -> None:
-    """Remove a tracker from the owners' rows that match any filter, with its archived days."""
-    query = {collections.owner_field: {"$in": owner_ids}, **any_of(filters)}
+    """Remove a tracker from the owners' chosen rows and their pairs, with its archived days."""
+    query = {collections.owner_field: {"$in": owner_ids}, **query_to_clear(chosen)}
     clearing = Replacement(fmt, FOREVER, amounts={})
     _replace_in_matching_rows(collections, query, clearing, may_have_chunks=True)
     chunks.delete_unlisted(collections, owner_ids, fmt, FOREVER)

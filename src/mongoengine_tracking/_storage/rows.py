@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from .collections import ModelCollections
 from .documents import Doc
+from .expressions import Expression, let
 from .refs import RowKey
 
 
@@ -60,17 +61,6 @@ class RowFilter(NamedTuple):
                 ns_condition |= _contains(first.containing, after=f"^{re.escape(prefix)}.*")
         return {"ns": ns_condition, **second._key_query()}
 
-    def expression(self, ns: Doc, key: Doc) -> Doc:
-        """Return `query` as an aggregation expression, given expressions for a row's two fields."""
-        assert not self.containing  # Only reads search for text, and reads use `query`.
-        field_expressions = {"ns": ns, "key": key}
-        comparisons = []
-        for field, condition in self.query.items():
-            operators = condition if isinstance(condition, dict) else {"$eq": condition}
-            for operator, value in operators.items():
-                comparisons.append({operator: [field_expressions[field], {"$literal": value}]})
-        return {"$and": comparisons}
-
     @property
     def fields(self) -> tuple[str, ...]:
         """The fields to fetch for `row_of`. Only a pair's `ns` is not known beforehand."""
@@ -93,9 +83,56 @@ class RowFilter(NamedTuple):
         return {"key": _contains(self.containing)} if self.containing else {}
 
 
-def any_of(filters: Sequence[RowFilter]) -> Doc:
-    """Return a query for the rows that match at least one of the filters."""
-    return {"$or": [row_filter.query for row_filter in filters]}
+def query_to_clear(chosen: RowFilter) -> Doc:
+    """Return a query for the chosen rows, and for their pairs with any other aggregate."""
+    return {"$or": _queries_to_clear(chosen, "$ns")}
+
+
+def expression_to_clear(chosen: RowFilter, ns: Doc, key: Doc) -> Doc:
+    """Return `query_to_clear` as an expression, given expressions for a row's two fields."""
+    queries = _queries_to_clear(chosen, ns)
+    return {"$or": [_as_expression(query, {"ns": ns, "key": key}) for query in queries]}
+
+
+def _queries_to_clear(chosen: RowFilter, ns: Expression) -> list[Doc]:
+    """Return the queries of which a row must match one. `ns` is an expression for that field.
+
+    A cleared key must not remain anywhere. It may have pairs with an aggregate that is no longer
+    crossed, or no longer declared, so these queries do not name the other aggregate.
+    """
+    assert not chosen.containing  # Only reads search for text.
+    if chosen.paired_with is not None:
+        return [chosen.query]
+
+    name = re.escape(chosen.ns)
+    as_second = chosen.query | {"ns": {"$regex": rf"^[^+]+\+{name}:"}}
+    as_first: Doc = {"ns": {"$regex": rf"^{name}\+"}}
+    if chosen.keys is not None:  # A key may be too long for a regex.
+        as_first["$expr"] = {"$in": [_key_in(ns), {"$literal": list(chosen.keys)}]}
+    return [chosen.query, as_second, as_first]
+
+
+def _key_in(ns: Expression) -> Doc:
+    """Return an expression for the first key of a pair, which follows the colon in its `ns`."""
+    start = {"$add": [{"$indexOfCP": ["$$ns", ":"]}, 1]}
+    rest = {"$substrCP": ["$$ns", start, {"$strLenCP": "$$ns"}]}
+    return let("ns", {"$ifNull": [ns, ""]}, rest)  # The slots of a sketch's total have no `ns`.
+
+
+def _as_expression(query: Doc, fields: dict[str, Doc]) -> Doc:
+    """Convert a query on a row, given an expression for each field that the query names."""
+    comparisons: list[Doc] = []
+    for field, condition in query.items():
+        if field == "$expr":
+            comparisons.append(condition)
+            continue
+        operators = condition if isinstance(condition, dict) else {"$eq": condition}
+        for operator, value in operators.items():
+            if operator == "$regex":
+                comparisons.append({"$regexMatch": {"input": fields[field], "regex": value}})
+            else:
+                comparisons.append({operator: [fields[field], {"$literal": value}]})
+    return {"$and": comparisons}
 
 
 def rows_query(collections: ModelCollections, owner_id: object, ns: str | None = None) -> Doc:

@@ -31,7 +31,7 @@ from .gateway import Change, Gateway
 from .history.upkeep import chance
 from .refs import DocumentRef, RowKey, slot_ref
 from .request import EVERY_SLOT, Answer, AnswerSum, Request
-from .rows import RowFilter, any_of
+from .rows import RowFilter, query_to_clear
 from .scope import BATCH, Scope
 from .sessions import detached, in_transaction
 from .store import LoadedDocument, Locate, Storage, Store
@@ -233,10 +233,10 @@ class SketchStore(Store):
         if span == FOREVER:
             ref.update({"$unset": {self.fmt.merged_path: 1}}, {})
 
-    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
+    def clear_rows(self, chosen: RowFilter) -> None:
         scope = self.scope()
         if scope is not None:
-            self._delete_slots(scope.owner_id, any_of(filters))
+            self._delete_slots(scope.owner_id, query_to_clear(chosen))
 
     def every_slot(self) -> Iterator[Timeline]:
         for answer in self._scan(EVERY_SLOT):

@@ -110,8 +110,8 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def clear_rows(self, filters: Sequence[RowFilter]) -> None:
-        """Remove the tracker's amounts from the rows that match any filter. The total stays."""
+    def clear_rows(self, chosen: RowFilter) -> None:
+        """Remove the tracker's amounts from the chosen rows and their pairs. The total stays."""
 
     @abstractmethod
     def every_slot(self) -> Iterator[Timeline]:

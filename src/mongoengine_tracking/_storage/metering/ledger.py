@@ -42,7 +42,7 @@ from ..failures import is_final, reporting_partial_write
 from ..format import TrackerFormat
 from ..gateway import Change
 from ..refs import DocumentRef, row_ref
-from ..rows import RowFilter
+from ..rows import RowFilter, expression_to_clear
 from ..store import Store
 from ..write import Guard, Write, WritePart
 from .contention import MAX_ATTEMPTS, contention_error
@@ -393,8 +393,8 @@ def finish_key_release(store: Store, document: Doc) -> None:
         _start_new_epoch(store)
 
 
-def detach_keys_from_rows(store: Store, filters: Sequence[RowFilter]) -> None:
-    """Remove the rows that match any of `filters` from every key's list of rows.
+def detach_keys_from_rows(store: Store, chosen: RowFilter) -> None:
+    """Remove the chosen rows and their pairs from every key's list of rows.
 
     Call this before those rows are cleared, so that no repeat or refund changes them again.
     """
@@ -407,7 +407,7 @@ def detach_keys_from_rows(store: Store, filters: Sequence[RowFilter]) -> None:
         return
     ns = {"$arrayElemAt": ["$$this", 0]}
     key_text = {"$arrayElemAt": ["$$this", 1]}
-    is_cleared = {"$or": [row_filter.expression(ns, key_text) for row_filter in filters]}
+    is_cleared = expression_to_clear(chosen, ns, key_text)
     other_rows = select("$rows", {"$not": [is_cleared]})
     lists_a_cleared_row = {"rows": {"$exists": True}, "$expr": {"$ne": ["$rows", other_rows]}}
     ledger.update_spilled_keys(lists_a_cleared_row, [{"$set": {"rows": other_rows}}])
