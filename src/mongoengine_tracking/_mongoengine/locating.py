@@ -25,6 +25,7 @@ from .._storage.refs import DocumentRef
 from .._storage.type_registry import as_application_reads
 from ..errors import InputError, NotSavedError, TrackingError, UsageError
 from .schema import Model, schema_of, topmost_model, trackers_in, with_subclasses
+from .using import is_inherited
 
 # The attribute of a collection's topmost model in which `collections_of` caches its results.
 COLLECTIONS_ATTRIBUTE = "_tracking_collections"
@@ -43,7 +44,8 @@ def collections_of(model: Model, collection: Collection[Doc] | None = None) -> M
         raise UsageError(f"{model.__name__} is abstract, and has no documents. Use a subclass.")
     if collection is None:
         # MongoEngine's `_get_collection` creates indexes when it is first called, so it is avoided.
-        collection = model._collection if _has_default_getter(model) else model._get_collection()
+        has_own_getter = not is_inherited(model, "_get_collection")
+        collection = model._get_collection() if has_own_getter else model._collection
     if collection is None:  # MongoEngine has not opened the collection yet.
         database, name = model._get_db(), model._get_collection_name()
     else:
@@ -62,14 +64,6 @@ def collections_of(model: Model, collection: Collection[Doc] | None = None) -> M
         cache[database, name] = collections
     cache[name] = collections
     return collections
-
-
-def _has_default_getter(model: Model) -> bool:
-    """Return whether a model uses MongoEngine's own `_get_collection`.
-
-    If so, `model._collection` is the model's collection, or `None` until it has been opened.
-    """
-    return getattr(model._get_collection, "__func__", None) is Document._get_collection.__func__
 
 
 def _new_collections(model: Model, collection: Collection[Doc]) -> ModelCollections:
@@ -161,7 +155,8 @@ class Locator:
         self._stored = stored
         self._ref_collection: Collection[Doc] | None = None  # The collection that `_ref` is for.
         # In the usual case `document._collection` is always right, since switching sets it too.
-        self._is_simple = stored and using is None and _has_default_getter(type(document))
+        has_own_getter = not is_inherited(type(document), "_get_collection")
+        self._is_simple = stored and using is None and not has_own_getter
 
     def ref(self) -> DocumentRef:
         """Return the ref, which is made again only if the instance's collection has changed."""

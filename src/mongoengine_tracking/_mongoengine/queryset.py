@@ -33,6 +33,7 @@ from .locating import COLLECTIONS_ATTRIBUTE, collections_of, stored_id
 from .projection import DEFAULT_PLAN, Window, plan_for
 from .schema import Model, concrete_bases, schema_of, trackers_in
 from .state import LoadOrigin, state_of
+from .using import ThreadSafeUsing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -283,6 +284,7 @@ class TrackedQueries(BaseQuerySet):
     def using(self, alias: str) -> QuerySet:
         queryset = super().using(alias)
         queryset._using = True
+        queryset._update_plan()  # A cursor that was copied would still read the first database.
         return queryset
 
     def no_cache(self) -> QuerySetNoCache:
@@ -378,7 +380,8 @@ def _tracked_class(plain_class: type) -> type:
     """Return a subclass of a queryset class that has `TrackedQueries` mixed in."""
     if issubclass(plain_class, TrackedQueries):
         return plain_class
-    return type(plain_class.__name__, (TrackedQueries, plain_class), {"_plain_class": plain_class})
+    bases = (TrackedQueries, plain_class, ThreadSafeUsing)
+    return type(plain_class.__name__, bases, {"_plain_class": plain_class})
 
 
 def _blank(plain_class: type) -> object:
