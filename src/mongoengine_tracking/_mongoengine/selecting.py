@@ -90,13 +90,14 @@ def _find_options_of(queryset: QuerySet) -> Doc:
 
 
 def narrowed(queryset: QuerySet, condition: Doc) -> QuerySet:
-    """Return a queryset of the documents that also match a raw MongoDB condition.
+    """Return a queryset of instances for the documents that also match a raw MongoDB condition.
 
     `filter` would merge two conditions on one field, and fail on a value that cannot be copied.
     """
     clone = queryset.clone()
     clone._query_obj = Q(__raw__={"$and": [queryset._query, condition]})
     clone._mongo_query = clone._cursor_obj = None  # Both were built from the old filter.
+    clone._scalar, clone._as_pymongo = [], False
     return clone
 
 
