@@ -10,9 +10,9 @@ import mongoengine
 import pytest
 
 import mongoengine_tracking
-from mongoengine_tracking import events, flush, web
+from mongoengine_tracking import Tracking, aggregate, events, flush, track, unique, web
 from tests.conftest import forget_collections
-from tests.support.helpers import ROOT, finish, start_python
+from tests.support.helpers import ROOT, everything, finish, start_python
 
 FENCE = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,6 +43,33 @@ def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, cl
         flush()
         db.client.drop_database(db)
         forget_collections()
+
+
+def test_the_recipe_forgets_a_person_in_subclasses_and_hidden_documents(db):
+    class Content(Tracking, mongoengine.Document):
+        meta = {"allow_inheritance": True}
+        is_hidden = mongoengine.BooleanField()
+        views = track()
+        members = aggregate()
+        every = mongoengine.QuerySetManager()
+
+        @mongoengine.queryset_manager
+        def objects(self, queryset):
+            return queryset.filter(is_hidden=False)
+
+    class Video(Content):
+        players = unique()
+
+    for is_hidden in (False, True):
+        Content(is_hidden=is_hidden).save().views(members=["member-1", "member-2"]).inc()
+        Video(is_hidden=is_hidden).save().players(members=["member-1", "member-2"]).add(1)
+
+    blocks = FENCE.findall((ROOT / "docs" / "deleting.md").read_text())
+    [recipe] = [code for _, code in blocks if code.startswith("def forget")]
+    exec(recipe, names := {"Story": Content})
+    names["forget"]("member-1")
+    left = str(everything(db))
+    assert (left.count("member-1"), left.count("member-2")) == (0, 4)
 
 
 def test_the_testing_page_works(uri, tmp_path):
