@@ -1,7 +1,7 @@
 """A field of the model's own that follows a counter's sum. The stateful test has every writer."""
 
 import pickle
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from decimal import Decimal, localcontext
 from itertools import count
 from uuid import UUID
@@ -17,10 +17,12 @@ from mongoengine import (
     StringField,
     UUIDField,
 )
+from pymongo.errors import NetworkTimeout
 
 from mongoengine_tracking import (
     CorruptDataError,
     InputError,
+    PartialWriteError,
     RefusedError,
     Tracking,
     UsageError,
@@ -42,7 +44,7 @@ from tests.support.helpers import (
     stored,
 )
 from tests.support.models import Page
-from tests.support.steps import EVERY_COMMAND, at_step, killed_at
+from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
 
 JSON = {"json_options": RELAXED_JSON_OPTIONS}
 
@@ -337,14 +339,29 @@ WRITERS = {
     "consume": lambda views, source: views(referrers="a", countries="x").consume(once="c", day=99),
     "refund": lambda views, source: views.refund("job"),
     "set": lambda views, source: views(referrers="a", countries="x").set(9, ago(60).date()),
+    "reset": lambda views, source: views.reset(9, ago(60).date()),
     "erase": lambda views, source: views.erase(before=ago(30)),
     "clear": lambda views, source: views.clear(),
     "merge": lambda views, source: views.merge(source),
 }
 
 
+def failed_at(step, call):
+    """Lose one command's request or its reply. Return whether the call got as far as that step."""
+    lost = []
+
+    def lose():
+        lost.append(step)
+        time_out()
+
+    with at_step(step, lose), suppress(NetworkTimeout, PartialWriteError):
+        call()
+    return bool(lost)
+
+
+@pytest.mark.parametrize("stopped_at", [killed_at, failed_at])
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_kill_never_parts_the_field_from_the_sum_and_a_repeat_mends_the_pairs(db, name):
+def test_no_fault_parts_the_field_from_the_sum_and_a_repeat_mends_the_pairs(db, name, stopped_at):
     for step in count():
         article, other = Article().save(), Article().save()
         for each in (article, other):
@@ -355,12 +372,13 @@ def test_a_kill_never_parts_the_field_from_the_sum_and_a_repeat_mends_the_pairs(
         def write(pk=article.pk, source=other.views):
             WRITERS[name](Article.views.of(pk), source)
 
-        was_killed = killed_at(step, write)
+        was_stopped = stopped_at(step, write)
         assert article.reload().view_count == article.views.sum
         write()
-        expected = {"add": 10, "consume": 8, "refund": 5, "set": 11, "erase": 2, "merge": 14}
+        expected = {"add": 10, "consume": 8, "refund": 5, "erase": 2, "merge": 14}
+        expected["set"] = expected["reset"] = 11
         pair = article.reload().views.countries("x").referrers("a")
         assert article.view_count == article.views.sum == pair.sum == expected.get(name, 0)
-        if not was_killed:
+        if not was_stopped:
             break
     assert step >= 4

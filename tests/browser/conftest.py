@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import threading
+from contextlib import contextmanager
 
 import flask
 import pytest
@@ -69,12 +70,12 @@ def open_tab(browser):
 class Site:
     """A Flask app in this process, with `LiveStats` around the dashboard's blueprint."""
 
-    def __init__(self):
+    def __init__(self, *models):
         self.live, self.tail = LiveCounter("requests"), Tail("latest")
         self.verdict = True
         self.running = threading.Event()
         self.running.set()
-        stats = dashboard(self.live, self.tail, Story, Room, authorize=self._authorize)
+        stats = dashboard(self.live, self.tail, *models, authorize=self._authorize)
         app = flask.Flask(__name__)
         app.register_blueprint(stats.flask_blueprint(), url_prefix="/stats")
         app.add_url_rule("/login", "login", lambda: "The login page")
@@ -88,6 +89,18 @@ class Site:
         return self.verdict
 
 
+@contextmanager
+def serving(site):
+    thread = threading.Thread(target=site.server.serve_forever, args=(0.02,))
+    thread.start()
+    try:
+        yield site
+    finally:
+        site.running.set()
+        site.server.shutdown()
+        thread.join()
+
+
 @pytest.fixture
 def site(db):
     with buffered():
@@ -96,13 +109,8 @@ def site(db):
             story.views(countries="GB" if n % 2 else "IN").add(n, ago(n % 7))
         story.views.add(915, ago(8))
         Room(name="x" * 200).save().temperature.set(1234.56)
-    site = Site()
-    thread = threading.Thread(target=site.server.serve_forever, args=(0.02,))
-    thread.start()
-    yield site
-    site.running.set()
-    site.server.shutdown()
-    thread.join()
+    with serving(Site(Story, Room)) as site:
+        yield site
 
 
 class Owner:

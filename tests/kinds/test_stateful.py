@@ -103,6 +103,14 @@ class Machine(RuleBasedStateMachine):
             self.case.write(it(**KEYS[key_count]), value, at)
             expected.add(value, at, key_count)
 
+    @rule(data=st.data(), index=documents, at=moments, key_count=key_counts, upsert=st.booleans())
+    def write_without_loading(self, data, index, at, key_count, upsert):
+        document, value = self.documents[index], data.draw(self.case.values)
+        it = self.model.it.upsert(pk=document.pk) if upsert else self.model.it.of(document.pk)
+        self.case.write(it(**KEYS[key_count]), value, at)
+        self.expected[index].add(value, at, key_count)
+        document.reload()
+
     @precondition(lambda self: self.case.replace)
     @rule(data=st.data(), index=documents, keys=once_keys, again=st.booleans())
     def write_once(self, data, index, keys, again):
@@ -155,6 +163,28 @@ class Machine(RuleBasedStateMachine):
         self.case.replace(it(**KEYS[2]), value, at)
         for events in expected.all:
             events.set(value, at, ZONE)
+        expected.release_keys()
+
+    @precondition(lambda self: self.case.replace)
+    @rule(data=st.data(), index=documents, at=hours_or_days)
+    def reset(self, data, index, at):
+        """`reset` reaches only the rows that exist, so `replace` first creates them all."""
+        self.replace(data, index, at)
+        (it, expected), value = self.pick(index), data.draw(self.case.values)
+        it.reset(value, at)
+        for events in expected.all:
+            events.set(value, at, ZONE)
+
+    @rule(index=documents, ends=st.tuples(moments, moments), across=st.booleans())
+    def erase_days(self, index, ends, across):
+        expected = self.expected[index]
+        first, last = sorted(local_date(at, ZONE) for at in ends)
+        with self.eraser(index, across) as it:
+            it.erase(first, last)
+        for events in expected.all:
+            events.events = [
+                e for e in events.events if not first <= local_date(e[0], ZONE) <= last
+            ]
         expected.release_keys()
 
     @rule(index=documents, at=hours_or_days)

@@ -17,8 +17,9 @@ from werkzeug.test import Client
 from mongoengine_tracking import DeclarationError, Tracking, aggregate, track, unique
 from mongoengine_tracking.events import LiveCounter, Rollup, Tail
 from mongoengine_tracking.web import dashboard
+from mongoengine_tracking.web._dashboard import rankings
 from tests.support.helpers import ago, collection
-from tests.web.dashboard_support import Story, figures, found, rows, table
+from tests.web.dashboard_support import Story, figures, found, link, rows, table
 
 
 class Post(Tracking, Document):
@@ -129,8 +130,8 @@ def crawl(visit):
         response = responses[url] = visit(url)
         query = dict(parse_qsl(urlsplit(url).query))
         is_variation = bool(query.keys() & {"days", "order", "sort", "q"})
-        for link in re.findall(r'(?:href|src|data-source|data-status)="([/?].*?)"', response.text):
-            target = urlsplit(urljoin("/stats/", unescape(link)))
+        for href in re.findall(r'(?:href|src|data-source|data-status)="([/?].*?)"', response.text):
+            target = urlsplit(urljoin("/stats/", unescape(href)))
             wanted = dict(parse_qsl(target.query))
             is_repeat = is_variation or (query and "days" in wanted)
             if target.path.endswith(".csv") or not is_repeat:
@@ -163,6 +164,31 @@ def test_no_link_search_or_csv_shows_anything_of_another_customer(visit):
         f"id={OURS}",
     ):
         assert any(part in url for url in alone), part
+
+
+@pytest.mark.parametrize("view", ["list=id", "list=referrers", "list=id&q=a&days=all"])
+def test_no_page_of_a_long_ranking_shows_anything_of_another_customer(visit, monkeypatch, view):
+    monkeypatch.setattr(rankings, "_ITEMS_PER_PAGE", 2)
+
+    def add_posts(site, amounts):
+        for amount in amounts:
+            post = Post(site=site, title=f"{site} {amount}").save()
+            post.views(referrers=post.title).add(amount, ago(amount))
+
+    def pages():
+        responses = [visit(f"/stats/?source=Post&tracker=views&{view}")]
+        for text in ("Next", "Next", "Previous", "CSV"):
+            target = urlsplit(link(responses[-1], text))
+            page = "export.csv" if text == "CSV" else ""
+            responses.append(visit(f"/stats/{page}?{target.query}"))
+        return responses
+
+    add_posts("acme", [1, 3, 5, 7, 9])
+    alone = pages()
+    shown = [[total for _, total in rows(response)] for response in alone[:-1]]
+    assert shown == [["9", "7"], ["5", "3"], ["1"], ["5", "3"]]
+    add_posts("rival", [2, 4, 6, 8, 10])
+    assert list(map(whole, pages())) == list(map(whole, alone))
 
 
 @pytest.mark.parametrize("page", ["", "panel", "export.csv"])
@@ -229,6 +255,8 @@ def test_scope_is_not_asked_about_a_request_that_was_refused(db):
         lambda: Post.objects(__raw__={"_id": {"$in": [OURS]}}),
         lambda: Post.objects(__raw__={"$and": [{"site": "acme"}]}),
         lambda: Post.objects(site="acme").order_by("-title").only("title").no_cache(),
+        lambda: Post.objects(site="acme").scalar("title"),
+        lambda: Post.objects(site="acme").as_pymongo(),
     ],
 )
 def test_an_id_cannot_replace_the_scopes_own_condition(customers, queryset):
