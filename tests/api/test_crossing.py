@@ -231,7 +231,9 @@ def test_a_cleared_key_leaves_its_pairs_with_an_aggregate_that_was_removed(db, n
     meta = {"collection": "story", "aggregates": {"owner_field": "story_id"}, "strict": False}
     members = {"meta": meta, "views": track(), "readers": unique(), kept: aggregate()}
     later = type("Later", (Tracking, Document), members)
-    assert getattr(getattr(later, name).across(later.objects), kept)(*AWKWARD_KEYS).clear() == 1
+    breakdown = getattr(getattr(later, name).across(later.objects), kept)
+    for keys in [AWKWARD_KEYS[:2], *zip(AWKWARD_KEYS[2:])]:  # Two together, and the others alone.
+        assert breakdown(*keys).clear() == 1
 
     of_removed_key = getattr(getattr(story, name), removed)("a.n")
     assert sorted(getattr(of_removed_key, kept).today) == others

@@ -24,6 +24,8 @@ from .documents import Doc
 from .expressions import Expression, let
 from .refs import RowKey
 
+_MOST_CHARACTERS_IN_REGEX = 100
+
 
 def pair_row(one: RowKey, other: RowKey) -> RowKey:
     """Return the row for a pair of keys of different aggregates, given in either order."""
@@ -104,10 +106,14 @@ def _queries_to_clear(chosen: RowFilter, ns: Expression) -> list[Doc]:
     if chosen.paired_with is not None:
         return [chosen.query]
 
-    name = re.escape(chosen.ns)
+    name = _escaped(chosen.ns)
     as_second = chosen.query | {"ns": {"$regex": rf"^[^+]+\+{name}:"}}
-    as_first: Doc = {"ns": {"$regex": rf"^{name}\+"}}
-    if chosen.keys is not None:  # A key may be too long for a regex.
+    first_pattern = rf"^{name}\+[^:]+:"
+    if chosen.keys is not None and len(chosen.keys) == 1:
+        # This lets the index rule out most rows. A whole key could be too long for a regex.
+        first_pattern += _escaped(chosen.keys[0][:_MOST_CHARACTERS_IN_REGEX])
+    as_first: Doc = {"ns": {"$regex": first_pattern}}
+    if chosen.keys is not None:
         as_first["$expr"] = {"$in": [_key_in(ns), {"$literal": list(chosen.keys)}]}
     return [chosen.query, as_second, as_first]
 
@@ -164,5 +170,9 @@ def _first_text_after(prefix: str) -> str:
 
 def _contains(text: str, after: str = "") -> Doc:
     """Return the condition that a field has `text`, in any case, following the regex `after`."""
-    escaped = re.escape(text).replace("\0", r"\x00")  # MongoDB refuses a pattern with a null byte.
-    return {"$regex": after + escaped, "$options": "is"}
+    return {"$regex": after + _escaped(text), "$options": "is"}
+
+
+def _escaped(text: str) -> str:
+    """Return the regex that matches a text literally."""
+    return re.escape(text).replace("\0", r"\x00")  # MongoDB refuses a pattern with a null byte.
