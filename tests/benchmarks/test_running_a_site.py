@@ -4,9 +4,11 @@ import time
 from itertools import count
 
 import pytest
+from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from mongoengine import Document, IntField, StringField
 
 from mongoengine_tracking import Tracking, aggregate, track
+from mongoengine_tracking._storage.format import WRITERS
 from tests.benchmarks.data import PEAK, dense, today
 from tests.support.helpers import finish, start_script
 
@@ -77,8 +79,16 @@ def test_a_page_sorted_by_the_total(db, measure, report, costs):
     busy = {f.replace("visits", "views"): hash_ for f, hash_ in dense(35).items() if f != "url"}
     Many._get_collection().update_many({"view_count": {"$gte": 9900}}, {"$set": busy})
     contenders["few"] = page_of(Many.objects.exclude("views")), 10
+    undecoded = Many._get_collection().with_options(codec_options=DEFAULT_RAW_BSON_OPTIONS)
+
+    def as_bytes(projection):
+        return lambda: list(undecoded.find({}, projection).sort("view_count", -1)[20:40]), 10
+
+    contenders |= {"bytes": as_bytes(None), "projected": as_bytes({WRITERS: 0})}
     wall = measure(contenders, rounds=21, timer=time.perf_counter)
     report(f"35 dense days each: wall time of {label}", wall["many"], wall["plain"])
+    report("  PyMongo alone, with no decoding / the same", wall["bytes"], wall["plain"])
+    report("  and with a load's projection / the same", wall["projected"], wall["plain"])
     report('the same with exclude("views")', wall["few"], wall["plain"], at_most=1.5)
 
 
@@ -92,8 +102,17 @@ def test_a_write_with_a_total_field(db, measure, report):
     label = "inc() with a total field / without"
     cost = measure(contenders, rounds=60)
     report(label, cost["with"], cost["without"], at_most=1.1)
-    wall = measure(contenders, rounds=40, timer=time.perf_counter)
+
+    documents, pk = Many._get_collection(), Many.objects[2].pk
+    hour = {f"views_data.{today()}.12": 1}
+
+    def raw(amounts):
+        return lambda: documents.update_one({"_id": pk}, {"$inc": amounts}), 40
+
+    rivals = {"raw with": raw(hour | {"view_count": 1}), "raw without": raw(hour)}
+    wall = measure(contenders | rivals, rounds=40, timer=time.perf_counter)
     report(f"wall time of {label}, with an index", wall["with"], wall["without"])
+    report("the same two as raw $inc", wall["raw with"], wall["raw without"])
     Many._get_collection().drop_indexes()
     wall = measure(contenders, rounds=40, timer=time.perf_counter)
     report(f"wall time of {label}, with no index", wall["with"], wall["without"], at_most=1.1)
