@@ -39,8 +39,11 @@ class Few(Listed):
 
 
 def hashes(days):
-    """Three hours with counts on each of some days, which are given as days ago."""
-    return {"views_data": {str(today() - n): {"6": 1, "12": 2, "18": 1} for n in days}}
+    """Three hours with counts on each of some days, which are given as days before yesterday.
+
+    Today in UTC would not do, because it is still tomorrow in New York for some hours.
+    """
+    return {"views_data": {str(today() - 1 - n): {"6": 1, "12": 2, "18": 1} for n in days}}
 
 
 def fill(model, documents, stored=dict):
