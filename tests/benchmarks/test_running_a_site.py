@@ -39,9 +39,10 @@ class Few(Listed):
 
 
 def hashes(days):
-    """Three hours with counts on each of some days, which are given as days before yesterday.
+    """Return counts in three hours of each of `days`, where 0 is yesterday and 1 the day before.
 
-    Today in UTC would not do, because it is still tomorrow in New York for some hours.
+    The days start at yesterday so that no count is in the future. `today()` is a day in UTC, which
+    begins up to five hours before the same day does in New York, the benchmark's time zone.
     """
     return {"views_data": {str(today() - 1 - n): {"6": 1, "12": 2, "18": 1} for n in days}}
 
