@@ -13,7 +13,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.test import Client
 
 from mongoengine_tracking import DeclarationError, flush, web
-from mongoengine_tracking.events import Rollup, Tail, _rollup
+from mongoengine_tracking.events import Rollup, Tail, _batch
 from mongoengine_tracking.web import collector
 from tests.support.helpers import NOW, race
 
@@ -354,14 +354,14 @@ def test_four_posts_to_an_absent_database_are_answered_within_five_seconds(patie
 
 def test_a_write_in_doubt_is_accepted_soon_and_counted_once(patient, post, monkeypatch):
     post(CLICK)
-    fold = _rollup._fold_excess
+    fold = _batch._fold_excess
 
     def then_go_away(ref, dimension, *rest):
         fold(ref, dimension, *rest)
         if dimension == "plans":
             patient.go_away()
 
-    monkeypatch.setattr(_rollup, "_fold_excess", then_go_away)
+    monkeypatch.setattr(_batch, "_fold_excess", then_go_away)
     began = time.monotonic()
     assert post(CLICK).json == {"recorded": 1}
     assert time.monotonic() - began < 5

@@ -1,7 +1,7 @@
 """The collector: a WSGI app that counts, in a rollup, the events that browsers post.
 
 Anyone on the internet can post, so a request passes these checks before anything is counted. The
-module has a section for each, after the app itself.
+first two have a section each, after the app itself. The third is in `_rate_limit.py`.
 
 1. The origin: the page that posts must belong to this site, or to a site that was named.
 2. The body: it must hold well-formed events that MongoDB can store.
@@ -19,14 +19,9 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import TYPE_CHECKING
 
 import pymongo
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
 from pymongo.errors import PyMongoError
 from werkzeug import Request, Response
 from werkzeug.exceptions import (
@@ -46,7 +41,9 @@ from .._time.periods import whole_number
 from .._time.zones import UTC
 from ..errors import DeclarationError, InputError, TrackingError, UsageError
 from ..events import Rollup, Tail
-from ..events._rollup import BATCH_TIMEOUT_SECONDS, Event, EventKeys, record_batch
+from ..events._batch import BATCH_TIMEOUT_SECONDS, record_batch
+from ..events._rollup import Event, EventKeys
+from ._rate_limit import RateLimit
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIApplication, WSGIEnvironment
@@ -175,7 +172,7 @@ def collector(
         max_depth=whole_number(max_depth, "max_depth", 1, 90),  # MongoDB allows 100 levels.
         max_keys=whole_number(max_keys, "max_keys", 1),
         max_ids=whole_number(max_ids, "max_ids", 1),
-        rate_limit=None if max_rate is None else _RateLimit(max_rate, client),
+        rate_limit=None if max_rate is None else RateLimit(max_rate, client),
     )
 
 
@@ -194,7 +191,7 @@ class _Collector:
     max_depth: int
     max_keys: int
     max_ids: int
-    rate_limit: _RateLimit | None
+    rate_limit: RateLimit | None
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
@@ -436,119 +433,3 @@ def _check_storable(value: object, depth: int, max_depth: int) -> None:
 
 def _too_deep_error(max_depth: int) -> UnprocessableEntity:
     return UnprocessableEntity(f"An event's data is nested more than {max_depth} levels deep.")
-
-
-# Limiting each client's rate
-
-# The networks in which a site's own proxy can be. Python's `is_private` leaves out 100.64.0.0/10,
-# which hosting providers use internally.
-_PRIVATE_NETWORKS = [
-    ip_network("10.0.0.0/8"),
-    ip_network("172.16.0.0/12"),
-    ip_network("192.168.0.0/16"),
-    ip_network("100.64.0.0/10"),
-    ip_network("fc00::/7"),
-    # Loopback
-    ip_network("127.0.0.0/8"),
-    ip_network("::1/128"),
-    # Link-local
-    ip_network("169.254.0.0/16"),
-    ip_network("fe80::/10"),
-]
-# Some proxies write 192.0.2.7:50001 or [2001:db8::1]:50001, with a new port for each connection.
-_ADDRESS_WITH_PORT = re.compile(r"(?P<ipv4>[\d.]+):\d+|\[(?P<ipv6>.+)\](?::\d+)?")
-
-
-class _RateLimit:
-    """Allows each client a number of events a minute, counted in this process's memory.
-
-    Args:
-        events_per_minute: Each client's allowance.
-        identify: The application's function that names a request's client, if it gave one.
-    """
-
-    def __init__(
-        self, events_per_minute: int, identify: Callable[[Request], object] | None
-    ) -> None:
-        self._limit = RateLimitItemPerMinute(events_per_minute)
-        self._identify = identify
-        self._has_warned = False
-
-    @cached_property
-    def _limiter(self) -> FixedWindowRateLimiter:
-        """The limiter, which is created at the first post because its storage starts a thread.
-
-        If uWSGI forked a worker while that thread ran, the worker would hang at exit, waiting for
-        a thread that it does not have.
-        """
-        # A fixed window knows exactly when it ends and, unlike a moving one, forgets old clients.
-        return FixedWindowRateLimiter(MemoryStorage())
-
-    def spend(self, request: Request, event_count: int) -> None:
-        """Charge events to the allowance of a request's client, or refuse them all with a 429."""
-        client = self._client_of(request)
-        limiter = self._limiter
-        # `hit` alone would also charge for the events that it refuses.
-        has_room = limiter.test(self._limit, client, cost=event_count)
-        if has_room and limiter.hit(self._limit, client, cost=event_count):
-            return
-        seconds = limiter.get_window_stats(self._limit, client).reset_time - time.time()
-        raise TooManyRequests(
-            f"A client may post {self._limit.amount} events a minute. Nothing was recorded.",
-            retry_after=max(1, math.ceil(seconds)),
-        )
-
-    def _client_of(self, request: Request) -> str:
-        """Return the name that the application gives a request's client, or else its address."""
-        if self._identify is not None:
-            name = self._identify(request)
-            if name is not None:
-                return str(name)
-        address = self._visitor_address(request)
-        if isinstance(address, IPv6Address):
-            # One subscriber gets a whole /64 network, and may use any address in it.
-            return str(ip_network((address.packed, 64), strict=False))
-        return str(address)
-
-    def _visitor_address(self, request: Request) -> IPv4Address | IPv6Address | None:
-        """Return the address that the site's own proxy reports, or else that of the connection."""
-        remote = _parse_address(request.remote_addr or "")
-        # The nearest proxy wrote the last entry. The client itself can write the earlier entries.
-        forwarded = _parse_address(request.headers.get("X-Forwarded-For", "").rpartition(",")[2])
-        if forwarded is None or forwarded == remote or _was_set_by_proxy_fix(request):
-            return remote
-        # A connection without an address came through a Unix socket, and so from this machine.
-        if remote is None or any(remote in network for network in _PRIVATE_NETWORKS):
-            return forwarded
-        if not self._has_warned:
-            self._has_warned = True
-            _log.warning(
-                "The collector ignored X-Forwarded-For from %s, which is not a private address. "
-                "If that is your proxy, all its visitors share one max_rate: wrap the app in "
-                "Werkzeug's ProxyFix, or give collector(client=...) a function of the request.",
-                remote,
-            )
-        return remote
-
-
-def _was_set_by_proxy_fix(request: Request) -> bool:
-    """Return whether `ProxyFix` has already put the visitor's address in `remote_addr`.
-
-    That address may itself be private, and must not be mistaken for a proxy's.
-    """
-    original = request.environ.get("werkzeug.proxy_fix.orig")
-    return original is not None and original["REMOTE_ADDR"] != request.remote_addr
-
-
-def _parse_address(text: str) -> IPv4Address | IPv6Address | None:
-    """Return the IP address in a text, the same for every spelling, or `None` if it has none."""
-    text = text.strip()
-    if match := _ADDRESS_WITH_PORT.fullmatch(text):
-        text = match["ipv4"] or match["ipv6"]
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return None
-    if isinstance(address, IPv6Address) and address.ipv4_mapped:
-        return address.ipv4_mapped
-    return address
