@@ -13,7 +13,7 @@ from typing import overload
 
 from mongoengine import Document
 
-from .._mongoengine.fields import AggregateField, check_name
+from .._mongoengine.fields import AggregateField, check_name, stored_names
 from .._mongoengine.schema import Model, Schema, schema_of
 from .._mongoengine.state import state_of
 from .._storage import rows
@@ -198,13 +198,9 @@ def rows_to_merge(target: Model, source: Model) -> list[RowFilter]:
                 "different names, so nothing was merged. merge matches aggregates by their stored "
                 "names. To leave these two out, give their attributes different names as well."
             )
-    shared_names = _stored_names(target_schema) & _stored_names(source_schema)
+    shared_names = stored_names(target_schema.aggregates) & stored_names(source_schema.aggregates)
     filters = [RowFilter(ns) for ns in sorted(shared_names)]
     for first_ns, second_ns in target_schema.crosses:
         if (first_ns, second_ns) in source_schema.crosses:
             filters.append(RowFilter(first_ns, paired_with=RowFilter(second_ns)))
     return filters
-
-
-def _stored_names(schema: Schema) -> set[str]:
-    return {field.ns for field in schema.aggregates.values()}

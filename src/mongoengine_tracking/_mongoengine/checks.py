@@ -8,7 +8,14 @@ from mongoengine.base import BaseField
 
 from .._storage.format import TotalField
 from ..errors import DeclarationError
-from .fields import AggregateField, TotalFieldOption, TrackerField, check_name, crossed_pairs
+from .fields import (
+    AggregateField,
+    TotalFieldOption,
+    TrackerField,
+    check_name,
+    crossed_pairs,
+    stored_names,
+)
 
 # Each of these is keyed by the name of the model's attribute.
 Fields = dict[str, BaseField]
@@ -147,8 +154,7 @@ def _check_same_total_fields(model: type[Document], trackers: Trackers, relative
 
 def _check_same_crosses(model: type[Document], aggregates: Aggregates, relative: Relative) -> None:
     """Check that two aggregates which both classes have are crossed in both, or in neither."""
-    shared = {aggregate.ns for aggregate in aggregates.values()}
-    shared &= {aggregate.ns for aggregate in relative.aggregates.values()}
+    shared = stored_names(aggregates) & stored_names(relative.aggregates)
     crossed_in_only_one = set(crossed_pairs(aggregates)) ^ set(crossed_pairs(relative.aggregates))
     for first, second in crossed_in_only_one:
         if first in shared and second in shared:

@@ -110,6 +110,11 @@ class AggregateField(Declaration):
         self.ns = name if self._given_ns is None else self._given_ns
 
 
+def stored_names(aggregates: dict[str, AggregateField]) -> set[str]:
+    """Return the names that the aggregates have in the `ns` of their rows."""
+    return {aggregate.ns for aggregate in aggregates.values()}
+
+
 def crossed_pairs(aggregates: dict[str, AggregateField]) -> tuple[tuple[str, str], ...]:
     """Return the stored names of every two aggregates that are crossed, in sorted order."""
     pairs = set()

@@ -21,6 +21,9 @@ from .type_registry import without_decoders
 
 # The collation that compares text byte by byte, as MongoDB does when there is no collation.
 _SIMPLE_COLLATION = {"locale": "simple"}
+# The fields that follow the owner's id in the unique index of rows, and in that of sketches' slots.
+_ROW_FIELDS = ["ns", "key"]
+_SLOT_FIELDS = ["tracker", "ns", "key", "minute"]
 
 
 class Declarations(Protocol):
@@ -103,20 +106,18 @@ class ModelCollections:
         self._is_collated: bool | None = None  # `None` until the collection is seen to exist.
 
     def _required_indexes(self) -> dict[Gateway, list[IndexModel]]:
-        by_tracker = [("tracked_id", 1), ("tracker", 1)]
-        by_holder = [*by_tracker, ("ns", 1), ("key", 1)]
         return {
             self.documents: [],
             # With a unique index, concurrent first writes to a key create only one row.
-            self.rows: [IndexModel([(self.owner_field, 1), ("ns", 1), ("key", 1)], unique=True)],
+            self.rows: [IndexModel([self.owner_field, *_ROW_FIELDS], unique=True)],
             self.history: [
-                IndexModel(by_holder),
+                IndexModel(["tracked_id", "tracker", *_ROW_FIELDS]),
                 # This spares `set` and `erase` from reading every chunk of a long history.
-                IndexModel([*by_tracker, ("last", 1)]),
+                IndexModel(["tracked_id", "tracker", "last"]),
             ],
-            self.sketches: [IndexModel([*by_holder, ("minute", 1)], unique=True)],
+            self.sketches: [IndexModel(["tracked_id", *_SLOT_FIELDS], unique=True)],
             self.once: [
-                IndexModel([("tracked_id", 1), ("start", 1)]),  # An erase finds its keys by time.
+                IndexModel(["tracked_id", "start"]),  # An erase finds its keys by time.
                 IndexModel("expires_at", expireAfterSeconds=0),
             ],
         }
@@ -195,7 +196,7 @@ class ModelCollections:
         """
         if self.rows in self._prepared:
             return
-        for field in _stored_owner_fields(self.rows, ["ns", "key"]):
+        for field in _stored_owner_fields(self.rows, _ROW_FIELDS):
             if field != self.owner_field:
                 raise DeclarationError(
                     f"The rows in {self.rows.name} name their owner {field}, not "
@@ -206,27 +207,28 @@ class ModelCollections:
     def delete_side_data(self, owner_ids: Sequence[object] | None) -> None:
         """Delete what deleted owners had in the side collections. `None` stands for all owners."""
         owners = {"$exists": True} if owner_ids is None else {"$in": list(owner_ids)}
-        for gateway, owner_field in dict.fromkeys(self.side_collections() + self._stored_sides):
+        collections = self.side_collections() + self._side_collections_in_database
+        for gateway, owner_field in dict.fromkeys(collections):
             gateway.delete_many({owner_field: owners, "ns": {"$exists": True}})
 
     @cached_property
-    def _stored_sides(self) -> list[tuple[Gateway, str]]:
+    def _side_collections_in_database(self) -> list[tuple[Gateway, str]]:
         """The rows and sketches that the database has, with their fields for the owner's id.
 
         They may be from before an aggregate or a sketch was removed, or the class was renamed.
         """
-        candidates = [(self.sketches, ["tracker", "ns", "key", "minute"])]
+        candidates = [(self.sketches, _SLOT_FIELDS)]
         # Rows under any other name may belong to another model that inherited the same `meta`.
         if self.rows.name == f"{self.documents.name}_aggregates":
-            candidates.append((self.rows, ["ns", "key"]))
-        sides = []
+            candidates.append((self.rows, _ROW_FIELDS))
+        found = []
         for gateway, other_fields in candidates:
             try:
-                sides += [(gateway, field) for field in _stored_owner_fields(gateway, other_fields)]
+                found += [(gateway, field) for field in _stored_owner_fields(gateway, other_fields)]
             except OperationFailure as error:
                 if error.code != UNAUTHORIZED:  # A user needs no rights to an unused collection.
                     raise
-        return sides
+        return found
 
     def side_collections(self) -> list[tuple[Gateway, str]]:
         """Return each side collection that may be in use, with its field for the owner's id."""
