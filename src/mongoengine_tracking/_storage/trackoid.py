@@ -69,8 +69,11 @@ class TrackoidCodec(Codec):
 
     def decode(self, holder: Holder, day: int, sub_hour: bool, slots: dict[int, Amount]) -> None:
         day_key = str(day)
+        cells = holder.get(self.data, NOTHING).get(day_key, NOTHING)
+        if cells is NOTHING:
+            return
         midnight = day * DAY
-        hours = self.numbers(holder.get(self.data, NOTHING).get(day_key, NOTHING))
+        hours = self.numbers(cells)
         finite(sum(hours.values()))
         expected_size = len(slots) + len(hours)
         for hour, total in hours.items():
@@ -179,7 +182,7 @@ def _divide_hours(slots: dict[int, Number], midnight: int, parts: Holder) -> Non
             slots[start] = amount
     for hour, remainder in remainders.items():
         if not remainder or (
-            type(finite(remainder)) is float and _is_rounding_error(remainder, slots, hour)
+            type(remainder) is not int and _is_rounding_error(remainder, slots, hour)
         ):
             del slots[hour]
         else:
@@ -187,6 +190,8 @@ def _divide_hours(slots: dict[int, Number], midnight: int, parts: Holder) -> Non
 
 
 def _is_rounding_error(remainder: float, slots: dict[int, Number], hour: int) -> bool:
+    if type(finite(remainder)) is not float:  # A decimal counter's sums are exact.
+        return False
     largest = max(abs(slots.get(start, 0)) for start in range(hour, hour + HOUR, MINUTE))
     return abs(remainder) < largest * _ROUNDING
 
