@@ -379,6 +379,7 @@ def test_no_fault_parts_the_field_from_the_sum_and_a_repeat_mends_the_pairs(db, 
         expected["set"] = expected["reset"] = 11
         pair = article.reload().views.countries("x").referrers("a")
         assert article.view_count == article.views.sum == pair.sum == expected.get(name, 0)
+        Article.objects.delete()  # Each step would otherwise be slower than the step before.
         if not was_stopped:
             break
     assert step >= 4

@@ -82,6 +82,7 @@ def test_interrupted_at_each_command_and_run_again(db, case, monkeypatch):
         for reader, events in ((target.it, total), (target.it.browsers(1), row)):
             assert_reads(case, reader, events, *SPAN, "Asia/Kolkata")
         assert_reads(case, fresh(target).it, total, *SPAN, "UTC")
+        target.delete()  # Each step would otherwise be slower than the step before.
         if not died:
             break
     assert step >= 30
@@ -321,6 +322,7 @@ def test_another_process_does_the_same_merge_at_any_step(db, case):
             case.model.it.of(target.pk).merge(case.model.it.of(source.pk))
         assert_holds(case, fresh(target).it, 5)
         assert_holds(case, target.it.browsers("a"), 5)
+        case.model.objects.delete()
         if not rivals:
             break
 

@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mongoengine_tracking import buffered, use_timezone
-from mongoengine_tracking._time.spans import to_day
 from mongoengine_tracking._time.zones import zone_of
 from tests.support.helpers import fresh, stored
 from tests.support.models import Page, Room
@@ -65,9 +64,13 @@ def clock_changes(zone, year):
 
 
 def changes_off_the_cuts(name, day):
-    """Whether a clock hour of this day begins at another minute than :00, :15 or :30 UTC."""
-    zone, instant = zone_of(name), (to_day(day) - 1) * 86_400
-    while instant < (to_day(day) + 2) * 86_400:
+    """Whether a clock hour before this day's noon begins at a minute other than :00, :15 or :30.
+
+    `clock_changes` finds a change between two noons. This goes two hours past each of them.
+    """
+    noon = int(datetime(day.year, day.month, day.day, 12, tzinfo=ZoneInfo(name)).timestamp())
+    zone, instant = zone_of(name), noon - 26 * 3600
+    while instant < noon + 2 * 3600:
         if (instant := zone.clock_hour(instant).end) % 3600 not in (0, 900, 1800):
             return True
     return False
