@@ -20,6 +20,7 @@ from mongoengine_tracking import (
     track,
     unique,
 )
+from mongoengine_tracking.events import Rollup
 
 
 class Page(Tracking, Document):
@@ -51,6 +52,7 @@ assert_type(
     Page.visits.across(Page.objects).browsers("a", "b").group_by("pk").last_days()[1], Series[Day]
 )
 assert_type(Page.visits.top().matches, int)
+assert_type(Rollup("github").total.langs.today["Python"], Day)
 
 page.visits.add("5")  # type: ignore[call-overload]
 page.load_time.set("5")  # type: ignore[arg-type]

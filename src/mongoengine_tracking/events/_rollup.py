@@ -48,6 +48,10 @@ class Rollup:
     - `rollup.<dimension>` is a `Breakdown` of the total.
     - `rollup.<name>` is a `Unique`, for each name in `unique`. It has the same breakdowns.
 
+    A type checker cannot tell a dimension's name from a unique count's. For checked code, read a
+    dimension as `rollup.total.langs`, and annotate a unique count, as in
+    `visitors: Unique = rollup.visitors`.
+
     `time`, and each value of `dimensions` and `unique`, is either a dotted path into the event,
     such as `"repository.language"`, or a function that takes the event and returns the value.
 
