@@ -311,15 +311,19 @@ EXITS = {
         os._exit(0)
     """,
     "a fork that runs none of Python's hooks, as uWSGI's": """
-        import ctypes
+        import ctypes, threading
+        from tests.support.helpers import end_pymongo_threads
         with buffered():
             page.visits.inc()
+        end_pymongo_threads()
+        Page._meta["auto_create_index"] = False  # Creating it would start the threads again.
+        visits = Page.visits.of(page.pk)
         with buffered():
-            page.visits.add(4)
+            visits.add(4)
+            assert threading.active_count() == 1
             if (child := ctypes.PyDLL(None).fork()) == 0:
-                mongoengine.connect(alias="own", host=os.environ["MONGODB_URI"], appname="child")
                 with buffered():
-                    page.switch_db("own").visits.add(2)
+                    visits.add(2)
                 flush()
                 os._exit(0)
             os.waitpid(child, 0)

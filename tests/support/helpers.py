@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 
 from bson import json_util
-from mongoengine import get_db
+from mongoengine import connect, disconnect, get_db
 
 ROOT = Path(__file__).parents[2]
 NOW = datetime(2025, 6, 15, 12, tzinfo=timezone.utc)
@@ -93,12 +93,26 @@ def start_script(uri, code, *arguments, **environment):
 
 def finish(process, status=0, seconds=300):
     """Wait for a process, check how it ended, and return what it printed."""
-    try:
-        output, errors = process.communicate(timeout=seconds)
-    finally:
-        process.kill()
+    with process:  # Pipes left open after a timeout would fail a later test with a warning.
+        try:
+            output, errors = process.communicate(timeout=seconds)
+        finally:
+            process.kill()
     assert process.returncode == status, output + errors
     return errors if status else output
+
+
+def end_pymongo_threads():
+    """In a subprocess, close the client, wait for its threads to end, and set up a new client.
+
+    Call this before a fork that runs none of Python's hooks. If another thread is waiting for the
+    interpreter's lock during such a fork, the child can hang inside the interpreter.
+    """
+    disconnect()
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread():
+            thread.join()
+    connect(host=os.environ["MONGODB_URI"], uuidRepresentation="standard", connect=False)
 
 
 def everything(db):
