@@ -316,7 +316,8 @@ EXITS = {
         with buffered():
             page.visits.inc()
         end_pymongo_threads()
-        Page._meta["auto_create_index"] = False  # Creating it would start the threads again.
+        # Creating the model's indexes would start PyMongo's threads again.
+        Page._meta["auto_create_index"] = False
         visits = Page.visits.of(page.pk)
         with buffered():
             visits.add(4)

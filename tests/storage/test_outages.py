@@ -9,7 +9,7 @@ from pymongo.errors import AutoReconnect, ServerSelectionTimeoutError
 
 from mongoengine_tracking import FlushError, PartialWriteError, flush
 from mongoengine_tracking._storage.buffer import collection as buffering
-from tests.support.helpers import ago, finish, fresh, race, start_script
+from tests.support.helpers import ago, finish, fresh, race, start_script, wait_for_output
 from tests.support.models import Site
 
 
@@ -45,7 +45,7 @@ def test_the_first_buffered_write_of_a_process_does_not_wait(away, write):
         signal.raise_signal(signal.SIGKILL)
     """
     process = start_script(away, script)
-    output, errors = process.communicate(timeout=90)
+    output, errors = wait_for_output(process, 90)
     assert output, errors
     assert float(output) < 10
 
@@ -121,6 +121,6 @@ def test_failed_attempts_keep_no_earlier_errors_in_memory(away):
         signal.raise_signal(signal.SIGKILL)
     """
     process = start_script(f"{away}?serverSelectionTimeoutMS=1", script)
-    kept = [int(count) for count in process.communicate(timeout=90)[0].split()]
+    kept = [int(count) for count in wait_for_output(process, 90)[0].split()]
     assert len(kept) == 6
     assert max(kept) <= 3

@@ -91,13 +91,18 @@ def start_script(uri, code, *arguments, **environment):
     return start_python(uri, "-c", preamble + textwrap.dedent(code), *arguments, **environment)
 
 
-def finish(process, status=0, seconds=300):
-    """Wait for a process, check how it ended, and return what it printed."""
+def wait_for_output(process, seconds):
+    """Wait for a process, and return its output and its errors. A timeout kills the process."""
     with process:  # Pipes left open after a timeout would fail a later test with a warning.
         try:
-            output, errors = process.communicate(timeout=seconds)
+            return process.communicate(timeout=seconds)
         finally:
             process.kill()
+
+
+def finish(process, status=0, seconds=300):
+    """Wait for a process, check how it ended, and return what it printed."""
+    output, errors = wait_for_output(process, seconds)
     assert process.returncode == status, output + errors
     return errors if status else output
 
