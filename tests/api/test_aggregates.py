@@ -8,6 +8,7 @@ from mongoengine import Document, QuerySet, StringField, signals
 
 from mongoengine_tracking import (
     DeclarationError,
+    FlushError,
     InputError,
     PartialWriteError,
     RefusedError,
@@ -15,6 +16,7 @@ from mongoengine_tracking import (
     UsageError,
     aggregate,
     buffered,
+    flush,
     track,
     unique,
 )
@@ -273,6 +275,23 @@ def test_a_renamed_class_is_told_how_to_keep_its_rows(db):
         model("Sheet", "new", collection="pages").objects.get().visits(browsers="a").inc()
 
 
+def test_a_renamed_class_drops_no_buffered_key(db):
+    model("Bough", "old", collection="boughs")().save().visits(browsers="a").inc()
+    renamed = model("Limb", "new", collection="boughs")
+    document = renamed.objects.get()
+    with pytest.raises(FlushError, match=r"kept.*'owner_field': 'bough_id'"), buffered():
+        document.visits(browsers="a").add(2)
+    with pytest.raises(DeclarationError, match="'owner_field': 'bough_id'"), buffered():
+        document.visits(browsers="a").add(4)  # The fault is known by now.
+
+    db.boughs_aggregates.drop_indexes()
+    db.boughs_aggregates.update_many({}, {"$rename": {"bough_id": "limb_id"}})
+    flush()
+    with buffered():
+        document.visits(browsers="a").add(8)
+    assert (fresh(document).visits.sum, document.visits.browsers.sum) == (11, {"a": 11})
+
+
 def test_a_renamed_class_erases_nothing_until_it_can_find_its_rows(db):
     model("Leaf", "old", collection="leaves")().save().visits(browsers="a").inc()
     document = model("Frond", "new", collection="leaves").objects.get()
@@ -334,11 +353,13 @@ def test_duplicate_rows_stop_the_first_write_before_the_total(db):
         document.visits(browsers="a").inc()
     assert fresh(document).visits.sum == 0
 
-    with pytest.raises(RefusedError, match="duplicate rows"), buffered():
+    with pytest.raises(FlushError, match="duplicate rows"), buffered():
         document.visits(browsers="a").inc()
     with buffered():
         document.visits.inc()
-    assert document.reload().visits.sum == 2
+    assert fresh(document).visits.sum == 2
+    db.twin_aggregates.delete_one({"twin_id": 1})
+    assert document.visits.browsers.sum == {"a": 1}
 
 
 def test_keys_given_in_two_calls_both_count(page):

@@ -181,8 +181,8 @@ def test_writes_follow_the_documents_database(db):
     loaded = Page.objects.using("other").only("url").get()
     loaded.visits("Firefox").inc()
     assert (loaded.visits.today, fresh(twin).visits.today) == (2, 0)
-    assert loaded.reload().visits.today == 0  # MongoEngine reloads from the default database.
-    assert loaded.switch_db("other").reload().visits.today == 2
+    assert loaded.reload().visits.today == 2
+    assert loaded.switch_db("default").reload().visits.today == 0
     twin.delete()
     assert Page.visits.across(Page.objects.using("other")).browsers.today == {"firefox": 2}
 

@@ -112,6 +112,46 @@ def test_an_upsert_cannot_give_it_a_value(db, given):
         Invoice.calls.upsert(**given)
 
 
+@pytest.mark.parametrize(
+    "narrow",
+    [
+        lambda articles: articles.only("title"),
+        lambda articles: articles.exclude("view_count"),
+        lambda articles: articles.only("title").with_tracking(days=1),
+    ],
+    ids=["only", "exclude", "with_tracking"],
+)
+@pytest.mark.parametrize(
+    "load_it",
+    [
+        lambda article: article.reload(),
+        lambda article: article.reload("view_count"),
+        lambda article: article.modify(title="b"),
+        lambda article: article.views.add(0, refresh=True),
+    ],
+    ids=["reload", "reload the field", "modify", "refresh"],
+)
+def test_a_field_that_was_not_loaded_keeps_its_default_until_it_is(db, narrow, load_it):
+    Article().save().views.add(10)
+    article = narrow(Article.objects).get()
+    article.views.inc()
+    article = pickle.loads(pickle.dumps(article))
+    with buffered():
+        article.views.inc()
+    assert article.view_count == 0
+    load_it(article)
+    article.views.inc()
+    assert article.view_count == 13
+
+
+@pytest.mark.parametrize("narrow", [lambda q: q.only("view_count"), lambda q: q.exclude("title")])
+def test_a_field_that_a_narrow_query_asked_for_follows_the_writes(db, narrow):
+    collection(Article).insert_one({})
+    article = narrow(Article.objects).get()
+    article.views.inc()
+    assert article.view_count == 1
+
+
 def test_a_value_that_the_field_had_stays(db):
     article = insert(Article, n=1000)
     article.views.add(5)

@@ -2,6 +2,7 @@
 
 import mongoengine
 import pytest
+from pymongo.client_session import ClientSession
 
 from mongoengine_tracking import buffered
 from tests.cluster.outages import kill_mid_run, write_while_down
@@ -120,6 +121,31 @@ def test_metering_on_shards(db):
     assert (shop.refund("a"), shop.consume(limit=1, since=TODAY)["limit"].used) == (1, 1)
     shop.merge(meter.calls)
     assert Shop.objects.get().visits.sum == 46
+
+
+@pytest.mark.skipif(not hasattr(ClientSession, "bind"), reason="Needs session.bind()")
+def test_once_and_refund_in_a_transaction(db, commands):
+    """Before MongoDB 8.0, a `$lookup` into a sharded collection cannot be in a transaction."""
+    meter = Meter().save()
+    meter.visitors.add("ann")
+    for n in range(40):
+        meter.calls(endpoints="a").inc(once=n)
+
+    def charge(_session):
+        calls = Meter.calls.of(meter.pk)(endpoints="a")
+        Meter.visitors.of(meter.pk).add("bob")
+        repeats = [calls.consume(day=99, once=key).repeat for key in (0, 39, "new")]
+        return repeats, calls.add(5, once="job"), calls.refund(1)
+
+    with db.client.start_session() as session, session.bind(), commands() as sent:
+        assert session.with_transaction(charge) == ([True, True, False], True, 1)
+    assert "aggregate" not in sent
+    meter.reload()
+    assert (meter.calls.sum, meter.calls.endpoints.sum, meter.visitors.distinct) == (
+        45,
+        {"a": 45},
+        2,
+    )
 
 
 def test_corrections_on_shards(db):

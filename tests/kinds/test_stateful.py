@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
+from datetime import date, timedelta
 from itertools import count, permutations
 
 import pytest
@@ -48,6 +48,9 @@ class NumberedEvents(Events):
         self.events.append(event := Event((at, amount)))
         event.serial = next(serials)
 
+    def erase_days(self, first, last):
+        self.events = [e for e in self.events if not first <= local_date(e[0], ZONE) <= last]
+
     def by_slot(self):
         slots = defaultdict(list)
         for event in self.events:
@@ -61,6 +64,7 @@ class Expected:
     def __init__(self):
         self.all = self.total, self.keyed, self.paired = [NumberedEvents() for _ in KEYS]
         self.keys = {}  # For each `once` key: its event in the total, and how many keys it has.
+        self.replaced = NumberedEvents()  # The events of the keys that a `set` has kept in use.
         self.taken = {}  # For each source: the slots of its total and of its rows, as merged.
         self.family = {self}  # This, and all that has been merged into it.
 
@@ -68,8 +72,21 @@ class Expected:
         for events in self.all[: 1 + key_count]:
             events.add(value, at)
 
-    def release_keys(self):
+    def set(self, value, at):
+        before = list(self.total.events)
+        for events in self.all:
+            events.set(value, at, ZONE)
         serials = {event.serial for event in self.total.events}
+        self.replaced.events += [event for event in before if event.serial not in serials]
+
+    def is_replaced(self, key):
+        event, _ = self.keys[key]
+        return any(event.serial == each.serial for each in self.replaced.events)
+
+    def erase(self, remove_from):
+        for events in (*self.all, self.replaced):
+            remove_from(events)
+        serials = {event.serial for event in self.total.events + self.replaced.events}
         self.keys = {key: held for key, held in self.keys.items() if held[0].serial in serials}
 
 
@@ -112,14 +129,19 @@ class Machine(RuleBasedStateMachine):
         document.reload()
 
     @precondition(lambda self: self.case.replace)
-    @rule(data=st.data(), index=documents, keys=once_keys, again=st.booleans())
-    def write_once(self, data, index, keys, again):
-        """With `again`, erase the first write's hour and repeat them all, as an import would."""
+    @rule(
+        data=st.data(), index=documents, keys=once_keys, then=st.sampled_from(["", "erase", "set"])
+    )
+    def write_once(self, data, index, keys, then):
+        """With `then`, erase or correct the first write's hour, and deliver them all again."""
         writes = [(k, *data.draw(st.tuples(self.case.values, moments, key_counts))) for k in keys]
         for write in writes:
             self.add_once(index, *write)
-        if again:
+        if then == "erase":
             self.erase(index, at=writes[0][2])
+        elif then == "set":
+            self.replace(data, index, at=writes[0][2])
+        if then:
             for write in writes:
                 self.add_once(index, *write)
 
@@ -136,6 +158,10 @@ class Machine(RuleBasedStateMachine):
     def refund(self, index, keys, retry):
         it, expected = self.pick(index)
         for key in keys:
+            if key in expected.keys and expected.is_replaced(key):
+                assert it.refund(key) == 0
+                self.add_once(index, key, 1, NOW, 0)
+                continue
             (at, value), key_count = expected.keys.pop(key, ((None, 0), 0))
             assert it.refund(key) == value
             if at is not None:
@@ -161,9 +187,7 @@ class Machine(RuleBasedStateMachine):
     def replace(self, data, index, at):
         (it, expected), value = self.pick(index), data.draw(self.case.values)
         self.case.replace(it(**KEYS[2]), value, at)
-        for events in expected.all:
-            events.set(value, at, ZONE)
-        expected.release_keys()
+        expected.set(value, at)
 
     @precondition(lambda self: self.case.replace)
     @rule(data=st.data(), index=documents, at=hours_or_days)
@@ -172,8 +196,7 @@ class Machine(RuleBasedStateMachine):
         self.replace(data, index, at)
         (it, expected), value = self.pick(index), data.draw(self.case.values)
         it.reset(value, at)
-        for events in expected.all:
-            events.set(value, at, ZONE)
+        expected.set(value, at)
 
     @rule(index=documents, ends=st.tuples(moments, moments), across=st.booleans())
     def erase_days(self, index, ends, across):
@@ -181,28 +204,20 @@ class Machine(RuleBasedStateMachine):
         first, last = sorted(local_date(at, ZONE) for at in ends)
         with self.eraser(index, across) as it:
             it.erase(first, last)
-        for events in expected.all:
-            events.events = [
-                e for e in events.events if not first <= local_date(e[0], ZONE) <= last
-            ]
-        expected.release_keys()
+        expected.erase(lambda events: events.erase_days(first, last))
 
     @rule(index=documents, at=hours_or_days)
     def erase(self, index, at):
         it, expected = self.pick(index)
         it.erase(at)
-        for events in expected.all:
-            events.erase(at, ZONE)
-        expected.release_keys()
+        expected.erase(lambda events: events.erase(at, ZONE))
 
     @rule(index=documents, at=moments, across=st.booleans())
     def erase_before(self, index, at, across):
         expected, day = self.expected[index], local_date(at, ZONE)
         with self.eraser(index, across) as it:
             it.erase(before=day)
-        for events in expected.all:
-            events.events = [e for e in events.events if local_date(e[0], ZONE) >= day]
-        expected.release_keys()
+        expected.erase(lambda events: events.erase_days(date.min, day - timedelta(1)))
 
     @rule(
         index=st.integers(0, 2), keys_left=st.sampled_from([None, None, 0, 1]), across=st.booleans()

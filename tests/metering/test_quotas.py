@@ -54,7 +54,7 @@ def test_buffered_writes_and_other_keys_count_towards_the_limit(account):
 def test_a_key_is_used_up_only_by_a_call_that_is_allowed(account):
     consume = Account.calls.of(account.pk)(endpoints="a").consume
     assert [bool(consume(3, once="k", day=limit)) for limit in (2, 3, 3, 0)] == [0, 1, 1, 1]
-    assert [consume(9, once=key, day=5).repeat for key in "km"] == [True, False]
+    assert [consume(3, once=key, day=5).repeat for key in "km"] == [True, False]
     assert consume(0, day=float("inf")) == Quota(True, None, None)
     assert (fresh(account).calls.sum, account.calls.endpoints.sum) == (3, {"a": 3})
 

@@ -24,6 +24,8 @@ wherever_the_key_is = pytest.mark.parametrize(
 @pytest.fixture(autouse=True)
 def _short_ledger(monkeypatch):
     monkeypatch.setattr(ledger, "MAX_LEDGER_ENTRIES", FULL)
+    # A rival then repeats a spill that is under way, which is the harder case, and never waits.
+    monkeypatch.setattr(ledger, "CLAIM_MILLISECONDS", 0)
 
 
 def fill_earlier(tracker, number):
@@ -305,7 +307,6 @@ REMOVALS = {
     "erase": lambda calls: calls.erase(ago(1).date()),
     "erase an hour": lambda calls: calls.erase(ago(1)),
     "erase before": lambda calls: calls.erase(before=TODAY),
-    "set": lambda calls: calls(endpoints="a").set(0, ago(1)),
     "reset": lambda calls: calls.reset(None, ago(1).date()),
 }
 

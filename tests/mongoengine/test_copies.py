@@ -8,11 +8,13 @@ from bson import ObjectId
 from bson.json_util import RELAXED_JSON_OPTIONS
 from mongoengine import Document, NotUniqueError, ReferenceField, StringField, get_db, signals
 from mongoengine.context_managers import switch_collection
-from mongoengine.errors import BulkWriteError
+from mongoengine.errors import BulkWriteError, OperationError
+from pymongo.errors import NetworkTimeout
 
 from mongoengine_tracking import DeclarationError, Tracking, aggregate, buffered, track
-from tests.support.helpers import ROOT, ago, collection, fresh, store
-from tests.support.models import Blog, Page, Site
+from tests.support.helpers import ROOT, ago, collection, everything, fresh, store
+from tests.support.models import Blog, Meter, Page, Site
+from tests.support.steps import at_step, time_out
 
 COPIES = {
     "copy": copy.copy,
@@ -76,6 +78,26 @@ def test_an_insert_into_another_database_brings_rows_and_archived_days(db):
     assert readings(Blog.objects.using("other").get()) == (5, 7, {"a": 5})
 
 
+def test_only_an_insert_copies_everything_and_json_has_only_the_document(db):
+    meter = Meter().save()
+    meter.calls(endpoints="a").inc()
+    meter.visitors.add("ann")
+
+    def take_copies():
+        there = Meter.objects.using("other")
+        figures = [(m.calls.sum, m.calls.endpoints.sum, m.visitors.distinct) for m in there]
+        there.delete()
+        return figures
+
+    fresh(meter).switch_db("other").save()
+    assert take_copies() == []
+    text = fresh(meter).to_json(json_options=RELAXED_JSON_OPTIONS)
+    Meter.from_json(text, created=True, json_options=RELAXED_JSON_OPTIONS).switch_db("other").save()
+    assert take_copies() == [(1, {}, 0)]
+    fresh(meter).switch_db("other").save(force_insert=True)
+    assert take_copies() == [(1, {"a": 1}, 1)]
+
+
 def unsaved(blog):
     """MongoEngine's `insert` takes only documents that it does not think are stored."""
     blog._created = True
@@ -95,6 +117,33 @@ def test_a_bulk_insert_that_stops_halfway_leaves_whole_copies_and_spares_the_res
     there = Blog.objects.using("other")
     assert readings(there.get(pk=first.pk)) == (5, 7, {"a": 5})
     assert readings(there.get(pk=second.pk)) == (0, 0, {})
+
+
+@pytest.mark.parametrize("cause", ["MongoEngine's check", "a unique index"])
+def test_an_insert_that_is_refused_leaves_nothing(db, cause):
+    meter, blog = Meter().save(), archived_blog()
+    meter.visitors.add("ann")
+    for n in range(33):
+        meter.calls(endpoints="a").inc(once=n)
+    other = get_db("other")
+    for original in (fresh(meter), blog):
+        name = original._get_collection_name()
+        if cause == "a unique index":
+            other[name].insert_one({})
+            other[name].create_index("absent", unique=True)
+            original = unsaved(original)
+        before = everything(other)
+        with pytest.raises(OperationError):
+            type(original).objects.using("other").insert([original])
+        assert everything(other) == before
+        other[name].drop()
+
+
+def test_an_insert_whose_reply_is_lost_keeps_its_side_documents(db):
+    blog = archived_blog()
+    with at_step(1, time_out, ["insert_one"]), pytest.raises(NetworkTimeout):
+        blog.switch_db("other").save(force_insert=True)
+    assert readings(Blog.objects.using("other").get()) == (5, 7, {"a": 5})
 
 
 def buffered_upsert(pk):

@@ -44,9 +44,9 @@ def test_a_private_method_has_its_signature(owner, name, signature):
 
 
 def test_the_private_attributes_exist(page):
-    of_querysets = """_as_pymongo _collation _collection _cursor _cursor_args _cursor_obj _empty
-        _hint _limit _loaded_fields _max_time_ms _mongo_query _none _ordering _query _query_obj
-        _read_concern _read_preference _skip _where_clause"""
+    of_querysets = """_allow_disk_use _as_pymongo _collation _collection _cursor _cursor_args
+        _cursor_obj _empty _hint _limit _loaded_fields _max_time_ms _mongo_query _none _ordering
+        _query _query_obj _read_concern _read_preference _skip _where_clause"""
     of_documents = """_collection _created _data _db_field_map _dynamic _fields _fields_ordered
         _changed_fields _initialised _meta _object_key _reverse_db_field_map _subclasses"""
     for owner, names in ((Page.objects, of_querysets), (page, of_documents)):

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -73,6 +74,7 @@ def start_python(uri, *arguments, **environment):
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
+        stdin=subprocess.PIPE,
         env={**os.environ, "MONGODB_URI": uri, "PYTHONPATH": search_path, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -135,3 +137,8 @@ def insert_fixture(db, text, part=None):
     collections = json_util.loads(text)
     for name, documents in (collections[part] if part else collections).items():
         db[name].insert_many(documents)
+
+
+def code_blocks(page):
+    """Return the kind, "python" or "pycon", and the text of each example on a page."""
+    return re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)

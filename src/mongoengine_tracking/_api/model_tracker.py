@@ -16,7 +16,8 @@ from .._results.timeline import FigureT, Number
 from .._storage.buffer.blocks import current_block
 from .._storage.history.archiving import archive, may_be_due_filter
 from .._storage.refs import DocumentRef, matching_holders
-from .._storage.scope import Scope, Selection
+from .._storage.scope import Scope
+from .._storage.selection import Selection
 from .._storage.total_field import recount
 from .._storage.trackoid import migrate_all
 from .._time.moments import When

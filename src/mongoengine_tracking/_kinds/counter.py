@@ -239,7 +239,8 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
             n: The amount. With 0, the call only reports the usage.
             at: As in `add`.
             once: An idempotency key, as in `add`. A call that repeats a key is allowed, and adds
-                nothing. `refund` takes the same key.
+                nothing. It may not ask for more than the key was charged, unless that was 0.
+                `refund` takes the same key.
             within: How long the `once` key is remembered. The default is 7 days.
             since: The start of the period of `limit=`. It is a date, the start of a clock hour, or
                 :00, :15 or :30 of an hour in UTC.
@@ -253,7 +254,8 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
 
         Raises:
             NotSavedError: The document has not been saved.
-            InputError: The amount or a limit is negative, or the time is outside the given period.
+            InputError: The amount or a limit is negative, the time is outside the given period, or
+                the call repeats a key with a larger amount.
             UsageError: The call has no limit, or names an unknown period.
 
         Examples:
@@ -298,6 +300,7 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
 
         Returns:
             The refunded amount, or 0 if the key is unknown, has expired or was already refunded.
+            It is also 0 if `set` or `reset` has replaced the write. The key then stays in use.
 
         Raises:
             InputError: The key is blank.
@@ -320,6 +323,9 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
 
         On a tracker with keys, such as `visits(browsers="firefox")`, the total and each of those
         keys get the value. Other keys keep their counts.
+
+        The `once` keys of the replaced writes stay in use, so a redelivered event cannot undo the
+        correction.
 
         Args:
             value: The new count.
@@ -345,7 +351,8 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
         """Do as `set` does, in the total and also under every aggregate key that has this counter.
 
         Args:
-            value: The new count, which the total and every key each get. `None` erases instead.
+            value: The new count, which the total and every key each get. `None` does as `erase`
+                does instead, and so releases the `once` keys.
             at: As in `set`.
 
         Raises:

@@ -21,6 +21,7 @@ from . import children
 from .context import Refresh, running_refresh, set_to
 from .fields import TrackerField
 from .locating import collections_of, load_without_trackers, stored_id
+from .pinning import pin_if_switched
 from .state import ChildState, LoadedFields, State, state_of
 
 
@@ -73,7 +74,9 @@ def _rootless_store(child: EmbeddedDocument, state: ChildState, field: TrackerFi
             "holds it with EmbeddedDocumentField, and save() the root with this child."
         )
 
-    no_fields = LoadedFields(raw={}, requested=frozenset(), is_new=not state.loaded, attributes={})
+    no_fields = LoadedFields(
+        raw={}, requested=frozenset(), is_new=not state.loaded, attributes={}, omitted_totals=set()
+    )
     return field.storage.store(field.fmt, refuse_to_locate, no_fields)
 
 
@@ -156,10 +159,7 @@ def refreshing(document: Document, *, with_children: bool) -> Iterator[None]:
 
         state.complete_copy = None
         fresh_root = children.take_over(document) if with_children else None
-        has_fresh_counts = refresh.fresh_by_tracker or fresh_root is not None
-        if has_fresh_counts and state.origin and state.origin.by_using:
-            # MongoEngine forgets `using(alias)`, so the fresh instance is from another database.
-            document._tracking = State(document, {}, state.pk, stored=True)
+        pin_if_switched(document)
 
         def state_to_copy(fresh: Document) -> State:
             if in_transaction(collections.client):

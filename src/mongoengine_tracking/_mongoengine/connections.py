@@ -1,6 +1,6 @@
 """Look-ups in MongoEngine's private registry of connections, which it keeps by alias.
 
-Loading, pickling, the dashboard and the pytest plugin use these functions.
+Loading, the dashboard and the pytest plugin use these functions.
 """
 
 from urllib.parse import parse_qsl
@@ -10,8 +10,8 @@ from mongoengine import Document, QuerySet, connection
 from pymongo import MongoClient
 
 from .._storage.documents import Doc
+from .pinning import alias_of
 from .schema import Model, with_subclasses
-from .state import LoadOrigin, state_of
 
 # The client options that decide which values and events the application sees. The other options,
 # such as credentials, TLS, concerns and timeouts, describe one deployment. The names are in lower
@@ -29,12 +29,6 @@ _PORTABLE_OPTIONS = {
 }
 
 
-def alias_of(model: Model) -> str:
-    """Return the alias of a model's connection, which need not be registered."""
-    alias: str = model._meta.get("db_alias", connection.DEFAULT_CONNECTION_NAME)
-    return alias
-
-
 def client_of(queryset: QuerySet) -> MongoClient[Doc]:
     """Return the client that a queryset reads through, which `using(alias)` may have chosen."""
     client: MongoClient[Doc] = queryset._collection.database.client
@@ -48,34 +42,6 @@ def codec_options_of(model: Model) -> CodecOptions[Doc]:
         DEFAULT_CODEC_OPTIONS if database is None else database.codec_options
     )
     return options
-
-
-def switched_location(document: Document) -> tuple[str, str] | None:
-    """Return the alias and the collection's name of an instance that was switched, for a pickle.
-
-    `switch_db`, `switch_collection` and `using` take an instance away from its model's collection.
-    MongoEngine's pickles and copies forget that, so their trackers would count in the wrong
-    place. The result is `None` for an instance that is in its model's collection.
-    """
-    origin = state_of(document).origin
-    if "_collection" in vars(document):  # `switch_db` and `switch_collection` set this.
-        collection = vars(document)["_collection"]
-    elif origin is not None and origin.by_using:
-        collection = origin.collection
-    else:
-        return None
-    for alias, database in connection._dbs.items():
-        if database is getattr(collection, "database", None):
-            return alias, collection.name
-    return None
-
-
-def origin_at(location: tuple[str, str] | None) -> LoadOrigin | None:
-    """Return the origin of an unpickled instance, given the result of `switched_location`."""
-    if location is None:
-        return None
-    alias, collection_name = location
-    return LoadOrigin(connection.get_db(alias)[collection_name], by_using=True)
 
 
 def aliases_in_use() -> set[str]:

@@ -11,10 +11,12 @@ from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
 from mongoengine import Document
+from pymongo.collection import Collection
 
+from .._storage.documents import Doc
 from .fields import TrackerField
 from .schema import Model
-from .state import Loading, LoadOrigin
+from .state import Loading
 
 T = TypeVar("T")
 
@@ -24,7 +26,8 @@ class Query(NamedTuple):
 
     model: Model
     loading: Loading
-    origin: LoadOrigin
+    collection: Collection[Doc]
+    is_elsewhere: bool  # Whether the collection is not the model's usual collection.
 
 
 class Refresh(NamedTuple):

@@ -6,15 +6,23 @@ and `save`, is a *copy*. A copy gets the counts that its original has on the ser
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from mongoengine import Document
+from pymongo.errors import ConnectionFailure, PyMongoError
 
 from .._storage.collections import ModelCollections
 from .._storage.documents import batches, hashable
 from .._storage.format import WRITERS
 from .._storage.gateway import Change
-from .._storage.refs import DocumentRef, delete_orphans, document_ref, existing_ids
+from .._storage.refs import (
+    DocumentRef,
+    delete_orphans,
+    delete_side_data_of_missing,
+    document_ref,
+    existing_ids,
+)
+from ..errors import TrackingError
 from .locating import collections_of, stored_id
 from .schema import schema_of
 from .state import copy_totals, state_of
@@ -44,12 +52,22 @@ def inserting(documents: Sequence[Document], target: ModelCollections) -> Iterat
             if hashable(owner_id) not in ids_in_use:
                 _copy_side_documents(source, target, owner_id)
         yield
-    except Exception:
+    except Exception as error:
         # `_prepare_counts` may have emptied the counts of a document that still exists.
         for state in map(state_of, documents):
-            if state.origin and state.stored:
+            if state.origin is not None and state.stored:
                 state.reset(raw={}, requested=frozenset())
+        # After a lost connection the insert may still arrive, and it then needs its side documents.
+        if not isinstance(error, ConnectionFailure):
+            _delete_unused_copies(target, [owner_id for _, owner_id in originals])
         raise
+
+
+def _delete_unused_copies(target: ModelCollections, owner_ids: list[object]) -> None:
+    """Delete the side documents that were copied for the owners that were then not inserted."""
+    # The insert's own error matters more. If it has aborted a transaction, nothing is left anyway.
+    with suppress(PyMongoError, TrackingError):
+        delete_side_data_of_missing(target, owner_ids)
 
 
 def _prepare_counts(document: Document, target: ModelCollections) -> ModelCollections | None:
@@ -66,7 +84,7 @@ def _prepare_counts(document: Document, target: ModelCollections) -> ModelCollec
     if state.origin is None or not state.stored:
         return None
 
-    source = collections_of(type(document), state.origin.collection)
+    source = collections_of(type(document), state.origin)
     is_copy = source.documents.collection != target.documents.collection
     if is_copy:
         wanted = [*(schema.stored_fields - {WRITERS}), *(total.path for total in schema.totals)]

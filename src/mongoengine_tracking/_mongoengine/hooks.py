@@ -21,14 +21,14 @@ from .._storage.lazy_document import LazyDocument, decoded
 from . import children, queryset
 from .access import not_assignable, refreshing
 from .checks import check_meta
-from .connections import origin_at, switched_location
 from .context import document_being_saved, parsing_json, running_query, set_to
 from .copying import inserting
 from .fields import StoredHash, not_a_document
 from .loading import decode_untracked_fields, record_load
 from .locating import COLLECTIONS_ATTRIBUTE, collections_of, primary_key
+from .pinning import collection_at, pin, pin_if_switched, switched_location, unpinned
 from .schema import Model, concrete_bases, is_embedded, schema_of
-from .state import ChildState, LoadOrigin, State, copy_totals, state_of, tracked_fields_in
+from .state import ChildState, State, copy_totals, state_of, tracked_fields_in
 
 # The hooks are plain mixins at run time. A type checker needs a base that has the methods which
 # they call through `super()`.
@@ -104,7 +104,7 @@ class RootHooks(_Base):
     def _from_son(cls, son: Doc | LazyDocument, *args: object, **kwargs: object) -> Document:
         """Build an instance from a stored document. MongoEngine accepts only a dict."""
         if type(son) is LazyDocument and (query := running_query.get()):
-            son = decode_untracked_fields(cls, son, query.origin.collection.codec_options)
+            son = decode_untracked_fields(cls, son, query.collection.codec_options)
         return super()._from_son(son, *args, **kwargs)
 
     @classmethod
@@ -131,7 +131,12 @@ class RootHooks(_Base):
         pickled: Doc = super().__getstate__()
         state = state_of(self)
         pickled["_data"].update(decoded(state.export(self, include_partial=True)))
-        return {**pickled, "_narrowed": state.narrowed_by, "_elsewhere": switched_location(self)}
+        return {
+            **pickled,
+            "_narrowed": state.narrowed_by,
+            "_omitted_totals": state.omitted_totals,
+            "_elsewhere": switched_location(self),
+        }
 
     def __setstate__(self, pickled: Doc) -> None:
         raw = tracked_fields_in(self, pickled["_data"])
@@ -140,7 +145,10 @@ class RootHooks(_Base):
         stored = pk is not None and not self._created
         state = self.__dict__["_tracking"] = State(self, raw, pk, stored=stored)
         state.narrowed_by = pickled.get("_narrowed", frozenset())
-        state.origin = origin_at(pickled.get("_elsewhere"))
+        state.omitted_totals.update(pickled.get("_omitted_totals", ()))
+        if location := pickled.get("_elsewhere"):
+            state.origin = collection_at(location)
+            pin(self, state.origin)
         # MongoEngine took the field values, and so the children, from a temporary instance.
         children.take_over(self)
 
@@ -148,14 +156,20 @@ class RootHooks(_Base):
         with refreshing(self, with_children=_children_exist):
             super().reload(*fields, **kwargs)
         # A number among the arguments is MongoEngine's `max_depth`, and not a field's name.
-        loaded_all_fields = not any(isinstance(field, str) for field in fields)
-        if loaded_all_fields:
-            state_of(self).narrowed_by = frozenset()
+        names = [field for field in fields if isinstance(field, str)]
+        state = state_of(self)
+        if names:
+            state.omitted_totals.difference_update(names)
+        else:
+            state.mark_complete()
         return self
 
     def modify(self, *args: object, **kwargs: object) -> object:
         with refreshing(self, with_children=_children_exist):
-            return super().modify(*args, **kwargs)
+            has_matched = super().modify(*args, **kwargs)
+        if has_matched:
+            state_of(self).mark_complete()
+        return has_matched
 
     @classmethod
     def drop_collection(cls) -> None:
@@ -171,7 +185,18 @@ class RootHooks(_Base):
         getattr(cls, COLLECTIONS_ATTRIBUTE, {}).clear()
 
     def _save_create(self, doc: Doc, force_insert: bool, write_concern: Doc) -> object:
-        """Store an instance that MongoEngine considers new, and return its `_id`.
+        """Store an instance that MongoEngine considers new, and return its `_id`."""
+        # An instance that follows its class goes on doing so after it is copied in a `switch_db`
+        # block. The application may delete the original next, and must not delete the copy.
+        follows_class = state_of(self).stored and "_get_collection" not in vars(self)
+        with unpinned(self):
+            stored_id = self._replace_or_insert(doc, force_insert, write_concern)
+        if not follows_class:
+            pin_if_switched(self)
+        return stored_id
+
+    def _replace_or_insert(self, doc: Doc, force_insert: bool, write_concern: Doc) -> object:
+        """Do the work of `_save_create`.
 
         If a document with the instance's id exists, MongoEngine would replace it. Here only its
         ordinary fields are replaced, and it keeps its counts. Otherwise the instance is inserted.
@@ -281,7 +306,7 @@ def _start_new_state(document: Document, stored_id: object, raw: Doc) -> State:
     """Give an instance a new state, after a save has created or replaced its stored document."""
     pk = primary_key(type(document), stored_id)
     state = document._tracking = State(document, raw, pk, stored=True)
-    state.origin = LoadOrigin(document._get_collection())
+    state.origin = document._get_collection()
     return state
 
 

@@ -17,6 +17,7 @@ from .._storage.type_registry import as_stored, converted, has_codecs, without_d
 from .connections import codec_options_of
 from .context import Query, parsing_json
 from .locating import collections_of
+from .pinning import pin, pin_if_switched
 from .schema import Model, schema_of, with_subclasses
 from .state import State, tracked_fields_in
 
@@ -77,19 +78,25 @@ def decode_untracked_fields(model: Model, raw: LazyDocument, options: CodecOptio
 def record_load(document: Document, state: State, query: Query | None) -> None:
     """Record in a new state where its document came from, and which counts were loaded.
 
-    `query` is `None` if no queryset of the model built the instance, as with `from_json`.
+    `query` is `None` if no queryset of the model built the instance, as with `from_json` or a
+    reference.
     """
     model = type(document)
     tracked = schema_of(model).stored_fields
     if query is None:
         collection = None
         options = codec_options_of(model)
+        if state.stored:
+            pin_if_switched(document)
     else:
-        collection = query.origin.collection
+        collection = query.collection
         options = collection.codec_options
         loading = query.loading
-        state.origin = query.origin
+        if query.is_elsewhere:
+            pin(document, collection)
+        state.origin = collection
         state.narrowed_by = loading.narrowed_by
+        state.omitted_totals.update(loading.omitted_totals)
         state.requested = tracked if loading.requested is None else loading.requested
 
     exact_counts = state.raw if parsing_json.get() else as_stored(state.raw, options)

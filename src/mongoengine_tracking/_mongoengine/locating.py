@@ -98,6 +98,10 @@ class _Declarations:
     def has_sketches(self) -> bool:
         return any(not tracker.fmt.is_in_owner for tracker in trackers_in(self._root))
 
+    def total_fields(self) -> set[str]:
+        models = with_subclasses(self._root)
+        return {total.path for model in models for total in schema_of(model).totals}
+
     def sized_fields(self) -> list[str]:
         """Return the tracked fields whose size decides when `keep_days="auto"` archives."""
         fields = {CHILDREN}
@@ -141,22 +145,19 @@ class Locator:
     Args:
         document: The instance, which the locator does not keep alive.
         stored: Whether the instance stands for a stored document. If not, `ref` raises.
-        using: The collection that `queryset.using(alias)` loaded the instance from, or `None`.
-            MongoEngine's instances do not remember that collection.
     """
 
-    __slots__ = ("_document", "_is_simple", "_ref", "_ref_collection", "_stored", "_using")
+    __slots__ = ("_document", "_is_simple", "_ref", "_ref_collection", "_stored")
 
     _ref: DocumentRef
 
-    def __init__(self, document: Document, stored: bool, using: Collection[Doc] | None) -> None:
+    def __init__(self, document: Document, stored: bool) -> None:
         self._document = weakref.ref(document)
-        self._using = using
         self._stored = stored
         self._ref_collection: Collection[Doc] | None = None  # The collection that `_ref` is for.
-        # In the usual case `document._collection` is always right, since switching sets it too.
+        # In the usual case `document._collection` is always right, as switching and pinning set it.
         has_own_getter = not is_inherited(type(document), "_get_collection")
-        self._is_simple = stored and using is None and not has_own_getter
+        self._is_simple = stored and not has_own_getter
 
     def ref(self) -> DocumentRef:
         """Return the ref, which is made again only if the instance's collection has changed."""
@@ -167,11 +168,8 @@ class Locator:
             raise NotSavedError(
                 f"This {type(document).__name__} is not stored yet. Call save() first."
             )
-        elif self._using is None or "_get_collection" in vars(document):
-            # Switching sets `_get_collection` on the instance, and takes precedence over `using`.
-            collection = document._get_collection()
         else:
-            collection = self._using
+            collection = document._get_collection()
 
         if collection is not self._ref_collection or collection is None:
             model = type(document)

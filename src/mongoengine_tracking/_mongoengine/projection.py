@@ -59,7 +59,20 @@ def plan_for(model: Model, projection: Doc, window: Window | None) -> Plan:
         plan = _finish_plan(model, projection, windows={})
     else:
         plan = _window_plan(model, projection, window)
-    return Plan(plan.projection, plan.loading._replace(narrowed_by=narrowed_by))
+    omitted_totals = _omitted_totals(model, dict(plan.projection))
+    loading = plan.loading._replace(narrowed_by=narrowed_by, omitted_totals=omitted_totals)
+    return Plan(plan.projection, loading)
+
+
+def _omitted_totals(model: Model, projection: Doc) -> frozenset[str]:
+    """Return the attribute names of the total fields that a projection does not load."""
+    loads_unnamed_fields = not _is_inclusion(projection)
+    omitted = set()
+    for member in with_subclasses(model):
+        for total in schema_of(member).totals:
+            if not projection.get(total.path, loads_unnamed_fields):
+                omitted.add(total.name)
+    return frozenset(omitted)
 
 
 def _add_what_children_need(model: Model, projection: Doc) -> None:

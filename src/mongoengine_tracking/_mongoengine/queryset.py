@@ -21,8 +21,8 @@ from pymongo.collection import Collection
 from pymongo.cursor import Cursor
 
 from .._storage.document_store import fetch_history
-from .._storage.documents import Doc, batches, hashable
-from .._storage.refs import existing_ids
+from .._storage.documents import Doc, batches
+from .._storage.refs import delete_side_data_of_missing
 from .._time.periods import MAX_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from . import children
@@ -30,15 +30,15 @@ from .context import Query, parsing_json, running_query, set_to
 from .copying import inserting
 from .loading import can_load_lazily, lazy_collection
 from .locating import COLLECTIONS_ATTRIBUTE, collections_of, stored_id
+from .pinning import is_switched, remember_alias
 from .projection import DEFAULT_PLAN, Window, plan_for
 from .schema import Model, concrete_bases, schema_of, trackers_in
-from .state import LoadOrigin, state_of
+from .state import state_of
 from .using import ThreadSafeUsing
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_IDS_PER_QUERY = 1000
 _DOCUMENTS_PER_HISTORY_QUERY = 100
 # The key in a model's `_meta` for a queryset class that `install` chose, rather than the model.
 _CHOSEN_CLASS = "undeclared_queryset_class"
@@ -52,8 +52,12 @@ class TrackedQueries(BaseQuerySet):
     _cursor_obj: Cursor[Doc] | None
     _window: Window | None = None  # What `with_tracking` asked for.
     _plan = DEFAULT_PLAN
-    _using = False  # Whether `using(alias)` chose the collection.
+    _is_elsewhere = False  # Whether the collection is not the model's usual collection.
     _lazy = True  # Whether the cursor may return `LazyDocument`s, for `_from_son` to decode.
+
+    def __init__(self, document: Model, *args: object, **kwargs: object) -> None:
+        super().__init__(document, *args, **kwargs)
+        self._is_elsewhere = is_switched(document)
 
     def with_tracking(self, *names: str, days: int) -> QuerySet:
         """Load only the last few days of the documents' trackers.
@@ -184,8 +188,8 @@ class TrackedQueries(BaseQuerySet):
 
     def _load(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a method that builds instances, and let their constructors see this query."""
-        origin = LoadOrigin(self._collection, self._using)
-        token = running_query.set(Query(self._document, self._plan.loading, origin))
+        query = Query(self._document, self._plan.loading, self._collection, self._is_elsewhere)
+        token = running_query.set(query)
         try:
             return method(*args, **kwargs)
         finally:
@@ -231,12 +235,8 @@ class TrackedQueries(BaseQuerySet):
         collections = collections_of(self._document, self._collection)
         ids = [stored["_id"] for stored in collections.documents.find(self._query, {"_id": 1})]
         result = super().delete(*args, **kwargs)
-        for batch in batches(ids, _IDS_PER_QUERY):
-            # The application's own `delete` may only mark a document as deleted.
-            still_stored = existing_ids(collections, batch)
-            collections.delete_side_data(
-                [id_ for id_ in batch if hashable(id_) not in still_stored]
-            )
+        # The application's own `delete` may only mark a document as deleted.
+        delete_side_data_of_missing(collections, ids)
         return result
 
     def modify(self, *args: object, **update: object) -> Document | None:
@@ -283,7 +283,7 @@ class TrackedQueries(BaseQuerySet):
 
     def using(self, alias: str) -> QuerySet:
         queryset = super().using(alias)
-        queryset._using = True
+        queryset._is_elsewhere = True
         queryset._update_plan()  # A cursor that was copied would still read the first database.
         return queryset
 
@@ -298,7 +298,7 @@ class TrackedQueries(BaseQuerySet):
         clone = super()._clone_into(clone)
         clone._plan = self._plan
         clone._window = self._window
-        clone._using = self._using
+        clone._is_elsewhere = self._is_elsewhere
         clone._lazy = self._lazy
         return clone
 
@@ -342,6 +342,7 @@ def install(model: Model) -> None:
         setattr(members[-1], COLLECTIONS_ATTRIBUTE, {})  # The cache of `collections_of`.
 
     for member in members:
+        remember_alias(member)
         meta = member._meta
         current = meta.get("queryset_class")
         # A subclass inherits its base's `meta`, but may have other managers. So a class that was

@@ -27,7 +27,8 @@ from mongoengine.queryset.base import BaseQuerySet
 
 from .._storage.documents import BsonValue, Doc, get_path, hashable
 from .._storage.format import TrackerFormat
-from .._storage.scope import Grouping, Scope, Selection
+from .._storage.scope import Grouping, Scope
+from .._storage.selection import Selection
 from .._storage.type_registry import as_application_reads
 from ..errors import InputError, UsageError
 from .fields import TrackerField
@@ -81,6 +82,7 @@ def _find_options_of(queryset: QuerySet) -> Doc:
         "limit": queryset._limit,
         "hint": None if queryset._hint == _NO_HINT else queryset._hint,
         "collation": queryset._collation,
+        "allow_disk_use": queryset._allow_disk_use,
     }
     if queryset._skip or queryset._limit:  # Only a slice depends on the order.
         options["sort"] = queryset._ordering
@@ -202,7 +204,7 @@ def without_filter(queryset: QuerySet) -> QuerySet:
     It has none of the original's filter, order or slice.
     """
     unfiltered = type(queryset)(queryset._document, queryset._collection)
-    unfiltered._using = queryset._using
+    unfiltered._is_elsewhere = queryset._is_elsewhere
     unfiltered._read_preference = queryset._read_preference
     unfiltered._read_concern = queryset._read_concern
     plan = queryset._plan

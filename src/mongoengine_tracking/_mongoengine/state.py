@@ -45,13 +45,8 @@ class Loading(NamedTuple):
     windows: tuple[tuple[str, tuple[int, int]], ...]
     # The stored paths that the projection names, if it leaves out any of the model's own fields.
     narrowed_by: frozenset[str] = frozenset()
-
-
-class LoadOrigin(NamedTuple):
-    """The collection that an instance was loaded from, or last inserted into."""
-
-    collection: Collection[Doc]
-    by_using: bool = False  # True if `queryset.using(alias)` chose the collection.
+    # The attribute names of the total fields that the projection leaves out.
+    omitted_totals: frozenset[str] = frozenset()
 
 
 class State:
@@ -63,13 +58,16 @@ class State:
         pk: The primary key that this state is for.
         stored: Whether the instance stands for a stored document. It is false until a new
             instance is saved.
-        origin: Where the instance came from, or `None` if no query or insert produced it.
+        origin: The collection that the instance was loaded from or last inserted into, or `None` if
+            no query or insert produced the instance.
         raw: The tracked fields as they were loaded. Their values may still be undecoded bytes.
             Later writes change the caches of the stores, and not `raw`.
         requested: The tracked fields that the load asked for. A field that is missing from `raw`
             is empty if it was requested, and unknown otherwise.
         narrowed_by: The stored paths given to `only` or `exclude`. It is empty if all of the
             model's own fields were loaded.
+        omitted_totals: The names of the total fields whose values were not loaded. The stores share
+            this set, and remove a name once the server has returned that field.
         complete_copy: For a narrowed instance, the copy that `with_all_fields` has loaded.
         stores: The stores created so far. The key is a `TrackerField`, or for a child's tracker
             a pair of the `TrackerField` and the child's key.
@@ -81,6 +79,7 @@ class State:
         "document",
         "id_field",
         "narrowed_by",
+        "omitted_totals",
         "origin",
         "pk",
         "raw",
@@ -94,10 +93,11 @@ class State:
         self.id_field = document._meta.get("id_field")
         self.pk = pk
         self.stored = stored
-        self.origin: LoadOrigin | None = None
+        self.origin: Collection[Doc] | None = None
         self.raw = raw
         self.requested: frozenset[str] = frozenset()
         self.narrowed_by: frozenset[str] = frozenset()
+        self.omitted_totals: set[str] = set()
         self.complete_copy: Document | None = None
         self.stores: dict[Hashable, Store] = {}
         self._locate: Callable[[], DocumentRef] | None = None
@@ -119,14 +119,18 @@ class State:
     def locator(self, document: Document) -> Callable[[], DocumentRef]:
         """Return the function that gives the `DocumentRef` of the stored document."""
         if self._locate is None:
-            using = self.origin.collection if self.origin and self.origin.by_using else None
-            self._locate = Locator(document, self.stored, using).ref
+            self._locate = Locator(document, self.stored).ref
         return self._locate
 
     def _loaded_fields(self) -> LoadedFields:
         is_new = not (self.stored or self.narrowed_by)
         document: Document = self.document()
-        return LoadedFields(self.raw, self.requested, is_new, document._data)
+        return LoadedFields(self.raw, self.requested, is_new, document._data, self.omitted_totals)
+
+    def mark_complete(self) -> None:
+        """Record that the instance now has all of the model's own fields."""
+        self.narrowed_by = frozenset()
+        self.omitted_totals.clear()
 
     def reset(self, raw: Doc, requested: frozenset[str]) -> None:
         """Replace all of the loaded counts, and drop the stores that have cached them."""
@@ -206,6 +210,7 @@ class LoadedFields(NamedTuple):
     requested: frozenset[str]
     is_new: bool  # True for an instance that was never stored, whose trackers are all empty.
     attributes: Doc  # The instance's `_data`, in which a store updates a counter's total field.
+    omitted_totals: set[str]
 
     def cache(self, fmt: TrackerFormat) -> Cache | None:
         """Return a new cache of one tracker, or `None` if the load left the tracker out."""

@@ -38,6 +38,9 @@ class Declarations(Protocol):
     def has_sketches(self) -> bool:
         """Return whether any of the classes has a tracker whose amounts are sketches."""
 
+    def total_fields(self) -> set[str]:
+        """Return the stored names of the total fields of all the classes' counters."""
+
     def sized_fields(self) -> list[str]:
         """Return the stored fields whose size decides when `keep_days="auto"` archives."""
 
@@ -101,6 +104,7 @@ class ModelCollections:
         self.once = gateway_to(f"{collection.name}_once")
 
         self.indexes = self._required_indexes()
+        self.has_wrong_owner_field = False  # What `check_owner_field` found when it last looked.
         self._prepared: set[Gateway] = set()  # The collections known to have their indexes.
         self._upsert_options: dict[frozenset[str], Doc] = {}  # Results of `unique_index_options`.
         self._is_collated: bool | None = None  # `None` until the collection is seen to exist.
@@ -196,7 +200,9 @@ class ModelCollections:
         """
         if self.rows in self._prepared:
             return
-        for field in _stored_owner_fields(self.rows, _ROW_FIELDS):
+        stored_fields = _stored_owner_fields(self.rows, _ROW_FIELDS)
+        self.has_wrong_owner_field = any(field != self.owner_field for field in stored_fields)
+        for field in stored_fields:
             if field != self.owner_field:
                 raise DeclarationError(
                     f"The rows in {self.rows.name} name their owner {field}, not "

@@ -22,7 +22,7 @@ from .failures import reporting_partial_write
 from .format import TrackerFormat
 from .history import chunks
 from .history.upkeep import has_days_to_archive
-from .metering.ledger import detach_keys_from_rows, finish_key_release, key_release_fields
+from .metering.corrections import detach_keys_from_rows, finish_correction, ledger_fields
 from .refs import RowKey
 from .replacing import Replacement, clear_in_rows, replace_in_rows, replace_in_side_documents
 from .request import EVERY_SLOT, Answer, Request
@@ -226,7 +226,7 @@ class DocumentStore(Store):
         row_writes = write.side_writes(owner_id)
         may_have_chunks = fmt.by_age or fmt.history in fmt.holder(document)
         with reporting_partial_write(ref.label, "changing its aggregate rows and its history"):
-            finish_key_release(self, document)
+            finish_correction(self, document)
             if row_writes:
                 replace_in_rows([row_write.ref for row_write in row_writes], replacement)
             finish_replacement(
@@ -255,7 +255,7 @@ class DocumentStore(Store):
     def _owner_only_fields(self, replacement: Replacement) -> Doc:
         """Return the pipeline fields that a replacement sets in the owner, but not in its rows."""
         fmt = self.fmt
-        fields = key_release_fields(fmt, replacement.span)
+        fields = ledger_fields(replacement)
         if replacement.span == FOREVER:
             # Keep the merge field until `drop_fields`. Without the id in that field, the rows that
             # are not yet cleared would look like a new source, and a concurrent merge would add

@@ -5,7 +5,7 @@ queries also find what an interrupted run has left in rows and in the history, s
 again finishes the job. The documents that were found are then changed a hundred at a time.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from .._time.spans import FOREVER, Span
 from ..errors import CorruptDataError
@@ -14,7 +14,7 @@ from .document_store import DocumentStore, finish_replacement
 from .documents import Doc, batches, get_path, hashable
 from .gateway import Gateway
 from .history import chunks
-from .metering.ledger import detach_keys_from_rows, finish_key_release
+from .metering.corrections import detach_keys_from_rows, finish_correction
 from .refs import DocumentRef, document_ref
 from .replacing import Replacement, clear_in_rows, emptied_rows_filter
 from .request import Request
@@ -75,7 +75,7 @@ class Erasure:
         for store in stores:
             document = store.replace_in_owner(replacement)
             if document is not None:
-                finish_key_release(store, document)
+                finish_correction(store, document)
         has_rows = self._collections.declared.has_rows()
         finish_replacement(
             stores, _ids_of(refs), replacement, in_all_rows=has_rows, may_have_chunks=True
@@ -106,7 +106,8 @@ class Erasure:
     def _documents_to_change(self, shard_key: Sequence[str]) -> Iterator[DocumentRef]:
         """Yield a ref for each document that has something to remove."""
         gateway = self._collections.documents
-        for documents in batches(self._selected_documents(dict.fromkeys(shard_key, 1)), BATCH):
+        selected = self._scope.documents(dict.fromkeys(shard_key, 1), condition={})
+        for documents in batches(selected, BATCH):
             ids = [document["_id"] for document in documents]
             if self._fmt.is_in_owner:
                 affected_ids = set(map(hashable, self._affected_by_holders(ids)))
@@ -117,26 +118,14 @@ class Erasure:
                     match = {path: get_path(document, path) for path in (*shard_key, "_id")}
                     yield DocumentRef(self._collections, gateway, match, gateway.name)
 
-    def _selected_documents(self, projection: Doc) -> Iterable[Doc]:
-        """Return the queryset's documents, each exactly once.
-
-        The erase changes a total field, so a cursor over an index that includes that field would
-        miss or repeat documents. The documents are therefore read in the order of their ids. A
-        slice must keep its own order, so a slice is read whole before anything is changed.
-        """
-        scope = self._scope._replace(in_order=True)
-        assert scope.selection is not None
-        documents = scope.documents(projection, condition={})
-        return list(documents) if scope.selection.is_slice else documents
-
     def _affected_by_sketches(self, ids: list[object]) -> Iterator[object]:
         """Yield the ids of the owners whose sketch has something to remove. An id may repeat."""
         collections = self._collections
         slots = self._sketch_slots_query()
-        yield from _owners_matching(collections.sketches, "tracked_id", ids, slots)
+        yield from self._owners_matching(collections.sketches, "tracked_id", ids, slots)
         if self._clears_everything:
             has_merge_record = {self._fmt.merged: _EXISTS}
-            yield from _owners_matching(collections.documents, "_id", ids, has_merge_record)
+            yield from self._owners_matching(collections.documents, "_id", ids, has_merge_record)
 
     def _affected_by_holders(self, ids: list[object]) -> Iterator[object]:
         """Yield the ids with something to remove in an owner, row or chunk. An id may repeat."""
@@ -149,7 +138,7 @@ class Erasure:
             # An erase puts an entry with no key in the ledger, until it has released the span's
             # `once` keys. Such an entry shows that an earlier erase was interrupted.
             is_releasing = {f"{fmt.once_path}.keys": {"$elemMatch": {"key": None}}}
-            yield from _owners_matching(collections.documents, "_id", ids, is_releasing)
+            yield from self._owners_matching(collections.documents, "_id", ids, is_releasing)
 
         if collections.declared.has_rows():
             collections.check_owner_field()
@@ -157,7 +146,7 @@ class Erasure:
             used_rows = {"$and": [self._rows_query, has_tracker]}
             yield from self._owners_with_slots(collections.rows, owner_field, ids, used_rows)
             emptied_rows = {"$and": [self._rows_query, emptied_rows_filter(collections, fmt)]}
-            yield from _owners_matching(collections.rows, owner_field, ids, emptied_rows)
+            yield from self._owners_matching(collections.rows, owner_field, ids, emptied_rows)
 
         chunks_in_span = chunks.overlapping(fmt, self._span) | self._rows_query
         yield from self._owners_with_slots(collections.history, "tracked_id", ids, chunks_in_span)
@@ -168,7 +157,7 @@ class Erasure:
         """Yield the owner's id of each holder that matches a condition and has a slot to remove."""
         span = self._span
         if span == FOREVER:  # A clear also removes fields that are empty or corrupt.
-            yield from _owners_matching(gateway, owner_field, ids, condition)
+            yield from self._owners_matching(gateway, owner_field, ids, condition)
             return
 
         # The client looks for the slots, because searching the days would cost the server far more
@@ -176,7 +165,8 @@ class Erasure:
         request = Request(totals=[span])
         projection = self._fmt.projection_for(request) | {owner_field: 1}
         query = {owner_field: {"$in": ids}, **condition}
-        for holder in gateway.stream(query, projection, batch_size=BATCH):
+        max_time_ms = self._scope.max_time_ms
+        for holder in gateway.stream(query, projection, batch_size=BATCH, max_time_ms=max_time_ms):
             try:
                 timeline = Decoder(self._fmt, holder).timeline(request.days, request.cut_days)
             except CorruptDataError as error:
@@ -185,17 +175,17 @@ class Erasure:
             if any(span.start <= start < span.end for start in timeline.starts):
                 yield holder[owner_field]
 
-
-def _owners_matching(
-    gateway: Gateway, owner_field: str, ids: list[object], condition: Doc
-) -> Iterator[object]:
-    """Yield each id that is in `owner_field` of at least one document that matches a condition."""
-    pipeline = [
-        {"$match": {owner_field: {"$in": ids}, **condition}},
-        {"$group": {"_id": f"${owner_field}"}},
-    ]
-    for group in gateway.aggregate(pipeline, batchSize=BATCH + 1):
-        yield group["_id"]
+    def _owners_matching(
+        self, gateway: Gateway, owner_field: str, ids: list[object], condition: Doc
+    ) -> Iterator[object]:
+        """Yield each id that is in `owner_field` of some document that matches a condition."""
+        pipeline = [
+            {"$match": {owner_field: {"$in": ids}, **condition}},
+            {"$group": {"_id": f"${owner_field}"}},
+        ]
+        options = self._scope.pipeline_options
+        for group in gateway.aggregate(pipeline, batchSize=BATCH + 1, **options):
+            yield group["_id"]
 
 
 def _ids_of(refs: list[DocumentRef]) -> list[object]:

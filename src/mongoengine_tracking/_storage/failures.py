@@ -27,6 +27,8 @@ _REFUSED = {
     *(121, 171, 201, 16755, DUPLICATE_KEY),  # A validator or an index does not allow the document.
     *(73, 166, 116, 10003),  # The collection has an invalid name, is a view, or is capped.
     *(67, 197, 85, 86),  # An index is invalid, or conflicts with another index.
+    *(27, 291, 292),  # A query lacks the index that it needs, or its sort does not fit in memory.
+    *(139, 51091),  # A query's JavaScript or regular expression is invalid.
 }
 _FINAL = TOO_LARGE | _WRONG_SHAPE | _REFUSED
 # The codes in MongoDB's specification of retryable writes. They are listed here because the server
@@ -104,12 +106,12 @@ def translate_error(label: str, error: OperationFailure) -> TrackingError | Oper
 def reporting_refused_read(tracker: str) -> Iterator[None]:
     """Turn the server's refusal of a read into a `RefusedError` that names the tracker.
 
-    A timeout, or an error that PyMongo may retry, is left as it is.
+    Any error that is not final, such as a timeout or a lost cursor, is left as it is.
     """
     try:
         yield
     except OperationFailure as error:
-        if error.timeout or _has_retry_label(error):
+        if not is_final(error):
             raise
         raise RefusedError(
             f"The server could not read {tracker}: {server_message(error)}."

@@ -372,7 +372,8 @@ class Gateway:
 
     def indexes(self) -> list[Doc]:
         """Fetch the description of each index. The list is empty if there is no collection yet."""
-        return list(detached(self.collection.index_information).values())
+        by_name = detached(self.collection.index_information)
+        return [{"name": name, **index} for name, index in by_name.items()]
 
     def create_index(self, index: IndexModel) -> None:
         """Create an index, unless an index on the same keys already serves.

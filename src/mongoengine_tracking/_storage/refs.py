@@ -29,6 +29,7 @@ RowKey = tuple[str, str]
 _NON_TEXT_TYPES = frozenset([ObjectId, int])
 # Orphans are deleted by a filter that quotes each of them whole, so a command names only a few.
 _ORPHANS_PER_DELETE = 20
+_IDS_PER_QUERY = 1000
 
 
 class DocumentRef:
@@ -289,6 +290,13 @@ def existing_ids(collections: ModelCollections, ids: Sequence[object]) -> set[Ha
     refs = [document_ref(collections, owner_id) for owner_id in ids]
     stored = collections.documents.find_each(refs, {"_id": 1})
     return {hashable(ref.match["_id"]) for ref in stored}
+
+
+def delete_side_data_of_missing(collections: ModelCollections, ids: Sequence[object]) -> None:
+    """Delete what the side collections have for each of the ids that no stored owner has."""
+    for batch in batches(ids, _IDS_PER_QUERY):
+        stored_ids = existing_ids(collections, batch)
+        collections.delete_side_data([id_ for id_ in batch if hashable(id_) not in stored_ids])
 
 
 def delete_orphans(collections: ModelCollections, ids: Sequence[object]) -> None:

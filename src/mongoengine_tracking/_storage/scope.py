@@ -6,7 +6,6 @@ a filter of their rows, and a `Grouping` that says which documents are added tog
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from .documents import BsonValue, Doc, batches, hashable
 from .format import TrackerFormat
 from .gateway import Gateway
 from .rows import RowFilter
+from .selection import Selection
 
 # How many documents come in one reply, and how many owners one query for rows or slots names.
 BATCH = 1000
@@ -29,43 +29,6 @@ class Grouping(NamedTuple):
 
 TOGETHER = Grouping("_id", lambda document: None)  # All documents are in one group.
 BY_ID = Grouping("_id", lambda document: document["_id"])  # Each document is its own group.
-
-
-class Selection(NamedTuple):
-    """The documents of a queryset, in PyMongo's terms."""
-
-    query: Doc
-    # The arguments of `find` that choose documents: `sort`, `skip`, `limit`, `hint`, `collation`.
-    choosing: Doc
-    # The read preference and the read concern. They also apply to rows, slots and chunks.
-    reading: Doc
-    max_time_ms: int | None
-
-    @property
-    def is_slice(self) -> bool:
-        return "skip" in self.choosing or "limit" in self.choosing
-
-    def depends_on(self, field: str) -> bool:
-        """Return whether a change to a stored field may change which documents are selected."""
-        sorted_by = dict(self.choosing.get("sort", ()))  # Only a slice has an order.
-        return field in sorted_by or _reads_field(self.query, field)
-
-
-def _reads_field(query: Doc, field: str) -> bool:
-    """Return whether a filter reads a top-level field of the documents."""
-    name = re.escape(field)
-    for key, value in query.items():
-        if key in ("$and", "$or", "$nor"):
-            is_read = any(_reads_field(clause, field) for clause in value)
-        elif key == "$expr":
-            is_read = bool(re.search(rf"[$.]{name}\b", str(value)))  # As "$n" or "$$ROOT.n".
-        elif key in ("$where", "$jsonSchema"):
-            is_read = bool(re.search(rf"\b{name}\b", str(value)))
-        else:
-            is_read = key == field
-        if is_read:
-            return True
-    return False
 
 
 class Owners:
@@ -123,6 +86,11 @@ class Scope(NamedTuple):
     def max_time_ms(self) -> int | None:
         return None if self.selection is None else self.selection.max_time_ms
 
+    @property
+    def pipeline_options(self) -> Doc:
+        """The queryset's time limit, as an option of the `aggregate` command."""
+        return {} if self.max_time_ms is None else {"maxTimeMS": self.max_time_ms}
+
     def on_primary(self) -> Scope:
         """Return the scope without the queryset's read preference and read concern.
 
@@ -143,21 +111,46 @@ class Scope(NamedTuple):
         `condition` is a filter that only saves work. The caller must not rely on it, because a
         slice ignores it.
         """
-        assert self.selection is not None
-        query = self.selection.query
-        options = self.selection.choosing
+        selection = self.selection
+        assert selection is not None
         # A further filter or another order would change which documents a slice has.
-        if not self.selection.is_slice:
+        if not selection.is_slice:
             if condition:
-                query = {"$and": [query, condition]}
+                selection = selection._replace(query={"$and": [selection.query, condition]})
             if self.in_order:
-                options = {**options, "sort": [("_id", 1)]}
+                return self._stream_in_order(selection, projection)
+        return self._stream(self._steady(selection), projection)
+
+    def _stream_in_order(self, selection: Selection, projection: Doc) -> Iterator[Doc]:
+        """Stream documents in the order of their ids, without having the server sort any counts.
+
+        The server may have to sort in memory, where it has room for many ids but for few counts.
+        So the ids are sorted alone, and each batch of documents is then read by the index on `_id`.
+        """
+        by_id = [("_id", 1)]
+        only_ids = self._stream(self._steady(selection.with_options(sort=by_id)), projection={})
+        if not projection:
+            yield from only_ids
+            return
+        for batch in batches(only_ids, BATCH):
+            query = {"_id": {"$in": [document["_id"] for document in batch]}}
+            in_batch = selection._replace(query=query, choosing={"sort": by_id, "hint": by_id})
+            yield from self._stream(in_batch, projection)
+
+    def _steady(self, selection: Selection) -> Selection:
+        """Return a selection that reads each document once, even if its total fields change."""
+        totals = self.collections.declared.total_fields()
+        if not totals or not (selection.query or selection.choosing):
+            return selection
+        return selection.avoiding_moving_indexes(self.collections.documents.indexes(), totals)
+
+    def _stream(self, selection: Selection, projection: Doc) -> Iterator[Doc]:
         return self.gateway(self.collections.documents).stream(
-            query,
+            selection.query,
             {**projection, self.grouping.path: 1},
             batch_size=BATCH,
             max_time_ms=self.max_time_ms,
-            **options,
+            **selection.choosing,
         )
 
     def owners(self) -> Iterator[Owners]:

@@ -356,9 +356,9 @@ def _row_id(scope: Scope) -> Doc:
 
 def _group_slots(scope: Scope, query: Doc, group_id: Doc, **accumulators: Doc) -> Iterator[Doc]:
     """Run a `$group` over the keys and times of slots, so that the sketches stay on the server."""
-    options: Doc = {} if scope.max_time_ms is None else {"maxTimeMS": scope.max_time_ms}
     pipeline = [{"$match": query}, {"$group": {"_id": group_id, **accumulators}}]
-    return scope.gateway(scope.collections.sketches).aggregate(pipeline, batchSize=BATCH, **options)
+    sketches = scope.gateway(scope.collections.sketches)
+    return sketches.aggregate(pipeline, batchSize=BATCH, **scope.pipeline_options)
 
 
 def _union_of(spans: Iterable[Span]) -> list[Span]:

@@ -64,6 +64,10 @@ class LoadedDocument(Protocol):
     def attributes(self) -> Doc:
         """The values of the instance's own fields. A value set here is not marked as changed."""
 
+    @property
+    def omitted_totals(self) -> set[str]:
+        """The names of the total fields whose stored values `attributes` does not have."""
+
 
 class Store(ABC):
     """One tracker of one document. The subclasses are `DocumentStore` and `SketchStore`.
@@ -164,6 +168,10 @@ class Store(ABC):
         self, call: BufferedCall, block: Block | None, seconds: float | None
     ) -> None:
         ref = self.locate()
+        if ref.collections.has_wrong_owner_field:
+            _storage, fmt, _start, _amount, keys = call
+            if keys and fmt.is_in_owner:  # The rows could only wait, until they filled the buffer.
+                ref.collections.check_owner_field()
         with self.lock:
             cache = self.cache
             # The buffer also records the amount in the instance's share of the buffered write, so

@@ -33,7 +33,8 @@ class StoreWithTotal(DocumentStore):
 
     The attribute takes the server's value whenever a command returns the field. After any other
     write, the amount is added to the attribute in memory. A write in a transaction leaves the
-    attribute alone, because the transaction may be rolled back or repeated.
+    attribute alone, because the transaction may be rolled back or repeated. An attribute that
+    `only` or `exclude` left out has nothing to add to, so it keeps the field's default.
     """
 
     @property
@@ -105,11 +106,12 @@ class StoreWithTotal(DocumentStore):
             return
         if field.path in document:
             self._loaded.attributes[field.name] = field.value_in(document)
+            self._loaded.omitted_totals.discard(field.name)
 
     def _add_to_attribute(self, amount: Amount) -> None:
-        if self._loaded is None:
-            return
         field = self._field
+        if self._loaded is None or field.name in self._loaded.omitted_totals:
+            return
         attributes = self._loaded.attributes
         old_value = field.type(attributes.get(field.name) or 0)
         # The codec's own type of number keeps every digit of a decimal when it is added, whatever

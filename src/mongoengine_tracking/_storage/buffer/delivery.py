@@ -29,7 +29,7 @@ from pymongo.errors import (
 )
 
 from ..._time.spans import DAY
-from ...errors import RefusedError, TrackingError
+from ...errors import DeclarationError, RefusedError, TrackingError
 from ..documents import BsonValue, Doc, get_path
 from ..failures import translate_error
 from ..format import WRITERS
@@ -86,7 +86,13 @@ def deliver(batch: list[BufferedWrite], *, may_reconnect: bool = True) -> None:
 def _send_in_rounds(writes: Sequence[BufferedWrite]) -> None:
     """Make one attempt at some writes. A write that has not ended afterwards may be sent again."""
     gateway = writes[0].ref.gateway
-    writes[0].ref.collections.prepare(gateway)
+    try:
+        writes[0].ref.collections.prepare(gateway)
+    except (DeclarationError, RefusedError) as fault:
+        # The fault is the collection's, such as a missing index, so the writes wait for its repair.
+        for write in writes:
+            write.error = fault
+        return
     for write in writes:
         write.attempts += 1
         write.error = None

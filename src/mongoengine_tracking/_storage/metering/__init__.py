@@ -6,6 +6,7 @@ written, and the call reads again (contention.py).
 
     once.py          a write with an idempotency key, and its refund
     ledger.py        where those keys are stored
+    corrections.py   what `set`, `erase` and `clear` do to those keys
     quotas.py        a write that is made only within limits
     merging.py       adding all of one tracker to another
     merge_source.py  reading the tracker that is merged, and telling whether it has changed

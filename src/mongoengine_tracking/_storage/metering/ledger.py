@@ -6,14 +6,21 @@ until its `until` time passes, or until a refund or an erase *releases* it.
 A document has a short log for each tracker, its *ledger*. The update that changes the counts also
 adds an *entry* to the ledger, so the counts and the keys always agree. There are three kinds:
 
-    a write    has its key, its `until`, and the slot, the amount and the rows that it added to
-    a refund   is like a write, but has the opposite amount and an `until` of 0
-    an erase   has no key, and has the span of time whose keys it releases
+    a write       has its key, its `until`, and the slot, the amount and the rows that it added to
+    a refund      is like a write, but has the opposite amount and an `until` of 0
+    a correction  has no key, and has the span of time that an erase or a `set` has emptied
+
+An erase releases the keys of its span. After a `set` those keys still hold, but each has its amount
+under `replaced` and has no rows, because nothing is left to refund.
 
 A full ledger is *spilled*. The latest state of each of its keys is copied to a side collection, and
 then one update empties the ledger and raises its *epoch*. A writer reads the ledger first and the
 side collection second, and its update matches only in the epoch that it read. So a writer cannot
 miss a key that is moving from one to the other.
+
+No entry can be added to a full ledger, so every writer of a busy document needs the same spill at
+the same moment. The first writer *claims* the spill, and the others wait. The claim only saves
+work: a spill is still correct if its claim has lapsed, and other writers are repeating the spill.
 
 Aggregate rows are updated after their owner, so a crash can leave an entry *unfinished*: counted in
 the total, but not in all of its rows. The entry lists its rows, so any later caller can finish it.
@@ -34,27 +41,26 @@ from hashlib import blake2b
 import bson
 from bson import ObjectId
 
-from ..._time.spans import DAY, FOREVER, Span
+from ..._time.spans import DAY
 from ..._time.zones import UTC
 from ..documents import Doc, get_path, storable
-from ..expressions import select
 from ..failures import is_final, reporting_partial_write
-from ..format import TrackerFormat
 from ..gateway import Change
 from ..refs import DocumentRef, row_ref
-from ..rows import RowFilter, expression_to_clear
+from ..sessions import in_transaction
 from ..store import Store
 from ..write import Guard, Write, WritePart
-from .contention import MAX_ATTEMPTS, contention_error
 
 # A ledger is full at this many entries, or sooner at this many bytes if its entries list many rows.
 MAX_LEDGER_ENTRIES = 32
 _MAX_LEDGER_BYTES = 4800
+# How long other writers wait for a claimed spill, whose writer may have died.
+CLAIM_MILLISECONDS = 1000
 # A spilled key's `version` is the epoch times this number, plus the number of entries that the
 # spill saw. A lower version never replaces a higher one, so a slow spill cannot undo a later spill.
 _VERSIONS_PER_EPOCH = 2**16
-# The fields of an entry that say what its write added.
-_ADDITION_FIELDS = ("start", "amount", "rows")
+# The fields of a key's state that say what its write added.
+_ADDITION_FIELDS = ("start", "amount", "rows", "replaced")
 _RELEASED: Doc = {"until": 0}
 _SERVER_MILLISECONDS = {"$toLong": "$$NOW"}
 
@@ -66,8 +72,9 @@ class Ledger:
 
     Args:
         store: The tracker.
-        document: The owner's `_id`, its `ledger`, the server's time as `now`, and as `spilled` a
-            list that has the key's document from the side collection, if there is one.
+        document: The owner's `_id`, its `ledger`, the server's time as `now`, the time of any
+            claim as `claimed_at`, and as `spilled` a list that has the key's document from the
+            side collection, if there is one.
         key: The key, or `None` if the caller is interested in no particular key.
         is_durable: Whether the read has already made sure that no failover can undo what it saw.
 
@@ -84,12 +91,13 @@ class Ledger:
         self._key = key
         self._is_durable = is_durable
         self._owner_id = document["_id"]
-        self._server_milliseconds = document["now"]
+        self._server_milliseconds: int = document["now"]
+        self._claimed_at: int | None = document["claimed_at"]
         self._stored: Doc = document.get("ledger", {})
         self._entries: list[Doc] = self._stored.get("keys", [])
         self.epoch: int = self._stored.get("epoch", 0)
 
-        # The entries that can change the key's state: its own entries, and every erase.
+        # The entries that can change the key's state: its own entries, and every correction.
         self._key_entries = [entry for entry in self._entries if entry["key"] in (key, None)]
         spilled = {key: document["spilled"][0]} if document["spilled"] else {}
         state = _states_after(spilled, self._key_entries).get(key)
@@ -108,7 +116,7 @@ class Ledger:
         If the ledger is full, its keys are copied to the side collection now, and the guarded
         update completes the spill.
 
-        Return `None` if the ledger has changed, and has to be read again.
+        Return `None` if the ledger has changed or is about to, and has to be read again.
         """
         path = self._path
         epoch = self.epoch
@@ -123,7 +131,7 @@ class Ledger:
         if is_full:
             if not self._copy_to_side_collection():
                 return None
-            receipt: Doc = {"$set": {f"{path}.keys": [entry], f"{path}.epoch": epoch + 1}}
+            receipt = self._next_epoch_update([entry])
             return Guard(self._unchanged_filter(), receipt, _row_guard(path, epoch + 1, entry))
 
         # An interrupted call is usually finished by the caller who repeats it. But nobody repeats
@@ -174,10 +182,10 @@ class Ledger:
             self._ref.collections.rows.apply_all(changes)
 
     def spill(self) -> bool:
-        """Spill the ledger. Return `False` if another writer has changed the ledger meanwhile."""
+        """Spill the ledger. Return `False` if another writer has changed it, or is spilling it."""
         if not self._copy_to_side_collection():
             return False
-        update = {"$set": {f"{self._path}.keys": [], f"{self._path}.epoch": self.epoch + 1}}
+        update = self._next_epoch_update([])
         return self._ref.update(update, self._unchanged_filter(), flush_first=False) is not None
 
     def update_spilled_keys(self, query: Doc, pipeline: list[Doc]) -> None:
@@ -187,7 +195,7 @@ class Ledger:
         the keys back.
         """
         version = self.epoch * _VERSIONS_PER_EPOCH
-        earlier_keys = _spilled_keys_filter(self._owner_id, self._stored["id"])
+        earlier_keys = spilled_keys_filter(self._owner_id, self._stored["id"])
         earlier_keys["version"] = {"$lte": version}
         self._ref.collections.once.update_many(
             earlier_keys | query, [*pipeline, {"$set": {"version": version}}]
@@ -197,14 +205,16 @@ class Ledger:
         """Take the first step of a spill: finish every entry, and store each key's state.
 
         Any number of callers may do this at once, and each may stop at any point. Return `False`
-        if the ledger has changed, and has to be read again.
+        if the ledger has changed or another writer has claimed the spill.
         """
+        if self._is_claimed_by_another_writer():
+            return False
         collections = self._ref.collections
         row_changes = self._missing_row_changes(self._entries)
         # A row that an erase has deleted also looks unfinished. An erase changes the ledger first,
         # so checking the ledger after reading the rows keeps such a row from being written again.
         needs_check = row_changes or not self._is_durable
-        if needs_check and not self._confirm_durable(self._unchanged_filter()):
+        if needs_check and not self._claim_spill():
             return False
         if row_changes:
             failures = collections.rows.apply(row_changes, flush_first=False).failures
@@ -220,11 +230,36 @@ class Ledger:
             [self._spilled_key_change(key, state) for key, state in states.items()]
         )
         for entry in self._entries:
-            if _is_erase(entry):
-                in_erased_span = {"start": {"$gte": entry["from"], "$lt": entry["to"]}}
-                release: list[Doc] = [{"$set": _RELEASED}, {"$unset": list(_ADDITION_FIELDS)}]
-                self.update_spilled_keys(in_erased_span, release)
+            if _is_correction(entry):
+                in_span = {"start": {"$gte": entry["from"], "$lt": entry["to"]}}
+                self.update_spilled_keys(in_span, _corrected_on_server(entry))
         return True
+
+    def _is_claimed_by_another_writer(self) -> bool:
+        """A claim names its writer's key, so a repeat of an interrupted call need not wait."""
+        if self._claimed_at is None or self._stored["claim"]["key"] == self._key:
+            return False
+        age = self._server_milliseconds - self._claimed_at
+        return abs(age) < CLAIM_MILLISECONDS  # A new primary's clock may be behind.
+
+    def _claim_spill(self) -> bool:
+        """Claim the spill, unless the ledger or its claim has changed since it was read.
+
+        Like `_confirm_durable`, this update waits until no failover can undo the entries.
+        """
+        path = f"{self._path}.claim"
+        update = {"$set": {f"{path}.key": self._key}, "$currentDate": {f"{path}.at": True}}
+        same_claim = {f"{path}.key": get_path(self._stored, "claim.key")}
+        conditions = self._unchanged_filter() | same_claim
+        return self._ref.update(update, conditions, flush_first=False) is not None
+
+    def _next_epoch_update(self, entries: list[Doc]) -> Doc:
+        """Return the update that completes a spill, and starts the next epoch with `entries`."""
+        path = self._path
+        return {
+            "$set": {f"{path}.keys": entries, f"{path}.epoch": self.epoch + 1},
+            "$unset": {f"{path}.claim": 1},
+        }
 
     def _spilled_key_change(self, key: bytes | None, state: Doc) -> Change:
         """Return the change that stores a key's state, unless a later spill has stored the key."""
@@ -302,13 +337,13 @@ class Ledger:
 def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> Ledger | None:
     """Read a tracker's ledger and a key's spilled state. Return `None` if the document is missing.
 
-    Without a collation, one command reads both. Under a collation, the key needs a second command.
+    One command usually reads both. Under a collation or in a transaction, the key needs a second.
 
     Args:
         store: The tracker.
         key: The key, or `None` to read only the ledger.
-        may_wait: Under a collation, whether to read the ledger with an empty update, which waits
-            until no failover can undo what it read. A spill can then skip `_confirm_durable`,
+        may_wait: With two commands, whether to read the ledger with an empty update, which waits
+            until no failover can undo what it read. A spill can then skip `_claim_spill`,
             which keeps a refund within six commands. Only a refund asks for this, because the
             wait slows every call.
     """
@@ -318,9 +353,17 @@ def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> L
     # The server kills a `$lookup` if its collection is created meanwhile, as by a racing spill.
     ref.collections.prepare(side_collection)
     spilled_id = {"ledger": {"$ifNull": [f"${path}.id", 0]}, "key": {"$literal": key}}
-    fields = {"ledger": f"${path}", "wanted": spilled_id, "now": _SERVER_MILLISECONDS}
+    fields = {
+        "ledger": f"${path}",
+        "wanted": spilled_id,
+        "now": _SERVER_MILLISECONDS,
+        "claimed_at": {"$toLong": f"${path}.claim.at"},
+    }
 
-    if not ref.options and not ref.collections.is_collated:
+    # A `$lookup` would inherit a collation, and could then not use the side collection's index.
+    # Before MongoDB 8.0, a `$lookup` in a transaction cannot read a sharded collection.
+    is_collated = ref.options or ref.collections.is_collated
+    if not is_collated and not in_transaction(ref.collections.client):
         lookup = {
             "from": side_collection.name,
             "localField": "wanted",
@@ -332,7 +375,6 @@ def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> L
         documents = list(ref.gateway.aggregate(pipeline, flush_first=False))
         return Ledger(store, documents[0], key, is_durable=False) if documents else None
 
-    # A `$lookup` would inherit the collation, and could then not use the side collection's index.
     if may_wait:
         document = ref.update({}, store.conditions, fields, flush_first=False)
     else:
@@ -362,88 +404,42 @@ def new_entry(key: bytes, *, until: int, start: int, amount: object, rows: list[
     return entry
 
 
-def key_release_fields(fmt: TrackerFormat, span: Span) -> Doc:
-    """Return the fields with which the pipeline that erases a span also releases the span's keys.
-
-    Erasing a limited span adds an erase entry to the ledger. Erasing everything replaces the ledger
-    with a `cleared` field that names it. Call `finish_key_release` after that update.
-    """
-    ledger = f"${fmt.once_path}"
-    new_ledger: Doc
-    if span == FOREVER:
-        new_ledger = {"cleared": f"{ledger}.id"}
-    else:
-        entry = {"key": None, **_RELEASED, "id": os.urandom(8), "from": span.start, "to": span.end}
-        entries = {"$concatArrays": [f"{ledger}.keys", {"$literal": [entry]}]}
-        new_ledger = {"$mergeObjects": [ledger, {"keys": entries}]}
-    ledger_exists = {"$ifNull": [f"{ledger}.id", False]}
-    return {fmt.once_path: {"$cond": [ledger_exists, new_ledger, ledger]}}
-
-
-def finish_key_release(store: Store, document: Doc) -> None:
-    """After an erase, release the spilled keys too. `document` is as the erase's update left it.
-
-    This also starts a new epoch, so that a repeat of an erased write cannot add to its rows again.
-    """
-    ledger = get_path(document, store.fmt.once_path) or {}
-    if "cleared" in ledger:
-        spilled_keys = _spilled_keys_filter(document["_id"], ledger["cleared"])
-        store.locate().collections.once.delete_many(spilled_keys)
-    if "id" in ledger:
-        _start_new_epoch(store)
-
-
-def detach_keys_from_rows(store: Store, chosen: RowFilter) -> None:
-    """Remove the chosen rows and their pairs from every key's list of rows.
-
-    Call this before those rows are cleared, so that no repeat or refund changes them again.
-    """
-    id_path = f"{store.fmt.once_path}.id"
-    if get_path(store.locate().find({id_path: 1}), id_path) is None:
-        return
-    _start_new_epoch(store)  # Every key is then in the side collection, where it can be changed.
-    ledger = read_ledger(store, None)
-    if ledger is None or not ledger.exists:
-        return
-    ns = {"$arrayElemAt": ["$$this", 0]}
-    key_text = {"$arrayElemAt": ["$$this", 1]}
-    is_cleared = expression_to_clear(chosen, ns, key_text)
-    other_rows = select("$rows", {"$not": [is_cleared]})
-    lists_a_cleared_row = {"rows": {"$exists": True}, "$expr": {"$ne": ["$rows", other_rows]}}
-    ledger.update_spilled_keys(lists_a_cleared_row, [{"$set": {"rows": other_rows}}])
-    _start_new_epoch(store)  # This stops any refund that has already read the old list of rows.
-
-
-def _start_new_epoch(store: Store) -> None:
-    """Spill the ledger, unless another writer does so first."""
-    first_epoch = None
-    for _ in range(MAX_ATTEMPTS):
-        ledger = read_ledger(store, None)
-        if ledger is None or not ledger.exists:
-            return
-        if first_epoch is None:
-            first_epoch = ledger.epoch
-        if ledger.epoch != first_epoch or ledger.spill():
-            return
-    raise contention_error(store.locate())
-
-
 def _states_after(
     states: dict[bytes | None, Doc], entries: Sequence[Doc]
 ) -> dict[bytes | None, Doc]:
     """Apply entries in order to `states`, which has the state of each key, and return `states`."""
     for entry in entries:
-        if not _is_erase(entry):
+        if not _is_correction(entry):
             states[entry["key"]] = entry
             continue
         for key, state in states.items():
             # Format 2 did not record every key's slot. Such a key holds until it expires.
             if "start" in state and entry["from"] <= state["start"] < entry["to"]:
-                states[key] = _RELEASED
+                states[key] = _corrected(state, entry)
     return states
 
 
-def _is_erase(entry: Doc) -> bool:
+def _corrected(state: Doc, correction: Doc) -> Doc:
+    """Return the state of a key after an erase or a `set` has emptied the key's slot."""
+    if "set" not in correction or _is_released(state):
+        return _RELEASED
+    return {"until": state["until"], "start": state["start"], "replaced": charged_amount(state)}
+
+
+def _corrected_on_server(correction: Doc) -> list[Doc]:
+    """Return the update pipeline that does to spilled keys what `_corrected` does."""
+    if "set" not in correction:
+        return [{"$set": _RELEASED}, {"$unset": list(_ADDITION_FIELDS)}]
+    charged = {"$ifNull": ["$amount", "$replaced"]}
+    return [{"$set": {"replaced": charged}}, {"$unset": ["amount", "rows"]}]
+
+
+def charged_amount(state: Doc) -> object:
+    """Return the stored amount of a key's write, or `None` if format 2 did not record it."""
+    return state.get("amount", state.get("replaced"))
+
+
+def _is_correction(entry: Doc) -> bool:
     return entry["key"] is None
 
 
@@ -452,7 +448,7 @@ def _is_released(state: Doc) -> bool:
     return bool(state["until"] == 0)
 
 
-def _spilled_keys_filter(owner_id: object, ledger_id: object) -> Doc:
+def spilled_keys_filter(owner_id: object, ledger_id: object) -> Doc:
     return {"tracked_id": {"$eq": owner_id}, "_id.ledger": ledger_id}
 
 

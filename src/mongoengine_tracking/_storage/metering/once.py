@@ -11,13 +11,13 @@ from typing import cast
 
 from ..._results.timeline import Number
 from ..._time.spans import DAY
-from ...errors import UsageError
+from ...errors import InputError, UsageError
 from ..document_store import DocumentStore
 from ..documents import Doc
 from ..store import Store
-from ..write import NO_GUARD, Write
-from .contention import MAX_ATTEMPTS, contention_error
-from .ledger import Ledger, new_entry, now_in_milliseconds, read_ledger
+from ..write import NO_GUARD, Guard, Write
+from .contention import MAX_ATTEMPTS, Backoff, contention_error
+from .ledger import Ledger, charged_amount, new_entry, now_in_milliseconds, read_ledger
 
 
 class Once:
@@ -35,6 +35,24 @@ class Once:
         until = now_in_milliseconds() + _milliseconds_rounded_up(within)
         rows = [list(part.key) for part in row_parts if part.key]
         self.entry = new_entry(_hash_key(key), until=until, start=start, amount=amount, rows=rows)
+        self._key = key
+        self._earlier_write: Doc = {}  # The write that `check_unused` found to have used the key.
+        self._backoff = Backoff()
+
+    def guard(self, store: Store) -> Guard | None:
+        """Return the guard that records the key, or `None` if the key has already counted.
+
+        If the ledger is full, this spills the ledger, or waits for the writer that is doing so.
+        """
+        for _ in range(MAX_ATTEMPTS):
+            ledger = self.check_unused(store)
+            if ledger is None:
+                return None
+            guard = ledger.prepare_entry(self.entry)
+            if guard is not None:
+                return guard
+            self._backoff.wait()
+        raise contention_error(store.locate())
 
     def check_unused(self, store: Store) -> Ledger | None:
         """Read the ledger, and return it if the key is free to be used.
@@ -52,8 +70,24 @@ class Once:
             elif ledger.counted_write is None:
                 return ledger
             elif ledger.finish_key_entries():
+                self._earlier_write = ledger.counted_write
                 return None
         raise contention_error(ref)
+
+    def check_repeat(self, store: Store) -> None:
+        """Once the key is known to have counted, refuse a repeat that asks for a larger amount.
+
+        A key that was charged 0 was used only to block its repeats, and so ignores all of them.
+        """
+        stored_charge = charged_amount(self._earlier_write)
+        if stored_charge is None:
+            return
+        charged, asked = _number(store, stored_charge), _number(store, self.entry["amount"])
+        if charged != 0 and asked > charged:
+            raise InputError(
+                f"The once key {self._key!r:.100} was charged {charged}, so a repeat cannot ask "
+                f"for {asked}. Nothing was counted. Give each different request a key of its own."
+            )
 
 
 def add_once(
@@ -76,12 +110,9 @@ def add_once(
             raise store.missing_error()
         return document
     for _ in range(MAX_ATTEMPTS):
-        ledger = key.check_unused(store)
-        if ledger is None:
-            return None
-        guard = ledger.prepare_entry(key.entry)
+        guard = key.guard(store)
         if guard is None:
-            continue
+            return None
         document = store.commit(write, guard, days)
         if document is not None:
             return document
@@ -92,9 +123,11 @@ def refund(store: DocumentStore, key: str) -> Number:
     """Undo the write that was made with an idempotency key, and release the key.
 
     Return that write's amount, or 0 if the key is unknown, has expired or was already released.
+    The result is also 0 if a `set` has replaced the write, and the key then stays in use.
     """
     ref = store.locate()
     key_hash = _hash_key(key)
+    backoff = Backoff()
     for _ in range(MAX_ATTEMPTS):
         ledger = read_ledger(store, key_hash, may_wait=True)
         if ledger is None:
@@ -107,6 +140,8 @@ def refund(store: DocumentStore, key: str) -> Number:
                 return 0
             continue
         if "amount" not in counted:
+            if "replaced" in counted:
+                return 0
             raise UsageError(
                 f"Cannot refund the key {key!r:.100}: version 0.2.0 recorded it without its "
                 "amount, so nothing was changed. Subtract the amount with add(-n, at=the time of "
@@ -114,7 +149,7 @@ def refund(store: DocumentStore, key: str) -> Number:
             )
 
         start = counted["start"]
-        amount = cast("Number", store.fmt.codec.amount({"total": counted["amount"]}))
+        amount = _number(store, counted["amount"])
         opposite = 0 - amount  # A decimal's unary minus would round to the application's precision.
         rows = counted.get("rows", [])
         entry = new_entry(key_hash, until=0, start=start, amount=opposite, rows=rows)
@@ -122,12 +157,17 @@ def refund(store: DocumentStore, key: str) -> Number:
         write.may_grow = False  # Upkeep can wait for the next write that counts.
         guard = ledger.prepare_entry(entry)
         if guard is None:
+            backoff.wait()
             continue
         day = start // DAY
         if store.commit(write, guard, range(day, day + 1)) is not None:
             ledger.refund_rows(entry, guard)
             return amount
     raise contention_error(ref)
+
+
+def _number(store: Store, stored_amount: object) -> Number:
+    return cast("Number", store.fmt.codec.amount({"total": stored_amount}))
 
 
 def _hash_key(key: str) -> bytes:

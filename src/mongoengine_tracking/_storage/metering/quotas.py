@@ -71,8 +71,10 @@ def consume(
     if not limits:
         if not amount:
             return Outcome("checked", {})
-        is_repeat = add_once(store, write, key, days=None) is None
-        return Outcome("repeat" if is_repeat else "applied", {})
+        if add_once(store, write, key, days=None) is not None:
+            return Outcome("applied", {})
+        assert key is not None
+        return _repeat(store, key, limits)
 
     ref = write.ref
     store.adopt_inline_counts()
@@ -92,21 +94,21 @@ def consume(
         used = _totals(snapshot, limits)
         spare = {span: limit - (used[span] + amount) for span, limit in limits.items()}
 
-        # The key is checked after the counts are read. A racing call with the same key may have
-        # used up the room, and this call is then a repeat, which must not be declined.
-        ledger = key.check_unused(store) if key else None
-        if key and ledger is None:
-            return Outcome("repeat", _totals(_snapshot_for(store, limits, None), limits))
         if min(spare.values()) < 0:
             if not is_fresh:
                 continue
+            # The key is checked after the counts are read. A racing call with the same key may
+            # have used up the room, and this call is then a repeat, which must not be declined.
+            if key and key.check_unused(store) is None:
+                return _repeat(store, key, limits)
             if ref.can_create and not snapshot.holder:
                 ref.create()  # Any write through `upsert` creates its document.
             return Outcome("declined", used)
 
-        key_guard = ledger.prepare_entry(key.entry) if key and ledger else NO_GUARD
+        key_guard = key.guard(store) if key else NO_GUARD
         if key_guard is None:
-            continue
+            assert key is not None
+            return _repeat(store, key, limits)
         limits_guard, days = _choose_guard(snapshot, start, spare, conflicts)
         returning = store.fmt.projection_of_day(days[0]) if len(days) == 1 else None
         document = store.commit(write, key_guard & limits_guard, days, returning)
@@ -116,6 +118,14 @@ def consume(
         if is_fresh:
             conflicts += 1
     raise contention_error(ref)
+
+
+def _repeat(store: DocumentStore, key: Once, limits: Mapping[Span, Number]) -> Outcome:
+    """Return the outcome of a call whose key has already counted, or refuse the call."""
+    key.check_repeat(store)
+    if not limits:
+        return Outcome("repeat", {})
+    return Outcome("repeat", _totals(_snapshot_for(store, limits, None), limits))
 
 
 def _cached_snapshot(store: DocumentStore) -> Snapshot | None:

@@ -13,7 +13,8 @@ from mongoengine import Document, QuerySet
 from werkzeug.exceptions import InternalServerError, ServiceUnavailable
 
 from ..._api.options import AppDefined
-from ..._mongoengine.connections import alias_of, client_of
+from ..._mongoengine.connections import client_of
+from ..._mongoengine.pinning import alias_of
 from ..._mongoengine.schema import schema_of, trackers_in
 from ..._mongoengine.selecting import scope_of, without_filter
 from ..._results.day import Day
