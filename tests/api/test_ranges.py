@@ -101,15 +101,26 @@ def test_a_share_is_rounded_once_for_a_group_and_not_for_each_document(db, clock
     assert Page.visits.across(Page.objects).browsers.trending(days=1) == [("a", 0, 3)]
 
 
-def test_other_kinds_lean_neither_way(db, clock):
-    meter, differences = Meter().save(), []
-    steadily(lambda at: meter.visitors.add(at, at), "2025-06-15 00:00", days=1)
-    for minute in range(60):
-        clock(utc("2025-06-15 05:00") + timedelta(minutes=minute, seconds=30))
-        ((_, _, before),) = Meter.visitors.across(Meter.objects).trending(days=1)
-        differences.append(before - (5 * 60 + minute + 0.5))
-    assert max(map(abs, differences)) <= 15
-    assert abs(sum(differences) / 60) < 0.5
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("UTC", "2025-06-15"),
+        ("Asia/Kathmandu", "2025-06-15"),
+        ("Australia/Lord_Howe", "2025-10-05"),
+    ],
+)
+def test_a_kind_that_cannot_divide_a_slot_compares_whole_slots(db, clock, zone, day):
+    meter, start = Meter().save(), utc(f"{day} 05:00")
+    steadily(lambda at: meter.visitors.add(at, at), f"{day} 05:00")
+    visitors = Meter.visitors.across(Meter.objects).in_zone(zone)
+    skipped = 30 if zone == "Australia/Lord_Howe" else 0  # Its clocks went forward that night.
+    for minutes in range(0, 60, 7):
+        clock(now := start + timedelta(minutes=minutes + 1))
+        for past in range(min(minutes + 1, 7)):
+            meter.visitors.add(at := now - timedelta(minutes=past, seconds=30), at)
+        ((_, figure, before),) = visitors.trending(days=1)
+        assert figure == before - skipped
+        assert 0 <= visitors.today - figure < 30
 
 
 @pytest.mark.parametrize(

@@ -148,6 +148,33 @@ def test_steady_traffic_is_no_change_at_any_minute(story, clock, now, zone):
     assert changes(rising) == ["no change"]
 
 
+@pytest.mark.parametrize("days", [1, 7])
+@pytest.mark.parametrize(
+    ("now", "until"), [("00:06", "00:00"), ("00:44", "00:30"), ("03:20", "03:15")]
+)
+def test_steady_visitors_are_compared_up_to_the_same_slot(db, clock, now, until, days):
+    clock(now := utc(f"2025-06-15 {now}"))
+    product = Product().save()
+    for at in (ago(3), ago(10)):  # One buyer in each week.
+        product.buyers.add(at, at)
+    with buffered():
+        for minute in range(240):  # One new buyer a minute, today and in the earlier range.
+            today = now.replace(hour=0, minute=0) + timedelta(minutes=minute)
+            for at in (today - timedelta(days), today):
+                if at < now:
+                    product.buyers.add(at, at)
+    site, view = client(Product), f"/?days={days}&source=Product&tracker=buyers"
+    page, rising = site.get(view), site.get(f"{view}&list=id&order=trending")
+    assert figures(page)["Today"] == str(now.hour * 60 + now.minute)
+    if (days, until) == (1, "00:00"):
+        assert (changes(page), "Too early to compare" in page.text) == ([], True)
+        return
+    for response in (page, rising):
+        assert changes(response) == ["no change"]
+        assert f"Both ranges are compared until {until}" in response.text
+    assert all("no change" in text for text in readouts(page) if " · " in text)
+
+
 def test_a_ranking_by_rise_has_the_pages_two_ranges_and_names_them(story, clock):
     clock("2026-12-15 12:00")
     for day, count in [("11-05", 1000), ("11-20", 100), ("12-05", 400)]:

@@ -5,7 +5,7 @@ function, `name` says what the key is for, and is used only in error messages.
 """
 
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from enum import Enum
 
 from bson import DBRef, ObjectId
@@ -16,6 +16,9 @@ from .._storage.documents import check_storable
 from ..errors import InputError, UsageError
 
 LONGEST_KEY = 8192
+# One command of at most 16 MB names all the keys of a call, and may name each key several times.
+_MAX_KEYS = 50_000
+_MAX_BYTES_OF_KEYS = 2_000_000
 # Matches Python's and MongoEngine's default text for an object, also inside another object's text.
 _DEFAULT_TEXT = re.compile(r"<.* at 0x[0-9a-fA-F]+>|<(\w+): \1 object>")
 
@@ -59,8 +62,7 @@ def key_texts(name: str, keys: object) -> list[str]:
     """Return the keys of a write, which are one key, or a list or a set. `None` is skipped."""
     if not isinstance(keys, list | Set):
         return [] if keys is None else [key_text(name, keys)]
-    texts = [key_text(name, key) for key in keys if key is not None]
-    return list(dict.fromkeys(texts))
+    return _different_texts(name, [key for key in keys if key is not None])
 
 
 def keys_to_read(name: str, keys: tuple[object, ...]) -> tuple[str, ...]:
@@ -72,7 +74,20 @@ def keys_to_read(name: str, keys: tuple[object, ...]) -> tuple[str, ...]:
                 f"{name} takes each key as an argument of its own, not a {type(key).__name__}. "
                 f"To read several as one, write {name}({shown}), or {name}(*keys)."
             )
-    return tuple(dict.fromkeys(key_text(name, key) for key in keys))
+    return tuple(_different_texts(name, keys))
+
+
+def _different_texts(name: str, keys: Iterable[object]) -> list[str]:
+    """Return the text of each different key. Refuse more keys than one command can hold."""
+    texts = list(dict.fromkeys(key_text(name, key) for key in keys))
+    size = sum(len(text.encode()) for text in texts)
+    if len(texts) > _MAX_KEYS or size > _MAX_BYTES_OF_KEYS:
+        raise InputError(
+            f"One call takes at most {_MAX_KEYS:,} keys of {name}, with {_MAX_BYTES_OF_KEYS:,} "
+            f"bytes of text in all. This call has {len(texts):,} keys, with {size:,} bytes. Split "
+            "them among several calls or, to read every key, name none."
+        )
+    return texts
 
 
 def _identity(name: str, key: object, to_text: Callable[[object], str]) -> object:

@@ -13,6 +13,7 @@ from .._results.series import Series
 from .._results.timeline import AmountT, Figure, Number, Timeline
 from .._storage.documents import INT64
 from .._storage.store import Storage
+from .._time.comparing import Comparison
 from .._time.periods import Bucket
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
@@ -52,11 +53,6 @@ def checked_number(value: object) -> Number:
         shown = number if isinstance(number, float) else "an integer this large"
         raise InputError(f"Cannot store {shown}. An amount is finite and within ±2**63.")
     return number
-
-
-def _all_or_nothing(amount: AmountT, share: Fraction) -> AmountT | None:
-    """Count an amount that cannot be divided if most of its slot counts, which is unbiased."""
-    return amount if share >= Fraction(1, 2) else None
 
 
 class SeriesClass(Protocol):
@@ -99,8 +95,9 @@ class Kind(Generic[AmountT]):
     # Whether the figures are levels, such as temperatures, so that a chart need not start at 0.
     is_level: bool = False
     # Returns the part of a slot's amount that stands for a share of the slot's time. `trending`
-    # needs this for the slot in which the earlier range stops.
-    share_of: Callable[[AmountT, Fraction], AmountT | None] = _all_or_nothing
+    # needs this for the slot in which the earlier range stops. It is `None` if an amount cannot be
+    # divided.
+    share_of: Callable[[AmountT, Fraction], AmountT] | None = None
     # How many days stay in a large document under `keep_days="auto"`.
     auto_keep_days: int = 7
     # Checks and converts the number in `top(at_least=...)`. A kind's writers check their own input.
@@ -122,6 +119,10 @@ class Kind(Generic[AmountT]):
                 f"A {self.name} can be ranked by {', '.join(self.measures)}, not {name!r}."
             )
         return self.measures[name]
+
+    def fit_comparison(self, comparison: Comparison, zone: Zone) -> Comparison:
+        """Return a comparison that cuts no slot, if this kind cannot divide a slot's amount."""
+        return comparison if self.share_of else comparison.by_whole_slots(zone)
 
     def plain(self, number: Figure) -> Figure:
         """Convert a number to the built-in type in which this kind gives numbers to the user."""

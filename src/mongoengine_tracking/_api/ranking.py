@@ -123,8 +123,11 @@ class Ranker(BaseReader, Generic[RankedT, FigureT]):
         """Find the documents, keys or groups whose figures rose most, against the range before.
 
         If the range is still running, the earlier range stops at the same point, so that a part
-        of a day is not compared with a whole day. Entries that fell come last. A gauge or a
-        histogram is included only if it has readings in both ranges.
+        of a day is not compared with a whole day. Only a counter can divide the slot that is
+        running, so for any other kind both figures stop at the last :00, :15 or :30 of a UTC hour.
+
+        Entries that fell come last. A gauge or a histogram is included only if it has readings in
+        both ranges.
 
         Args:
             n: How many entries to return, or `None` for all of them.
@@ -149,8 +152,10 @@ class Ranker(BaseReader, Generic[RankedT, FigureT]):
             >>> page.visits.browsers.trending(days=7)
             [('firefox', 7, 2)]
         """
-        comparison = chosen_comparison(days, first, last, self._read.zone())
-        order = Order(comparison, by, n, skip, lowest)
+        read = self._read
+        zone = read.zone()
+        comparison = chosen_comparison(days, first, last, zone)
+        order = Order(read.tracker.kind.fit_comparison(comparison, zone), by, n, skip, lowest)
         return cast("Ranking[tuple[RankedT, FigureT, FigureT]]", self._rank(order, containing))
 
     def _rank(self, order: Order, containing: str | None) -> Ranking[tuple[BsonValue, ...]]:
@@ -180,7 +185,7 @@ class Order(NamedTuple):
         """The spans to add up for each entry: the range, and then the parts of an earlier range."""
         if not isinstance(self.range, Comparison):
             return [self.range]
-        spans = [self.range.current, self.range.uncut]
+        spans = [self.range.compared, self.range.uncut]
         if self.range.cut_slot is not None:
             spans.append(self.range.cut_slot)
         return spans
@@ -239,7 +244,7 @@ def earlier_total(
     kind: Kind, comparison: Comparison, uncut: Amount | None, cut_slot: Amount | None
 ) -> Amount | None:
     """Return the total of an earlier range: its whole slots, and a share of its last slot."""
-    if cut_slot is None:
+    if cut_slot is None or kind.share_of is None:
         return uncut
     return add_up([uncut, kind.share_of(cut_slot, comparison.share)])
 

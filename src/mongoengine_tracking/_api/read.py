@@ -24,7 +24,7 @@ from .._time.periods import chosen_span
 from .._time.settings import zone_in_force
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone
-from ..errors import UsageError
+from ..errors import InputError, UsageError
 from .aggregates import check_crossed
 from .options import TrackerOptions
 from .progress import Progress
@@ -35,6 +35,8 @@ ValueT = TypeVar("ValueT")
 # What a read gives a separate result for: an aggregate's key, the value of a field, or a document's
 # id. A read with a single result has the one group `None`.
 Group = BsonValue
+
+MAX_VALUES = 10_000_000  # In one result, over all of its groups.
 
 
 class Source(Protocol):
@@ -146,15 +148,20 @@ class Read(NamedTuple):
         with reporting_refused_read(self.tracker.name):
             yield from self.tracker.kind.storage.scan(scope, request)
 
-    def by_group(self, request: Request) -> dict[Group, AnswerSum]:
-        """Read the data, and add up the answers of each group. The groups are sorted."""
+    def by_group(self, request: Request, values_each: int = 1) -> dict[Group, AnswerSum]:
+        """Read the data, and add up the answers of each group. The groups are sorted.
+
+        `values_each` is how many values, such as days, the caller will make for each group.
+        """
         if not self.is_grouped:
             return {None: AnswerSum(request, self.find(request))}
         answers = self._replace(with_empty=True).find(request)
-        sums = self.sum_by_group(answers, request)
+        sums = self.sum_by_group(answers, request, values_each)
         return {group: sums[group] for group in sorted(sums, key=sort_key)}
 
-    def sum_by_group(self, answers: Iterable[Answer], request: Request) -> dict[Group, AnswerSum]:
+    def sum_by_group(
+        self, answers: Iterable[Answer], request: Request, values_each: int = 1
+    ) -> dict[Group, AnswerSum]:
         """Add up the answers of each key, or of each group of documents."""
         sums: dict[Group, AnswerSum] = {}
         is_by_key = self.is_by_key
@@ -162,6 +169,7 @@ class Read(NamedTuple):
             group = answer.key if is_by_key else answer.group
             if group not in sums:
                 sums[group] = AnswerSum(request)
+                check_result_size(len(sums) * values_each)
             sums[group].add(answer)
         return sums
 
@@ -174,6 +182,16 @@ class Read(NamedTuple):
     def result(self, values: dict[Group, ValueT]) -> object:
         """Return what the user gets: a dict by group or, for an ungrouped read, the only value."""
         return ByKey(values) if self.is_grouped else values[None]
+
+
+def check_result_size(values: int) -> None:
+    """Refuse a result that has so many values that it could exhaust the process's memory."""
+    if values > MAX_VALUES:
+        raise InputError(
+            f"A result holds at most {MAX_VALUES:,} values, and this one has more: it needs a "
+            "value for each day or hour of each group or key. Read a shorter range or fewer "
+            "groups, or stream the periods that have data with records()."
+        )
 
 
 class BaseReader:

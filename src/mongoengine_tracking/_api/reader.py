@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast, overload
 
 from .._results.day import Day
+from .._results.timeline import Timeline
 from .._storage.request import End, Request
 from .._time import periods
 from .._time.moments import When, bound_of, day_of, zone_carried_by
@@ -20,7 +21,7 @@ from .._time.periods import Bucket, Unit, whole_number
 from .._time.spans import FOREVER, Span, to_date
 from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import InputError
-from .read import BaseReader, Group, Read
+from .read import BaseReader, Group, Read, check_result_size
 from .records import Record, records
 
 if TYPE_CHECKING:
@@ -225,14 +226,13 @@ class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
         zone = read.zone()
         month_start = read.source.month_start()
         series_class = read.tracker.kind.series
+        sums = read.by_group(Request(FOREVER, sub_hour=True))
+        timelines = {group: summed.timeline for group, summed in sums.items()}
+        days = {group: _days_with_data(timeline, zone) for group, timeline in timelines.items()}
+        check_result_size(sum(map(len, days.values())))
         series = {}
-        for group, summed in read.by_group(Request(FOREVER, sub_hour=True)).items():
-            timeline = summed.timeline
-            days = range(0)
-            if timeline.starts:
-                first, last = timeline.starts[0], timeline.starts[-1]
-                days = periods.day_range(zone.day_at(first), zone.day_at(last))
-            buckets = _axis_of_days(days, zone).buckets
+        for group, timeline in timelines.items():
+            buckets = _axis_of_days(days[group], zone).buckets
             series[group] = series_class._from_timeline(timeline, buckets, zone, month_start)
         return cast("SeriesT", read.result(series))
 
@@ -415,13 +415,20 @@ def _axis_of_days(days: range, zone: Zone) -> _Axis:
     return _axis_of([(to_date(day), *zone.day_span(day)) for day in days], zone)
 
 
+def _days_with_data(timeline: Timeline, zone: Zone) -> range:
+    """Return the local days from a timeline's first slot to its last slot."""
+    if not timeline.starts:
+        return range(0)
+    return periods.day_range(zone.day_at(timeline.starts[0]), zone.day_at(timeline.starts[-1]))
+
+
 def _series_by_group(
     read: Read, axis: _Axis, month_start: int | None
 ) -> dict[Group, Sequence[Day | None]]:
     series_class = read.tracker.kind.series
     empty_values: dict[int, Day | None] = {}
     series = {}
-    for group, summed in read.by_group(axis.request).items():
+    for group, summed in read.by_group(axis.request, len(axis.buckets)).items():
         series[group] = series_class._from_timeline(
             summed.timeline, axis.buckets, axis.zone, month_start, empty_values
         )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..errors import UsageError
 from .moments import When, is_date_only
 from .periods import chosen_span, days_span, period_days
-from .slots import slot_span
+from .slots import slot_in, slot_span
 from .spans import Span, to_date
 from .zones import Zone, day_start
 
@@ -27,12 +27,37 @@ class Comparison(NamedTuple):
         cut_slot: The slot in which `earlier` ends, if `current` is running. Only a `share` of that
             slot's amount counts.
         months: The length of each range in months, or 0 if they are not compared by months.
+        now: The instant of the comparison, if `current` is running.
+        until: The instant up to which `current` is compared, after `by_whole_slots`.
     """
 
     current: Span
     earlier: Span
     cut_slot: Span | None = None
     months: int = 0
+    now: int | None = None
+    until: int | None = None
+
+    def by_whole_slots(self, zone: Zone) -> "Comparison":
+        """Return the comparison for amounts that cannot be divided, such as sets of visitors.
+
+        Both ranges are then compared only up to the start of the slot that is running.
+        """
+        if self.now is None or self.cut_slot is None:
+            return self
+        # The two differ only if the clocks have changed by a part of an hour in between.
+        seconds_into_slots = self.now - slot_in(self.now, zone), self.earlier.end - self.uncut.end
+        left_out = max(seconds_into_slots)
+        if not left_out:
+            return self
+        earlier = Span(self.earlier.start, max(self.earlier.start, self.earlier.end - left_out))
+        until = max(self.current.start, self.now - left_out)
+        return self._replace(earlier=earlier, cut_slot=None, until=until)
+
+    @property
+    def compared(self) -> Span:
+        """The part of the current range that is compared with the earlier range."""
+        return self.current if self.until is None else Span(self.current.start, self.until)
 
     @property
     def uncut(self) -> Span:
@@ -106,7 +131,7 @@ def compare(current: Span, zone: Zone, *, by_months: bool, month_start: int = 1)
     # The earlier range counts in full if the range is over, or has outlasted a shorter month.
     if now >= current.end or same_point >= current.start:
         return Comparison(current, Span(start, current.start), None, months)
-    return Comparison(current, Span(start, same_point), slot_span(same_point, zone), months)
+    return Comparison(current, Span(start, same_point), slot_span(same_point, zone), months, now)
 
 
 def _count_whole_months(days: range, month_start: int) -> int:

@@ -236,6 +236,12 @@ class Period:
             return text
         return f"{text}, until {self.zone.moment(earlier.end):%H:%M}"
 
+    @property
+    def until_text(self) -> str:
+        """The time at which the comparison stops, if it leaves out the latest minutes, or ""."""
+        until = self.comparison.until
+        return "" if until is None else f"{self.zone.moment(until):%H:%M}"
+
     def dates_of(self, span: Span) -> tuple[date, date]:
         """Return the first and the last date that a span touches."""
         return to_date(self.zone.day_at(span.start)), to_date(self.zone.day_at(span.end - 1))

@@ -36,6 +36,9 @@ class Point(NamedTuple):
     tick: str  # A shorter label, for the axis.
     remark: str = ""  # Why the point covers less time than its neighbours, if it does.
     earlier: "Point | None" = None  # The point of the earlier range that this one is paired with.
+    # If the comparison leaves out this point's latest minutes: the rest of the point, with the time
+    # at which the comparison stops as its label.
+    compared: "Point | None" = None
 
 
 def report_points(overview: Overview) -> tuple[list[Point], list[Point]]:
@@ -50,9 +53,14 @@ def report_points(overview: Overview) -> tuple[list[Point], list[Point]]:
         points[index] = points[index]._replace(earlier=earlier)
 
     now = time.time()
+    until = period.comparison.until
     for index, span in enumerate(spans):
         if span.start <= now < span.end:
             points[index] = points[index]._replace(remark="so far")
+        if until is not None and span.start < until < span.end:
+            amount = overview.timeline.total(Span(span.start, until))
+            compared = points[index]._replace(amount=amount, label=period.until_text)
+            points[index] = points[index]._replace(compared=compared)
     return points, _points(unpaired_spans, overview.earlier_amount, period.pairing_unit, period)
 
 
@@ -238,7 +246,11 @@ def _bar(point: Point, kind: Kind) -> Bar:
         text += f", from {number_text(base)} to {number_text(tip)}"
     if point.earlier is not None and before is not None:
         text += " · "
-        if change := change_text(value, before, kind):
+        compared_value = value
+        if point.compared is not None:
+            compared_value = measure(point.compared.amount)
+            text += f"until {point.compared.label}: "
+        if change := change_text(compared_value, before, kind):
             text += f"{change}, "
         text += f"{point.earlier.label} had {number_text(before)}"
     return Bar(point, value, before, base, tip, text)

@@ -34,9 +34,13 @@ class Overview:
         self._total_spans = [self._today]
         if report.has_totals:
             self._total_spans.append(FOREVER)
-        cut_slot = report.period.comparison.cut_slot
-        if cut_slot is not None:
-            self._total_spans.append(cut_slot)
+        comparison = report.period.comparison
+        if comparison.cut_slot is not None:
+            self._total_spans.append(comparison.cut_slot)
+        if comparison.until is not None:
+            # The timeline tells apart the slots of an hour only on a day where a total has an end.
+            for end in (comparison.until, comparison.earlier.end):
+                self._total_spans.append(Span(end, end))
 
         names = report.ranking_names if with_rankings else []
         listings = {name: Listing(report, name) for name in names}
@@ -83,6 +87,13 @@ class Overview:
     def is_empty(self) -> bool:
         """Whether the read found no slots, and no total other than zero."""
         return not self.timeline.starts and not any(self._totals.values())
+
+    @property
+    def compared(self) -> Figure | None:
+        """The main figure of the part of the range that is compared with the earlier range."""
+        amount = self.timeline.total(self.report.period.comparison.compared)
+        figure: Figure | None = self.report.kind.measure()(amount)
+        return figure
 
     @property
     def before(self) -> Figure | None:

@@ -7,6 +7,7 @@ the module says how a document is named: by its *label* on a page, and by its id
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from inspect import getattr_static
 
@@ -135,6 +136,7 @@ class Report:
             first_counted = self._reader.in_zone(zone.info).first_date
             if first_counted is not None:
                 period = parse_period(self.address, zone, month_start or 1, first_counted.date())
+        period = replace(period, comparison=self.kind.fit_comparison(period.comparison, zone))
 
         notes = []
         if chosen_zone is None and zone_name(zone) != zone_name(zone_in_force()):
