@@ -13,9 +13,10 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.test import Client
 
 from mongoengine_tracking import DeclarationError, flush, web
-from mongoengine_tracking.events import Rollup, Tail, _batch
+from mongoengine_tracking.events import LiveCounter, Rollup, Tail, _batch
 from mongoengine_tracking.web import collector
 from tests.support.helpers import NOW, race
+from tests.support.models import Page
 
 CLICK = {"type": "click", "eventId": "buy"}
 ROLLUP = Rollup("web", time="data.at", dimensions={"ids": "eventId", "plans": "data.plan"})
@@ -57,6 +58,11 @@ def test_events_are_recorded_at_the_servers_time(post, tail):
     assert tail.last()[0] == {"time": NOW.replace(tzinfo=None), **forged}
 
 
+def test_a_scope_of_a_tail_can_take_the_events(tail):
+    Client(collector(PLAIN, {"click"}, tail.scoped("a"))).post("/", json=CLICK)
+    assert [entry["eventId"] for entry in tail.scoped("a").last()] == ["buy"]
+
+
 def test_the_limits_themselves_are_allowed(post):
     largest = {**CLICK, "eventId": "x" * 256, "data": nested(20)}
     body = json.dumps([largest] * 100).encode().ljust(65_536)
@@ -77,16 +83,11 @@ def test_the_limits_themselves_are_allowed(post):
         ([CLICK, {**CLICK, "type": "other"}], 422, "must be one of"),
         ([CLICK, {"type": "click"}], 422, "needs an eventId"),
         ([CLICK, {**CLICK, "eventId": {"$gt": ""}}], 422, "needs an eventId"),
-        ([CLICK, {**CLICK, "eventId": "x" * 257}], 422, "256 characters"),
         ([CLICK, {**CLICK, "eventId": "\ud800"}], 422, "surrogate"),
         ([CLICK, {**CLICK, "data": []}], 422, "must be an object"),
         ([CLICK, {**CLICK, "data": nested(21)}], 422, "20 levels"),
         ([CLICK, {**CLICK, "data": {"\0": 1}}], 422, "NUL"),
         ([CLICK, {**CLICK, "data": {"n": 2**63}}], 422, "64 bits"),
-        ([CLICK, {**CLICK, "data": {"plan": "x" * 257}}], 422, "256 characters"),
-        ([CLICK, {**CLICK, "data": {"plan": "x" * 9000}}], 422, "too long"),
-        ([CLICK, {**CLICK, "data": {"plan": ["a", "x" * 257]}}], 422, "256 characters"),
-        ([CLICK, {**CLICK, "data": {"plan": list(range(21))}}], 422, "20 keys"),
         ([CLICK, {**CLICK, "data": {"plan": [["a"]]}}], 422, "wrong kind"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -96,6 +97,44 @@ def test_a_bad_request_is_refused_without_a_command(post, commands, bad, status,
         response = post(bad)
     assert (response.status_code, sent) == (status, [])
     assert cause in response.json["error"]
+
+
+@pytest.mark.parametrize(
+    ("plan", "keys"),
+    [
+        ("x" * 256, ["x" * 256]),
+        ("x" * 259, ["(other)"]),
+        ("x" * 9000, ["(other)"]),
+        (["a", "x" * 257, "y" * 257], ["a", "(other)"]),
+        (list(range(20)) * 2, list(map(str, range(20)))),
+        (list(range(25)), [*map(str, range(20)), "(other)"]),
+    ],
+    ids=["the longest", "too long", "too long for any key", "in a list", "the most", "too many"],
+)
+def test_a_key_past_a_limit_does_not_lose_its_event(post, plan, keys):
+    assert post({**CLICK, "data": {"plan": plan}}).json == {"recorded": 1}
+    assert (ROLLUP.total.today, ROLLUP.ids.today) == (1, {"buy": 1})
+    assert ROLLUP.plans.today == dict.fromkeys(keys, 1)
+
+
+def test_an_id_that_is_too_long_does_not_lose_its_event(post):
+    assert post({**CLICK, "eventId": "x" * 257, "data": {"plan": "a"}}).json == {"recorded": 1}
+    assert (ROLLUP.ids.today, ROLLUP.plans.today) == ({"(other)": 1}, {"a": 1})
+
+
+@pytest.mark.parametrize(
+    ("declare", "remedy"),
+    [
+        (lambda: collector(Page.visits, types={"view"}), "counts in a Rollup"),
+        (lambda: collector(PLAIN, {"view"}, "clicks"), "must be a Tail"),
+        (lambda: web.LiveStats(print, PLAIN), "counts in a LiveCounter"),
+        (lambda: LiveCounter("a", buffer_seconds=0), "must be above 0"),
+        (lambda: LiveCounter("a", buffer_seconds=None), "must be above 0"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_the_first_request(declare, remedy):
+    with pytest.raises(DeclarationError, match=remedy):
+        declare()
 
 
 def test_a_body_of_unknown_length_is_cut_off(post):

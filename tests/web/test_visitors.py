@@ -10,6 +10,10 @@ from mongoengine_tracking.web import is_crawler, is_visit
 FIREFOX = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
 CUBOT = "Mozilla/5.0 (Linux; Android 9; CUBOT P30) AppleWebKit/537.36 Chrome/120.0 Mobile Safari"
 GOOGLE = "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
+BLUESKY = (
+    "Mozilla/5.0 AppleWebKit/537.36 (KHTML, like Gecko; compatible; Bluesky Cardyb/1.1; "
+    "+mailto:support@bsky.app) Chrome/W.X.Y.Z Safari/537.36"
+)
 
 
 def of_flask(method, headers):
@@ -38,6 +42,10 @@ def of_starlette(method, headers):
         ("GET", {"Purpose": "prefetch"}, False, False),
         ("GET", {"X-Purpose": "Preview"}, False, False),
         ("GET", {"X-Moz": "prefetch"}, False, False),
+        ("GET", {"HX-Request": "true", "RSC": "1"}, True, False),
+        ("GET", {"HX-Preloaded": "true"}, False, False),
+        ("GET", {"Next-Router-Prefetch": "1"}, False, False),
+        ("GET", {"User-Agent": BLUESKY}, False, True),
         ("GET", {"User-Agent": GOOGLE}, False, True),
         ("POST", {"User-Agent": "curl/8.5.0"}, False, True),
     ],

@@ -1,17 +1,18 @@
 """Recording a batch of events in a rollup, in the stricter way that the collector needs.
 
 The collector must answer within seconds, and must tell its client whether to send the events again.
-Its clients are not trusted, so it also limits how many keys a dimension can have.
+Its clients are not trusted, so it also limits the number and the length of a dimension's keys.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
 import pymongo
 
+from .._api.keys import key_text
 from .._storage import rows
 from .._storage.buffer.blocks import run_block
 from .._storage.buffer.process import buffer_of
@@ -21,7 +22,7 @@ from .._storage.sessions import detached
 from ..errors import FlushError, TrackingError
 from ._rollup import Event, EventKeys, Rollup
 
-# The key under which `record_batch` counts the new keys of a dimension that is full.
+# The key that stands for any key which a limit keeps out, so that its event still counts.
 _OTHER_KEY = "(other)"
 # How long each step of `record_batch` waits for the server. A flush may wait twice as long: once
 # for another thread's flush to end, and once for the server's reply.
@@ -38,6 +39,27 @@ class BatchResult(NamedTuple):
     in_doubt: bool
 
 
+def limited_keys(rollup: Rollup, event: Event, max_length: int, max_count: int) -> EventKeys:
+    """Return an event's keys, with "(other)" in place of the keys that are too long or too many.
+
+    Args:
+        rollup: The rollup that will count the event.
+        event: The event.
+        max_length: The most characters in a key.
+        max_count: The most keys of one dimension that are counted by name.
+    """
+
+    def to_keys(dimension: str, value: object) -> list[str]:
+        texts = []
+        for key in value if isinstance(value, list | Set) else [value]:
+            if key is not None:
+                texts.append(_OTHER_KEY if len(str(key)) > max_length else key_text(dimension, key))
+        texts = list(dict.fromkeys(texts))
+        return texts if len(texts) <= max_count else [*texts[:max_count], _OTHER_KEY]
+
+    return rollup._keys_of(event, to_keys)
+
+
 def record_batch(
     rollup: Rollup, events: Sequence[Event], keys: Sequence[EventKeys], at: datetime, max_keys: int
 ) -> BatchResult:
@@ -49,7 +71,7 @@ def record_batch(
     Args:
         rollup: The rollup that counts the events.
         events: The events.
-        keys: The result of `rollup.keys_of` for each event. These dicts are changed in place.
+        keys: The result of `limited_keys` for each event. These dicts are changed in place.
         at: The time at which the events count.
         max_keys: The most distinct keys that a dimension may have. Further keys count as "(other)".
     """

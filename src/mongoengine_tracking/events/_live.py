@@ -23,7 +23,7 @@ from .._time.periods import whole_number
 from .._time.settings import zone_in_force
 from .._time.spans import MINUTE
 from .._time.zones import UTC
-from ..errors import FlushError
+from ..errors import DeclarationError, FlushError
 from ._models import tracked_model
 
 _MAX_MINUTES = 7 * 24 * 60
@@ -50,7 +50,8 @@ class LiveCounter:
         name: The counter's name, of 1 to 100 letters, digits, `_` or `-`. Live counters with the
             same name share their counts, also between processes.
         minutes: How many minutes to keep, from 1 to 10,080 (a week).
-        buffer_seconds: How long a count may wait in memory before it is sent, at most 3,600.
+        buffer_seconds: How long a count may wait in memory before it is sent. It is above 0, and
+            at most 3,600.
         alias: The MongoEngine connection to use.
 
     Attributes:
@@ -75,7 +76,12 @@ class LiveCounter:
     ) -> None:
         self.name = check_name(name, "a live counter")
         self.minutes = whole_number(minutes, "minutes", 1, _MAX_MINUTES)
-        count = track(timezone="UTC", keep_days=None, buffer_seconds=buffer_seconds or 1)
+        if not buffer_seconds:
+            raise DeclarationError(
+                "A live counter always buffers its writes, so buffer_seconds must be above 0, "
+                f"not {buffer_seconds!r}. To send the counts at once, call flush()."
+            )
+        count = track(timezone="UTC", keep_days=None, buffer_seconds=buffer_seconds)
         attributes = {"count": count, "expires_at": DateTimeField()}
         self._model = tracked_model("Live", attributes, collection="live_counters", db_alias=alias)
         self._cached: _CachedMinute | None = None

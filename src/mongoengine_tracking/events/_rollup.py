@@ -247,10 +247,14 @@ class Rollup:
                 dimensions make more than 1,000 pairs of keys.
             UsageError: The event is not a mapping, or has a value that cannot be a key.
         """
+        return self._keys_of(event, key_texts)
+
+    def _keys_of(self, event: Event, to_keys: Callable[[str, object], list[str]]) -> EventKeys:
+        """Do as `keys_of` does, with a function that turns a dimension's value into its keys."""
         if not isinstance(event, Mapping):
             raise UsageError(f"An event is a mapping, not a {type(event).__name__}.")
         keys = {
-            name: key_texts(name, _extract(name, extractor, event))
+            name: to_keys(name, _extract(name, extractor, event))
             for name, extractor in self.dimensions.items()
         }
         for first, second in self._cross:

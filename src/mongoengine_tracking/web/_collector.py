@@ -40,8 +40,8 @@ from .._storage.documents import INT64
 from .._time.periods import whole_number
 from .._time.zones import UTC
 from ..errors import DeclarationError, InputError, TrackingError, UsageError
-from ..events import Rollup, Tail
-from ..events._batch import BATCH_TIMEOUT_SECONDS, record_batch
+from ..events import Rollup, ScopedTail, Tail
+from ..events._batch import BATCH_TIMEOUT_SECONDS, limited_keys, record_batch
 from ..events._rollup import Event, EventKeys
 from ._rate_limit import RateLimit
 
@@ -54,7 +54,7 @@ _log = logging.getLogger("mongoengine_tracking")
 def collector(
     rollup: Rollup,
     types: Collection[str],
-    tail: Tail | None = None,
+    tail: Tail | ScopedTail | None = None,
     *,
     origins: Collection[str] = (),
     ignore: Callable[[Request], object] | None = None,
@@ -118,9 +118,11 @@ def collector(
         max_bytes: The largest body, in bytes.
         max_events: The most events in one request, up to 1,000. If `max_rate` is lower, it applies
             instead.
-        max_id_length: The most characters in an `eventId` or in any dimension's key, up to 8,192.
+        max_id_length: The most characters in a dimension's key, up to 8,192. An event with a longer
+            key counts in the total, in its other dimensions, and under the key `(other)`.
         max_depth: The deepest nesting of an event's `data`, up to 90.
-        max_keys: The most keys that one event may have in one dimension.
+        max_keys: The most keys that one event may have in one dimension. Any further keys count
+            together under `(other)`.
         max_ids: The most distinct keys in each dimension. Past this limit, known keys count as
             before, and a new key counts in the total and under the key `(other)`. Clearing a key,
             as in `rollup.ids(key).clear()`, makes room. Requests that race for the last places can
@@ -133,7 +135,8 @@ def collector(
         A WSGI app. Mount it beside your application with Werkzeug's `DispatcherMiddleware`.
 
     Raises:
-        DeclarationError: An option cannot work, such as an origin that no browser sends.
+        DeclarationError: An option cannot work, such as an origin that no browser sends, or
+            `rollup` is not a `Rollup`.
         InputError: A limit is out of range.
 
     Examples:
@@ -150,6 +153,13 @@ def collector(
         >>> clicks.ids.today
         {'buy': 1}
     """
+    if not isinstance(rollup, Rollup):
+        raise DeclarationError(
+            f"collector() counts in a Rollup, not in {rollup!r:.100}. Pass one such as "
+            "Rollup('clicks', dimensions={'ids': 'eventId'})."
+        )
+    if not isinstance(tail, Tail | ScopedTail | None):
+        raise DeclarationError(f"tail must be a Tail, such as Tail('clicks'), not {tail!r:.100}.")
     for name, values in (("types", types), ("origins", origins)):
         if isinstance(values, str) or not all(isinstance(value, str) for value in values):
             raise DeclarationError(f"{name} must be a set of strings, not {values!r}.")
@@ -182,7 +192,7 @@ class _Collector:
 
     rollup: Rollup
     types: frozenset[str]
-    tail: Tail | None
+    tail: Tail | ScopedTail | None
     origins: _AllowedOrigins
     ignore: Callable[[Request], object] | None
     max_bytes: int
@@ -232,21 +242,12 @@ class _Collector:
     def _checked_keys(self, event: Event) -> EventKeys:
         """Return an event's keys, or refuse the request if the rollup could not count the event."""
         try:
-            keys = self.rollup.keys_of(event)
             self.rollup.ids_of(event)  # This is called only to check the ids.
+            return limited_keys(self.rollup, event, self.max_id_length, self.max_keys)
         except (InputError, UsageError) as error:
             raise UnprocessableEntity(
-                "A value is too long, or of the wrong kind, to be a key."
+                "A value is of the wrong kind to be a key, or is too long to be a visitor's id."
             ) from error
-        # The limit on length applies to `eventId` even if no dimension uses it.
-        for texts in ([str(event["eventId"])], *keys.values()):
-            if len(texts) > self.max_keys:
-                raise UnprocessableEntity(f"A list holds at most {self.max_keys} keys.")
-            if any(len(text) > self.max_id_length for text in texts):
-                raise UnprocessableEntity(
-                    f"An id or a key has more than {self.max_id_length} characters."
-                )
-        return keys
 
     def _record(self, events: list[Event], keys: list[EventKeys]) -> int:
         """Count the events, add them to the tail, and return how many were counted."""

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import TYPE_CHECKING
 
 from .._storage.buffer.process import flush_at_exit
+from ..errors import DeclarationError
 from ..events import LiveCounter
 
 if TYPE_CHECKING:
@@ -32,6 +33,11 @@ class _RequestCounting:
     """The part that the two middlewares share."""
 
     def __init__(self, live: LiveCounter) -> None:
+        if not isinstance(live, LiveCounter):
+            raise DeclarationError(
+                f"{type(self).__name__} counts in a LiveCounter, not in {live!r:.100}. "
+                "Pass one such as LiveCounter('requests')."
+            )
         self.live = live
         self._next_log_at = 0.0
 

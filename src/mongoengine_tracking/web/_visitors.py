@@ -1,5 +1,6 @@
 """Tells a person's view of a page from the requests of crawlers and of browsers that preload."""
 
+import re
 from typing import Protocol
 
 from crawlerdetect import CrawlerDetect
@@ -8,6 +9,15 @@ from crawlerdetect import CrawlerDetect
 # others are sent by older versions of Chrome, Safari and Firefox, and by Turbo.
 _PURPOSE_HEADERS = "Sec-Purpose", "Purpose", "X-Purpose", "X-Moz", "X-Sec-Purpose"
 _PRELOAD_PURPOSES = "prefetch", "prerender", "preview"
+# The headers that htmx and Next.js send only when they load a page ahead of a click.
+_PRELOAD_HEADERS = (
+    "HX-Preloaded",
+    "Next-Router-Prefetch",
+    "Next-Router-Segment-Prefetch",
+    "X-Middleware-Prefetch",
+)
+# A polite bot says how to reach its owner, as no browser does.
+_CONTACT_ADDRESS = re.compile(r"mailto:|\+https?://", re.IGNORECASE)
 # No real user agent is this long. The search is slower for each character, and the client chooses
 # the length, so the rest is ignored.
 _MAX_AGENT_LENGTH = 512
@@ -33,13 +43,14 @@ def is_crawler(request: WebRequest) -> bool:
     """Return whether a request comes from a known bot.
 
     The `User-Agent` header is looked up in the list of the `crawlerdetect` package, which includes
-    tools such as curl. A bot that poses as a browser, or sends no user agent, is not detected.
+    tools such as curl. An agent that gives its owner's contact address is a bot too. A bot that
+    poses as a browser, or sends no user agent, is not detected.
 
     Args:
         request: A request of Flask, Werkzeug, Django or Starlette.
 
     Returns:
-        `True` if the user agent is on the list.
+        `True` if the user agent is on the list, or has a contact address.
 
     Examples:
         >>> from werkzeug import Request
@@ -47,8 +58,8 @@ def is_crawler(request: WebRequest) -> bool:
         >>> is_crawler(Request.from_values(headers={"User-Agent": "Googlebot/2.1"}))
         True
     """
-    agent = request.headers.get("User-Agent", "")
-    return bool(_crawlers.is_crawler(agent[:_MAX_AGENT_LENGTH]))
+    agent = request.headers.get("User-Agent", "")[:_MAX_AGENT_LENGTH]
+    return bool(_CONTACT_ADDRESS.search(agent) or _crawlers.is_crawler(agent))
 
 
 def is_visit(request: WebRequest) -> bool:
@@ -72,6 +83,11 @@ def is_visit(request: WebRequest) -> bool:
         >>> is_visit(Request.from_values("/home", headers={"Sec-Purpose": "prefetch"}))
         False
     """
+    return request.method == "GET" and not _is_preload(request) and not is_crawler(request)
+
+
+def _is_preload(request: WebRequest) -> bool:
+    if any(request.headers.get(name, "") for name in _PRELOAD_HEADERS):
+        return True
     purposes = " ".join(request.headers.get(name, "") for name in _PURPOSE_HEADERS).lower()
-    is_preload = any(purpose in purposes for purpose in _PRELOAD_PURPOSES)
-    return request.method == "GET" and not is_preload and not is_crawler(request)
+    return any(purpose in purposes for purpose in _PRELOAD_PURPOSES)
