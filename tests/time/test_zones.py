@@ -1,6 +1,8 @@
 """Local days and clock hours, where UTC hours alone would be wrong."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -183,6 +185,26 @@ def test_which_zone_is_in_force(db):
         assert zone_of(customer.calls.in_zone("Asia/Dubai")) == "Asia/Dubai"
         customer.tz = None
         assert zone_of(customer.calls) == "America/Lima"
+
+
+def test_a_zone_ends_with_its_block_for_a_thread_that_inherited_it(page):
+    """Free-threaded Python starts each thread with a copy of its starter's context."""
+    page.visits.inc("2025-06-15 20:00Z")
+
+    def day():
+        return page.visits.first_date.isoformat()
+
+    with use_timezone("America/Lima"):
+        with use_timezone("Asia/Tokyo"):
+            inherited = copy_context()
+            assert inherited.run(day) == "2025-06-16T05:00:00+09:00"
+        assert inherited.run(day) == "2025-06-15T15:00:00-05:00"
+    assert inherited.run(day) == "2025-06-15T20:00:00+00:00"
+
+    with ThreadPoolExecutor(1) as pool:
+        with use_timezone("Asia/Tokyo"):
+            pool.submit(day).result()
+        assert pool.submit(day).result() == "2025-06-15T20:00:00+00:00"
 
 
 def test_the_machines_zone_is_the_last_resort(uri):

@@ -31,14 +31,27 @@ def detached(work: Callable[[], T]) -> T:
 def bound_session(client: object) -> ClientSession | None:
     """Return the session that `session.bind()` has put in force for a client, or `None`.
 
-    PyMongo has no public call for this, so its context variable is found by name. Each command is
-    given the session explicitly, because PyMongo would otherwise send a write concern inside a
-    transaction.
+    Each command is given the session explicitly, because PyMongo would otherwise send a write
+    concern inside a transaction.
     """
     for variable, value in copy_context().items():
-        if type(value) is ClientSession and variable.name == "SESSION" and value.client is client:
+        # The application may keep a session that is not bound in a context variable of its own.
+        if type(value) is not ClientSession or value.client is not client:
+            continue
+        if variable in Context().run(_context_after_binding, value):
             return value
     return None
+
+
+def _context_after_binding(session: ClientSession) -> Context:
+    """Run this in an empty context to learn in which variable PyMongo keeps the bound session.
+
+    PyMongo has no public call that returns the bound session, and the variable's name is private.
+    """
+    if not hasattr(session, "bind"):  # PyMongo has had this method since version 4.17.
+        return Context()
+    with session.bind(end_session=False):
+        return copy_context()
 
 
 def in_transaction(client: object) -> bool:

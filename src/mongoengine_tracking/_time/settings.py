@@ -37,9 +37,19 @@ class _MachineZone:
     zone: Zone
 
 
+@dataclass(slots=True)
+class _ZoneBlock:
+    """One `with use_timezone(...)` statement."""
+
+    zone: Zone
+    outer: "_ZoneBlock | None"
+    has_ended: bool = False
+
+
 settings = _Settings()
-# The zone of the innermost `use_timezone` block.
-_block_zone: ContextVar[Zone | None] = ContextVar("timezone", default=None)
+# The innermost `use_timezone` block. A task inherits the block in which it was created, and so does
+# a thread on free-threaded Python. Either can outlive the block, so the block may have ended.
+_zone_block: ContextVar[_ZoneBlock | None] = ContextVar("timezone", default=None)
 _cached_machine_zone: _MachineZone | None = None
 
 
@@ -111,6 +121,8 @@ def use_timezone(zone: ZoneLike) -> Iterator[None]:
     visitor's zone. It overrides the application's zone and any zone that Django has activated. It
     does not override `in_zone()`, or a zone that a tracker was declared with.
 
+    A task that is created inside the block has the zone too, but only until the block ends.
+
     Args:
         zone: An IANA name in any letter case, or a `zoneinfo`, `pytz`, `dateutil` or
             `datetime.timezone` object.
@@ -131,17 +143,22 @@ def use_timezone(zone: ZoneLike) -> Iterator[None]:
         ...     page.visits.today
         1
     """
-    token = _block_zone.set(zone_of(zone))
+    block = _ZoneBlock(zone_of(zone), outer=_zone_block.get())
+    token = _zone_block.set(block)
     try:
         yield
     finally:
-        _block_zone.reset(token)
+        block.has_ended = True
+        _zone_block.reset(token)
 
 
 def zone_in_force() -> Zone:
     """Return the zone for a tracker that was not given a zone."""
-    if zone := _block_zone.get():
-        return zone
+    block = _zone_block.get()
+    while block is not None:
+        if not block.has_ended:
+            return block.zone
+        block = block.outer
     if django := _django_timezone():
         # A zone that Django has activated overrides `configure`, but Django's default does not. Of
         # Django's public calls only `override` tells them apart, by remembering the active zone.

@@ -12,6 +12,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
+from functools import partial
 
 # The longest that a timer waits if the main thread has already ended.
 _MAX_SECONDS_AFTER_MAIN_THREAD = 1.0
@@ -60,7 +62,9 @@ class FlushTimer:
         with suppress(RuntimeError), self._lock:
             if seconds < self.seconds and not exiting.is_set():
                 self._on_start()
-                thread = threading.Thread(target=self._wait, args=(seconds,), daemon=False)
+                # On free-threaded Python, a thread would inherit its starter's session and timeout.
+                wait = partial(Context().run, self._wait, seconds)
+                thread = threading.Thread(target=wait, daemon=False)
                 thread.start()
                 self._thread, self.seconds = thread, seconds
             return not exiting.is_set()
@@ -68,7 +72,11 @@ class FlushTimer:
 
     def _wait(self, seconds: float) -> None:
         """In the waiting thread, wait for the delay, and then start the flushing thread."""
-        if threading.main_thread().is_alive():
+        if _threads_are_eventlets():
+            # Joining the main thread would wait on a native lock, and so stop every greenlet. No
+            # exit waits for this greenlet, so it need not wake early.
+            threading.Event().wait(seconds)
+        elif threading.main_thread().is_alive():
             threading.main_thread().join(seconds)
         else:
             # Other threads may go on writing for a long time, and their writes should still merge.
@@ -90,6 +98,11 @@ class FlushTimer:
             if self._thread is waiting_thread:  # A shorter timer may have started meanwhile.
                 self._thread, self.seconds = None, math.inf
         self._after_flush(seconds)
+
+
+def _threads_are_eventlets() -> bool:
+    patcher = sys.modules.get("eventlet.patcher")
+    return patcher is not None and bool(patcher.is_monkey_patched("thread"))
 
 
 def _is_uwsgi_master() -> bool:
