@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from demo_server import connected
 from flask import Flask, abort, request
-from mongoengine import Document, IntField, StringField
+from mongoengine import DateField, Decimal128Field, Document, IntField, ReferenceField, StringField
 
 from mongoengine_tracking import Tracking, track
 
@@ -67,13 +67,14 @@ def run_job(words):
     return " ".join(reversed(words))
 
 
-def warn_once(account, month):
-    """Warn an account at most once in a billing month.
+def warn_if_due(account, month):
+    """Warn an account once in a billing month, when it has used 80% of its words.
 
-    A refund can take the usage back under the threshold, so the threshold can be crossed twice.
+    Every request checks, so the warning is sent even if the request that reached 80% crashed.
     Using the end of the month as a `once` key prevents a second warning.
     """
-    if account.warnings.inc(once=month.resets_at, within=timedelta(days=32)):
+    is_due = month.used >= 0.8 * month.limit
+    if is_due and account.warnings.inc(once=month.resets_at, within=timedelta(days=32)):
         print(f"Warning: {month.used:,} of this month's {month.limit:,} words are used.")
 
 
@@ -90,8 +91,7 @@ def translate():
     if not quota:
         wait = ceil((quota.resets_at - datetime.now(timezone.utc)).total_seconds())
         return {"error": "Quota exceeded", "remaining": quota.remaining}, 429, {"Retry-After": wait}
-    if quota["month"].crossed(0.8):
-        warn_once(account, quota["month"])
+    warn_if_due(account, quota["month"])
     account.charges.add(PRICE_PER_WORD * len(words), once=key)
     # A retry of a job that succeeded gets the stored result. If the job ran again and failed, work
     # that was already delivered would be refunded.
@@ -109,23 +109,55 @@ def translate():
     return {"text": text}, {"X-Quota-Remaining": quota.remaining}
 
 
+class Invoice(Document):
+    """What an account had used in all, by the end of one billing month."""
+
+    meta = {"collection": "example_invoices", "ordering": ["-number"]}
+    account = ReferenceField(Account)
+    number = IntField(unique_with="account")  # Of two requests that race, only one can save.
+    last_day = DateField()
+    words_so_far = IntField(default=0)
+    charges_so_far = Decimal128Field(default=Decimal(0))
+
+
+def next_invoice(account, previous, last_day):
+    return Invoice(
+        account=account,
+        number=previous.number + 1,
+        last_day=last_day,
+        words_so_far=account.words.overall(last=last_day),
+        charges_so_far=account.charges.overall(last=last_day),
+    )
+
+
 @app.get("/invoice")
 def invoice():
-    """Return the invoice of the last billing month or, with `?running`, of this month so far."""
+    """Return the invoice of the last billing month or, with `?running`, of this month so far.
+
+    An invoice bills the total up to its last day, less what the invoice before it had billed. So
+    a late event, a refund or a new billing day changes the next invoice, and no word counts twice.
+    """
     account = current_account()
-    period = "this_month" if "running" in request.args else "last_month"
-    words = getattr(account.words, period)
-    charges = getattr(account.charges, period)
+    last_month = account.words.last_month.dates
+    start = Invoice(number=0)  # It stands for the time before the first invoice.
+    invoices = [*Invoice.objects(account=account)[:2], start]  # The newest comes first.
+    if invoices[0] is start or invoices[0].last_day < last_month[-1]:
+        invoices.insert(0, next_invoice(account, invoices[0], last_month[-1]).save())
+    if "running" in request.args:
+        invoices.insert(0, next_invoice(account, invoices[0], account.words.today.date))
+
+    shown, previous = invoices[:2]
+    first_day = last_month[0] if previous is start else previous.last_day + timedelta(days=1)
     return {
-        "from": words.dates[0].isoformat(),
-        "to": words.dates[-1].isoformat(),
-        "words": words.sum,
-        "amount": f"{charges.sum:.2f}",
+        "from": first_day.isoformat(),
+        "to": shown.last_day.isoformat(),
+        "words": shown.words_so_far - previous.words_so_far,
+        "amount": f"{shown.charges_so_far - previous.charges_so_far:.2f}",
     }
 
 
 if __name__ == "__main__":
-    with connected(Account, Translation):
+    with connected(Account, Invoice, Translation):
         Account(api_key="demo", plan="trial", tz="Europe/Madrid", billing_day=17).save()
         client = app.test_client()
         requests = [

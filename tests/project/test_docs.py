@@ -12,15 +12,14 @@ import pytest
 import mongoengine_tracking
 from mongoengine_tracking import Tracking, aggregate, events, flush, track, unique, web
 from tests.conftest import forget_collections
-from tests.support.helpers import ROOT, everything, finish, start_python
+from tests.support.helpers import ROOT, code_blocks, everything, finish, start_python
 
-FENCE = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TESTING = ROOT / "docs" / "testing.md"
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if FENCE.search(p.read_text()) and p != TESTING], ids=lambda p: p.name
+    "page", [p for p in PAGES if code_blocks(p) and p != TESTING], ids=lambda p: p.name
 )
 def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, clock, page):
     monkeypatch.setenv("MONGODB_URI", uri)
@@ -28,7 +27,7 @@ def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, cl
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     try:
-        for kind, code in FENCE.findall(page.read_text()):
+        for kind, code in code_blocks(page):
             if kind == "python":
                 exec(compile(code, page, "exec"), vars(module))
                 if "MongoDBStorage" in code:  # `limits` needs a clock that agrees with the server.
@@ -64,7 +63,7 @@ def test_the_recipe_forgets_a_person_in_subclasses_and_hidden_documents(db):
         Content(is_hidden=is_hidden).save().views(members=["member-1", "member-2"]).inc()
         Video(is_hidden=is_hidden).save().players(members=["member-1", "member-2"]).add(1)
 
-    blocks = FENCE.findall((ROOT / "docs" / "deleting.md").read_text())
+    blocks = code_blocks(ROOT / "docs" / "deleting.md")
     [recipe] = [code for _, code in blocks if code.startswith("def forget")]
     exec(recipe, names := {"Story": Content})
     names["forget"]("member-1")
@@ -73,7 +72,7 @@ def test_the_recipe_forgets_a_person_in_subclasses_and_hidden_documents(db):
 
 
 def test_the_testing_page_works(uri, tmp_path):
-    for _, code in FENCE.findall(TESTING.read_text()):
+    for _, code in code_blocks(TESTING):
         (tmp_path / code.split()[1]).write_text(code)  # Each begins with "# its_name.py".
     strict = ["-W", "error", "-W", "ignore::DeprecationWarning:dateutil.tz.tz"]  # As in our own.
     process = start_python(uri, "-m", "pytest", "-q", *strict, tmp_path, TEST_MONGODB_URI=uri)
@@ -99,7 +98,7 @@ def test_links_lead_somewhere(page):
 def test_the_readmes_view_counts_only_a_person(db, monkeypatch):
     monkeypatch.setattr(mongoengine, "connect", lambda *_, **__: None)
     monkeypatch.setitem(sys.modules, "example", example := types.ModuleType("example"))
-    exec(FENCE.search((ROOT / "README.md").read_text())[2], vars(example))
+    exec(code_blocks(ROOT / "README.md")[0][1], vars(example))
     example.render_template = lambda name, page: ""
     page, client = example.Page(url="home").save(), example.app.test_client()
     firefox = {

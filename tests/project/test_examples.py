@@ -35,6 +35,8 @@ def section(output, title):
 
 @pytest.mark.parametrize("own_uri", [True, False], ids=["MONGODB_URI", "embedded"])
 def test_quickstart(run, uri, own_uri):
+    if not own_uri:
+        pytest.importorskip("secantus")
     output = run("quickstart.py", on=uri if own_uri else "")
     assert re.findall(r"/home in (\S+):", output) == ["America/New_York", "Asia/Kolkata"]
     assert len(re.findall(r"\d+ #+\n", output)) == 14
@@ -66,6 +68,17 @@ def test_the_usage_meter(db, monkeypatch, clock):
         "to": "2025-06-16",
         "words": 1000,
         "amount": "2.00",
+    }
+    account = meter.Account.objects.get()
+    account.words.add(50, "2025-06-01")  # It is too late for that invoice.
+    assert translate(7).status_code == 200
+    account.update(billing_day=25)
+    clock("2025-06-26 00:00")
+    assert client.get("/invoice", headers={"X-Api-Key": "k"}).json == {
+        "from": "2025-06-17",
+        "to": "2025-06-24",
+        "words": 57,
+        "amount": "0.01",
     }
 
 
@@ -321,6 +334,7 @@ def test_the_flask_site_lists_50_pages_in_one_query(db, commands, monkeypatch):
 
 
 def test_the_dashboard_example_needs_no_server():
+    pytest.importorskip("secantus")
     process = start_python("", ROOT / "examples" / "dashboard.py", "--port", "0")
     try:
         url = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
