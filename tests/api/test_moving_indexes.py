@@ -1,19 +1,24 @@
 """A report reads each document once, although counting moves documents within an index."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 
 import pytest
 from mongoengine import Document, IntField, PointField, StringField
+from mongoengine.context_managers import switch_collection
 
 from mongoengine_tracking import Tracking, aggregate, buffered, track, unique
 from mongoengine_tracking._storage import scope
 from tests.conftest import RECORDER
 from tests.support.helpers import TODAY, ago
+from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.mongod("reads all of a query's results at once")
 
 STORIES = 12
+COLLECTIONS = "feature", "feature_view"
 DESCENDING, ASCENDING = [("view_count", -1), ("_id", 1)], [("view_count", 1), ("_id", 1)]
 BY_SECTION = [("section", 1), ("view_count", -1)]
 
@@ -37,6 +42,34 @@ def stories(number):
     return stored
 
 
+class Column(Tracking, Document):
+    """MongoEngine puts `_cls` in front of each index that is not sparse, and in every filter."""
+
+    meta = {"allow_inheritance": True, "indexes": ["-view_count", "section"]}
+    slug = StringField(unique=True, sparse=True)
+    section = StringField()
+    view_count = IntField(default=0)
+    views = track(total_field="view_count")
+
+
+@pytest.fixture(scope="module")
+def server(own_server):
+    return own_server
+
+
+@contextmanager
+def examining_at_most(db, documents):
+    db.system.profile.drop()
+    db.command("profile", 2)
+    try:
+        yield
+    finally:
+        db.command("profile", 0)
+    reads = list(db.system.profile.find({"docsExamined": {"$exists": True}}))
+    assert reads
+    assert [read["command"] for read in reads if read["docsExamined"] > documents] == []
+
+
 @pytest.fixture
 def count_between_batches(db, monkeypatch):
     """Read in small batches, and count today's views before the second batch of documents."""
@@ -45,7 +78,7 @@ def count_between_batches(db, monkeypatch):
 
     def started(event):
         record(event)
-        if event.command_name == "getMore" and event.command["collection"] == "feature":
+        if event.command_name == "getMore" and event.command["collection"] in COLLECTIONS:
             while waiting:
                 Feature.views.of(waiting.pop().pk).inc()
 
@@ -118,13 +151,49 @@ def test_an_erase_and_a_report_keep_to_the_index_that_narrows_the_query_most(db)
     )
     db.feature.create_index([("section", 1), ("_id", 1)])
     sport = Feature.views.across(Feature.objects(section="sport", view_count__gte=1))
-    db.command("profile", 2)
-    try:
+    with examining_at_most(db, 2):
         assert sport.today == 1
         assert Feature.views.across(Feature.objects(section="sport")).erase(TODAY) == 1
-    finally:
-        db.command("profile", 0)
-    assert max(entry.get("docsExamined", 0) for entry in db.system.profile.find()) <= 2
+
+
+def test_records_and_a_sparse_index_keep_a_query_narrow(db):
+    for column in (Column(slug="a", section="sport"), *(Column() for _ in range(STORIES))):
+        column.save().views.inc()
+    db.column.create_index([("section", 1), ("view_count", -1)])
+    with examining_at_most(db, 1):
+        assert len(list(Column.views.across(Column.objects(section="sport")).records())) == 1
+        assert Column.views.across(Column.objects(slug="a")).today == 1
+    for without_slug in ({"slug": None}, {"slug__ne": "a"}, {"slug__exists": False}):
+        assert Column.views.across(Column.objects(**without_slug)).today == STORIES
+
+
+def test_while_an_index_is_being_built(db):
+    stories(3)
+    db.feature.create_index(BY_SECTION)
+    pause = partial(db.client.admin.command, "configureFailPoint", "hangAfterStartingIndexBuild")
+    with ThreadPoolExecutor(1) as pool:
+        pause(mode="alwaysOn")
+        try:
+            pool.submit(db.feature.create_index, "section")
+            wait_until(lambda: "section_1" in db.feature.index_information())
+            figures = {name: read(Feature.objects(section="news")) for name, read in READS.items()}
+        finally:
+            pause(mode="off")
+    assert figures == dict.fromkeys(READS, 3)
+
+
+def test_a_view_whose_indexes_cannot_be_listed(db, count_between_batches):
+    stored = stories(STORIES)
+    db.feature.create_index(DESCENDING)
+    db.command("create", "feature_view", viewOn="feature", pipeline=[])
+    with switch_collection(Feature, "feature_view"):
+        counted = Feature.views.across(Feature.objects(view_count__gte=1))
+    count_between_batches([stored[0], stored[-1]])
+    assert counted.yesterday == STORIES
+
+
+def test_a_collection_that_does_not_exist_yet(db):
+    assert Feature.views.across(Feature.objects.hint(DESCENDING)).today == 0
 
 
 def test_a_query_that_needs_an_index_of_its_own_gets_no_hint(db):

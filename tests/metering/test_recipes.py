@@ -70,12 +70,14 @@ def test_jobs_that_race_make_one_invoice(manual, customer):
 
 def test_a_billing_service_hears_of_a_refunded_hour(manual, customer, clock):
     service = {}
+    clock("2025-06-15 12:30")
     customer.calls.add(5, once="job")
+    clock("2025-06-22 12:00")  # The job runs at noon each day.
     manual.send_usage(customer, service.__setitem__)
     assert sum(service.values()) == 5
-    clock("2025-06-22 11:59")  # The key's last minute.
+    clock("2025-06-22 12:29")  # The key's last minute.
     assert customer.calls.refund("job") == 5
-    clock("2025-06-23 11:59")
+    clock("2025-06-23 12:00")
     manual.send_usage(customer, service.__setitem__)
     assert set(service.values()) == {0}
 

@@ -83,6 +83,13 @@ def test_a_stale_instance_does_not_wait_for_its_own_claim(account, calls, instea
     assert calls.consume(month=99, once="new")["month"].used == FULL + 2
 
 
+def test_nobody_waits_for_the_claim_of_a_call_that_was_declined(account, calls, instead_of_waiting):
+    Account.calls.of(account.pk).inc()  # The instance is now stale, and believes that it has room.
+    assert not calls.consume(day=FULL + 1, once="declined")
+    instead_of_waiting(lambda: pytest.fail("It waited"))
+    assert (calls.refund(0), calls.inc(once="declined"), calls.inc(once=1)) == (1, True, False)
+
+
 @pytest.mark.mongod("runs writes one at a time, and shows no races")
 def test_many_callers_each_count_once(account):
     def charge(caller):

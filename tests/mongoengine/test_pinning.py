@@ -1,6 +1,7 @@
 """An instance from another database stays there, whatever the default database has."""
 
 import pickle
+from copy import deepcopy
 
 import pytest
 from mongoengine import Document, NotUniqueError, ReferenceField, StringField, get_db
@@ -52,12 +53,31 @@ def saved_in_a_block(pk):
         return Lessee(id=pk, title="theirs").save()
 
 
+def by_a_reload_in_a_block(pk):
+    with switch_db(Lessee, "other"):
+        return Lessee(id=pk).reload()
+
+
+def inserted_in_a_block(pk):
+    by_using(pk).delete()
+    with switch_db(Lessee, "other"):
+        Lessee.objects.insert(lessee := Lessee(id=pk))
+    return lessee
+
+
+def inserted_by_using(pk):
+    by_using(pk).delete()
+    Lessee.objects.using("other").insert([lessee := Lessee(id=pk)])
+    return lessee
+
+
 def saved(lessee):
     lessee.title = "changed"
     return lessee.save()
 
 
 LOADS = [by_using, in_a_block, by_a_queryset_from_a_block, by_a_reference_in_a_block]
+CREATIONS = [saved_in_a_block, inserted_in_a_block, inserted_by_using]
 STEPS = {
     "nothing": lambda lessee: lessee,
     "reload": lambda lessee: lessee.reload(),
@@ -68,7 +88,7 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("load", [*LOADS, saved_in_a_block])
+@pytest.mark.parametrize("load", [*LOADS, by_a_reload_in_a_block, *CREATIONS])
 def test_every_kind_counts_where_the_document_is(db, pk, load):
     before, lessee = everything(db), load(pk)
     for name, step in STEPS.items():
@@ -109,13 +129,49 @@ def test_a_copy_that_fails_stays_where_it_was(pk):
 
 
 @pytest.mark.parametrize("pk", ["has the same id"], indirect=True)
-def test_an_instance_can_be_switched_or_reloaded_on_purpose(pk):
+def test_an_instance_can_be_switched_on_purpose(pk):
     assert by_using(pk).switch_db("default").reload().title == "ours"
+
+
+@pytest.mark.parametrize("pk", ["has the same id"], indirect=True)
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda lessee: lessee.reload(),
+        lambda lessee: lessee.reload("title"),
+        lambda lessee: lessee.modify(title="changed"),
+        lambda lessee: lessee.modify({"title": "absent"}, title="changed"),
+    ],
+    ids=["reload", "reload a field", "modify", "modify nothing"],
+)
+def test_a_block_does_not_keep_an_instance_of_the_default_database(pk, step):
     lessee = Lessee.objects.get()
     with switch_db(Lessee, "other"):
-        lessee.reload()
+        step(lessee)
     lessee.calls.inc()
-    assert (lessee.title, by_using(pk).calls.sum) == ("theirs", 1)
+    assert (Lessee.objects.get().calls.sum, by_using(pk).calls.sum) == (1, 0)
+
+
+@pytest.mark.parametrize("store", [Lessee.save, lambda clone: Lessee.objects.insert(clone)])
+def test_a_clone_counts_where_it_is_stored(pk, store):
+    clone = deepcopy(by_using(pk))
+    clone.pk = None
+    store(clone)
+    clone.calls.inc()
+    assert Lessee.objects.get(pk=clone.pk).calls.sum == 1
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_after_a_copy_in_a_block_an_instance_stands_for_its_original(db, pk, load):
+    before, lessee = everything(db), load(pk)
+    for archive in ("first", "second"):
+        lessee.calls(endpoints="a").inc()
+        with switch_db(Lessee, "other"), switch_collection(Lessee, archive):
+            lessee.save(force_insert=True)
+    lessee.delete()
+    with switch_db(Lessee, "other"), switch_collection(Lessee, "second"):
+        assert Lessee.objects.get(pk=pk).calls.endpoints.sum == {"a": 2}
+    assert (Lessee.objects.using("other")(pk=pk).count(), everything(db)) == (0, before)
 
 
 def test_after_a_copy_in_a_block_the_original_is_the_one_that_is_deleted(db):

@@ -159,7 +159,8 @@ def refreshing(document: Document, *, with_children: bool) -> Iterator[None]:
 
         state.complete_copy = None
         fresh_root = children.take_over(document) if with_children else None
-        pin_if_switched(document)
+        if not state.stored and (refresh.fresh_by_tracker or fresh_root is not None):
+            pin_if_switched(document)  # This was its first load, as in `Page(id=pk).reload()`.
 
         def state_to_copy(fresh: Document) -> State:
             if in_transaction(collections.client):

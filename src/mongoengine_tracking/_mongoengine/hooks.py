@@ -26,7 +26,7 @@ from .copying import inserting
 from .fields import StoredHash, not_a_document
 from .loading import decode_untracked_fields, record_load
 from .locating import COLLECTIONS_ATTRIBUTE, collections_of, primary_key
-from .pinning import collection_at, pin, pin_if_switched, switched_location, unpinned
+from .pinning import collection_at, following_class, pin, switched_location
 from .schema import Model, concrete_bases, is_embedded, schema_of
 from .state import ChildState, State, copy_totals, state_of, tracked_fields_in
 
@@ -186,13 +186,9 @@ class RootHooks(_Base):
 
     def _save_create(self, doc: Doc, force_insert: bool, write_concern: Doc) -> object:
         """Store an instance that MongoEngine considers new, and return its `_id`."""
-        # An instance that follows its class goes on doing so after it is copied in a `switch_db`
-        # block. The application may delete the original next, and must not delete the copy.
-        follows_class = state_of(self).stored and "_get_collection" not in vars(self)
-        with unpinned(self):
+        with following_class(self, is_copy=state_of(self).stored):
             stored_id = self._replace_or_insert(doc, force_insert, write_concern)
-        if not follows_class:
-            pin_if_switched(self)
+        state_of(self).origin = self._get_collection()
         return stored_id
 
     def _replace_or_insert(self, doc: Doc, force_insert: bool, write_concern: Doc) -> object:

@@ -55,6 +55,15 @@ def pin(document: Document, collection: Collection[Doc]) -> None:
     vars(document).update(_collection=collection, _get_collection=_Pin(collection))
 
 
+def unpin(document: Document) -> Collection[Doc] | None:
+    """Let an instance follow its class again. Return the collection that it was pinned to."""
+    getter = vars(document).get("_get_collection")
+    if not isinstance(getter, _Pin):
+        return None
+    del vars(document)["_collection"], vars(document)["_get_collection"]
+    return getter.collection
+
+
 def pin_if_switched(document: Document) -> None:
     """Pin an instance that has just been read or created while its class is redirected."""
     if "_get_collection" not in vars(document) and is_switched(type(document)):
@@ -62,21 +71,23 @@ def pin_if_switched(document: Document) -> None:
 
 
 @contextmanager
-def unpinned(document: Document) -> Iterator[None]:
-    """Release an instance that is being inserted, and pin it again if the insert fails.
+def following_class(document: Document, *, is_copy: bool) -> Iterator[None]:
+    """Let `save` insert an instance where its class points, as that is how applications copy.
 
-    Inserting a loaded instance is how an application copies it into the model's own collection.
+    Afterwards the instance stands for the new document, with one exception. After a copy inside a
+    block the instance still stands for the original, which the application may be about to delete.
     """
-    getter = vars(document).get("_get_collection")
-    if not isinstance(getter, _Pin):
-        yield
-        return
-    del vars(document)["_collection"], vars(document)["_get_collection"]
+    original = unpin(document)
     try:
         yield
     except BaseException:
-        pin(document, getter.collection)
+        if original is not None:
+            pin(document, original)
         raise
+    if not is_copy:
+        pin_if_switched(document)
+    elif original is not None and is_switched(type(document)):
+        pin(document, original)
 
 
 def switched_location(document: Document) -> tuple[str, str] | None:

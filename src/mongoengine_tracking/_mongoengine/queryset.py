@@ -30,7 +30,7 @@ from .context import Query, parsing_json, running_query, set_to
 from .copying import inserting
 from .loading import can_load_lazily, lazy_collection
 from .locating import COLLECTIONS_ATTRIBUTE, collections_of, stored_id
-from .pinning import is_switched, remember_alias
+from .pinning import is_switched, pin, remember_alias, unpin
 from .projection import DEFAULT_PLAN, Window, plan_for
 from .schema import Model, concrete_bases, schema_of, trackers_in
 from .state import state_of
@@ -223,6 +223,10 @@ class TrackedQueries(BaseQuerySet):
         with inserting(tracked, collections_of(self._document, self._collection)):
             result = super().insert(doc_or_docs, *args, **kwargs)
         for document in tracked:
+            if self._is_elsewhere:
+                pin(document, self._collection)
+            else:
+                unpin(document)  # It may be the clone of a pinned instance.
             children.bind(document, written_fields=document._reverse_db_field_map)  # All fields.
         return result
 

@@ -14,18 +14,20 @@ from ..errors import CorruptDataError, PartialWriteError, RefusedError, Tracking
 
 # The comments give the names that the codes have in MongoDB's error_codes.yml, or their meanings.
 DUPLICATE_KEY = 11000
+BAD_VALUE = 2
 UNAUTHORIZED = 13
+IS_A_VIEW = 166
 # BSONObjectTooLarge, and the codes of the same fault in an update and in an upsert.
 TOO_LARGE = {10334, 17419, 17420}
 # TypeMismatch, PathNotViable, CannotBackfillArray, and two expressions that need an object.
 _WRONG_SHAPE = {14, 28, 34, 40390, 40400}
 # The other errors that follow from the command and the document alone.
 _REFUSED = {
-    *(2, 9, 15, 40, 72, 241),  # BadValue, FailedToParse, Overflow, and other faults of a command.
+    *(BAD_VALUE, 9, 15, 40, 72, 241),  # FailedToParse, Overflow, and other faults of a command.
     *(52, 53, 54, 55, 56, 57, 66),  # A field may not be stored or changed.
     *(61, 31025),  # ShardKeyNotFound, and a change of the shard key.
     *(121, 171, 201, 16755, DUPLICATE_KEY),  # A validator or an index does not allow the document.
-    *(73, 166, 116, 10003),  # The collection has an invalid name, is a view, or is capped.
+    *(73, IS_A_VIEW, 116, 10003),  # The collection has an invalid name, is a view, or is capped.
     *(67, 197, 85, 86),  # An index is invalid, or conflicts with another index.
     *(27, 291, 292),  # A query lacks the index that it needs, or its sort does not fit in memory.
     *(139, 51091),  # A query's JavaScript or regular expression is invalid.

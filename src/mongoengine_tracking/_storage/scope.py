@@ -7,14 +7,18 @@ a filter of their rows, and a `Grouping` that says which documents are added tog
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
+
+from pymongo.errors import OperationFailure
 
 from .collections import ModelCollections
 from .documents import BsonValue, Doc, batches, hashable
+from .failures import BAD_VALUE, IS_A_VIEW, UNAUTHORIZED
 from .format import TrackerFormat
 from .gateway import Gateway
 from .rows import RowFilter
-from .selection import Selection
+from .selection import BY_ASCENDING_ID, Selection
 
 # How many documents come in one reply, and how many owners one query for rows or slots names.
 BATCH = 1000
@@ -119,7 +123,7 @@ class Scope(NamedTuple):
                 selection = selection._replace(query={"$and": [selection.query, condition]})
             if self.in_order:
                 return self._stream_in_order(selection, projection)
-        return self._stream(self._steady(selection), projection)
+        return self._stream_each_once(selection, projection)
 
     def _stream_in_order(self, selection: Selection, projection: Doc) -> Iterator[Doc]:
         """Stream documents in the order of their ids, without having the server sort any counts.
@@ -127,22 +131,39 @@ class Scope(NamedTuple):
         The server may have to sort in memory, where it has room for many ids but for few counts.
         So the ids are sorted alone, and each batch of documents is then read by the index on `_id`.
         """
-        by_id = [("_id", 1)]
-        only_ids = self._stream(self._steady(selection.with_options(sort=by_id)), projection={})
+        only_ids = self._stream_each_once(selection.with_options(sort=BY_ASCENDING_ID), {})
         if not projection:
             yield from only_ids
             return
         for batch in batches(only_ids, BATCH):
             query = {"_id": {"$in": [document["_id"] for document in batch]}}
-            in_batch = selection._replace(query=query, choosing={"sort": by_id, "hint": by_id})
-            yield from self._stream(in_batch, projection)
+            by_id = {"sort": BY_ASCENDING_ID, "hint": BY_ASCENDING_ID}
+            yield from self._stream(selection._replace(query=query, choosing=by_id), projection)
 
-    def _steady(self, selection: Selection) -> Selection:
-        """Return a selection that reads each document once, even if its total fields change."""
+    def _stream_each_once(self, selection: Selection, projection: Doc) -> Iterator[Doc]:
+        """Stream each document once, even if its total fields change meanwhile."""
         totals = self.collections.declared.total_fields()
         if not totals or not (selection.query or selection.choosing):
-            return selection
-        return selection.avoiding_moving_indexes(self.collections.documents.indexes(), totals)
+            return self._stream(selection, projection)
+
+        steady = selection.avoiding_moving_indexes(self._known_indexes(), totals)
+        documents = self._stream(steady, projection)
+        try:
+            return chain(list(islice(documents, 1)), documents)  # This sends the query.
+        except OperationFailure as error:
+            # The server lists an index that it is still building, but refuses that index as a hint.
+            if error.code != BAD_VALUE or steady is selection:
+                raise
+            return self._stream(steady.with_options(hint=BY_ASCENDING_ID), projection)
+
+    def _known_indexes(self) -> list[Doc]:
+        """Return the indexes of the documents, or an empty list if the server will not tell."""
+        try:
+            return self.collections.documents.indexes()
+        except OperationFailure as error:
+            if error.code not in (IS_A_VIEW, UNAUTHORIZED):
+                raise
+            return []
 
     def _stream(self, selection: Selection, projection: Doc) -> Iterator[Doc]:
         return self.gateway(self.collections.documents).stream(

@@ -13,8 +13,11 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+from bson import ObjectId
+
 from .documents import Doc
 
+BY_ASCENDING_ID = [("_id", 1)]  # An order, and also the index that every collection has.
 # The server answers these operators from a text index or a geospatial index, and refuses a hint.
 _OPERATORS_WITH_OWN_INDEX = {"$text", "$near", "$nearSphere"}
 _WILDCARD = "$**"  # In an index, this stands for every field.
@@ -48,22 +51,21 @@ class Selection(NamedTuple):
         """Return the same selection, with a hint if the server might walk a moving index.
 
         Args:
-            indexes: The description of each index of the collection.
+            indexes: The description of each index of the collection. If the list is empty, the
+                indexes are unknown, and any of them may be moving.
             totals: The stored names of the model's total fields.
         """
         if not self._may_walk_moving_index(indexes, totals):
             return self
 
-        def fields_used(index: Doc) -> int:
-            return len(list(takewhile(self.depends_on, _fields_of(index))))
-
         # The index on `_id` is listed first, and so is chosen unless another index is more useful.
         steady = [
             index
             for index in indexes
-            if _has_every_document(index) and not _is_moving(_fields_of(index), totals)
+            if self._can_be_read_by(index) and not _is_moving(_fields_of(index), totals)
         ]
-        selection = self.with_options(hint=max(steady, key=fields_used)["name"])
+        hint = max(steady, key=self._usefulness)["name"] if steady else BY_ASCENDING_ID
+        selection = self.with_options(hint=hint)
 
         # Without its index, a sort by a total field leaves documents with equal totals in no order.
         sort = dict(self.choosing.get("sort", ()))
@@ -71,15 +73,35 @@ class Selection(NamedTuple):
             return selection.with_options(sort=[*sort.items(), ("_id", 1)])
         return selection
 
+    def _usefulness(self, index: Doc) -> tuple[int, int]:
+        """Count an index's first fields that narrow the filter, then all that the query reads."""
+        fields = _fields_of(index)
+        filtered = takewhile(lambda path: _reads_field(self.query, _top_level(path)), fields)
+        narrowing = set(filtered) - {"_cls"}  # MongoEngine adds that field to filters and indexes.
+        return len(narrowing), len(list(takewhile(self.depends_on, fields)))
+
+    def _can_be_read_by(self, index: Doc) -> bool:
+        """Return whether an index can be the hint, without changing the results."""
+        if index.get("partialFilterExpression") or index.get("hidden"):
+            return False
+        # A text, geospatial or hashed field has a name in place of its direction.
+        if any(isinstance(order, str) or _WILDCARD in field for field, order in index["key"]):
+            return False
+        if index.get("sparse"):  # It has each document in which one of its fields has a value.
+            return any(_asks_for_value(self.query, field) for field in _fields_of(index))
+        return True
+
     def _may_walk_moving_index(self, indexes: list[Doc], totals: Collection[str]) -> bool:
+        if _OPERATORS_WITH_OWN_INDEX.intersection(_keys_in(self.query)):
+            return False
+        if not indexes:
+            return True
         hint = self.choosing.get("hint")
         if isinstance(hint, str):
             named = [index for index in indexes if index["name"] == hint]
             return any(_is_moving(_fields_of(index), totals) for index in named)
         if hint is not None:
             return _is_moving([key if isinstance(key, str) else key[0] for key in hint], totals)
-        if _OPERATORS_WITH_OWN_INDEX.intersection(_keys_in(self.query)):
-            return False
 
         # The server considers an index if the query names the index's first field. So a filter on
         # the section alone may walk an index on the section and the total.
@@ -98,12 +120,11 @@ def _is_moving(index_fields: list[str], totals: Collection[str]) -> bool:
     return any(field in totals or field == _WILDCARD for field in index_fields)
 
 
-def _has_every_document(index: Doc) -> bool:
-    """Return whether an index can be the hint of any query, without changing the results."""
-    if index.get("sparse") or index.get("partialFilterExpression") or index.get("hidden"):
-        return False
-    # A text, geospatial or hashed field has a name in place of its direction.
-    return not any(isinstance(order, str) or _WILDCARD in field for field, order in index["key"])
+def _asks_for_value(query: Doc, path: str) -> bool:
+    """Return whether a filter asks a field to equal a value, which a missing field cannot do."""
+    if isinstance(query.get(path), str | int | float | ObjectId):
+        return True
+    return any(_asks_for_value(clause, path) for clause in query.get("$and", ()))
 
 
 def _reads_field(query: Doc, field: str) -> bool:

@@ -188,6 +188,11 @@ class Ledger:
         update = self._next_epoch_update([])
         return self._ref.update(update, self._unchanged_filter(), flush_first=False) is not None
 
+    def finish_claimed_spill(self) -> None:
+        """Spill the ledger if the key's writer has claimed the spill, but will add no entry."""
+        if self._claimed_at is not None and self._stored["claim"]["key"] == self._key:
+            self.spill()
+
     def update_spilled_keys(self, query: Doc, pipeline: list[Doc]) -> None:
         """Apply an update pipeline to the keys that earlier epochs spilled and that match `query`.
 

@@ -99,8 +99,11 @@ def consume(
                 continue
             # The key is checked after the counts are read. A racing call with the same key may
             # have used up the room, and this call is then a repeat, which must not be declined.
-            if key and key.check_unused(store) is None:
-                return _repeat(store, key, limits)
+            if key:
+                ledger = key.check_unused(store)
+                if ledger is None:
+                    return _repeat(store, key, limits)
+                ledger.finish_claimed_spill()  # Other writers would wait for the claim to lapse.
             if ref.can_create and not snapshot.holder:
                 ref.create()  # Any write through `upsert` creates its document.
             return Outcome("declined", used)
