@@ -188,7 +188,7 @@ class RootHooks(_Base):
         """Store an instance that MongoEngine considers new, and return its `_id`."""
         with following_class(self, is_copy=state_of(self).stored):
             stored_id = self._replace_or_insert(doc, force_insert, write_concern)
-        state_of(self).origin = self._get_collection()
+        self._tracking.origin = self._get_collection()  # It may be pinned to its original again.
         return stored_id
 
     def _replace_or_insert(self, doc: Doc, force_insert: bool, write_concern: Doc) -> object:
