@@ -200,7 +200,7 @@ def test_a_tracker_added_to_stored_documents(db, commands):
 
 
 def test_freezegun_moves_the_clock(page):
-    with freezegun.freeze_time("2030-01-02 03:00"):
+    with freezegun.freeze_time("2030-01-02 03:00", ignore=["pymongo"]):
         page.visits.inc()
         page.visits.inc(datetime(2030, 1, 1, tzinfo=ZoneInfo("UTC")))
         assert page.visits.last_days(2) == [1, 1]
