@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from threading import RLock
 from weakref import WeakSet
 
 from .._results.timeline import Timeline
@@ -22,6 +21,7 @@ from .failures import reporting_partial_write
 from .format import TrackerFormat
 from .history import chunks
 from .history.upkeep import has_days_to_archive
+from .locks import new_lock
 from .metering.corrections import detach_keys_from_rows, finish_correction, ledger_fields
 from .refs import RowKey
 from .replacing import Replacement, clear_in_rows, replace_in_rows, replace_in_side_documents
@@ -52,7 +52,7 @@ class DocumentStore(Store):
         self._last_written_slots: Collection[int] = ()
         if loaded is not None:
             self.cache = loaded.cache(fmt)
-            self.lock = RLock()
+            self.lock = new_lock()
             _stores_with_locks.add(self)
 
     def reloaded(self, loaded: LoadedDocument) -> None:
@@ -352,7 +352,7 @@ _stores_with_locks: WeakSet[DocumentStore] = WeakSet()
 def _renew_locks_after_fork() -> None:
     """Give each store a new lock, since a thread that held the old lock is not in the child."""
     for store in list(_stores_with_locks):
-        store.lock = RLock()
+        store.lock = new_lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -45,5 +45,6 @@ Python 3.10, when a condition jumps over a branch. So a change to several fields
 
 A handler then sees all of the change or none of it. Comments that begin with "Signal safety" mark
 these places. Do not add a call there, or turn the `if` into an early return, which needs a jump
-to reach the stores. `tests/storage/test_signals.py` checks the rule.
+to reach the stores. `tests/storage/test_signals.py` checks the rule. A lock that a `with` statement
+takes comes from `new_lock`, which guards against a fault of Python 3.14.
 """

@@ -11,6 +11,7 @@ from ..._results.timeline import Amount
 from ...errors import FlushError
 from ..collections import ModelCollections
 from ..gateway import Gateway, Target
+from ..locks import new_lock
 from ..refs import DocumentRef, document_ref
 from ..sessions import detached, in_transaction
 from ..write import Amounts, WriteStorage
@@ -48,7 +49,7 @@ class CollectionBuffer:
 
     def __init__(self, collections: ModelCollections, on_timer: Callable[[], None]) -> None:
         self.name = collections.documents.collection.full_name
-        self.merge_lock = threading.RLock()
+        self.merge_lock = new_lock()
         self._client = collections.client
         self._outbox = Outbox()
         # The write that each document's amounts go to, by the identity of the document's ref. The
