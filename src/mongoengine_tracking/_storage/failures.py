@@ -16,6 +16,7 @@ from ..errors import CorruptDataError, PartialWriteError, RefusedError, Tracking
 DUPLICATE_KEY = 11000
 BAD_VALUE = 2
 UNAUTHORIZED = 13
+_AUTHENTICATION_FAILED = 18
 IS_A_VIEW = 166
 # BSONObjectTooLarge, and the codes of the same fault in an update and in an upsert.
 TOO_LARGE = {10334, 17419, 17420}
@@ -108,12 +109,12 @@ def translate_error(label: str, error: OperationFailure) -> TrackingError | Oper
 def reporting_refused_read(tracker: str) -> Iterator[None]:
     """Turn the server's refusal of a read into a `RefusedError` that names the tracker.
 
-    Any error that is not final, such as a timeout or a lost cursor, is left as it is.
+    An error that may pass by itself, such as a timeout or a lost cursor, is left as it is.
     """
     try:
         yield
     except OperationFailure as error:
-        if not is_final(error):
+        if not is_final(error) and error.code not in (UNAUTHORIZED, _AUTHENTICATION_FAILED):
             raise
         raise RefusedError(
             f"The server could not read {tracker}: {server_message(error)}."
