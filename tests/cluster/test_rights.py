@@ -5,7 +5,7 @@ import pytest
 from pymongo import MongoClient
 from pymongo.server_api import ServerApi
 
-from mongoengine_tracking import FlushError, TrackingError, buffered, flush
+from mongoengine_tracking import FlushError, Tracking, TrackingError, buffered, flush, track
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.conftest import forget_collections
 from tests.support.helpers import ago, fresh
@@ -116,6 +116,17 @@ def test_buffered_writes_wait_for_a_right_that_is_missing(reconnect, monkeypatch
         flush()
     admin.command("grantRolesToUser", "app", roles=["readWrite"])
     assert Site.slow.of(pk).sum == 1
+
+
+def test_a_report_on_a_model_with_a_total_needs_only_the_right_to_find(reconnect):
+    class Ranked(Tracking, mongoengine.Document):
+        meta = {"auto_create_index": False}
+        view_count = mongoengine.IntField(default=0)
+        views = track(total_field="view_count")
+
+    Ranked().save().views.add(3)
+    reconnect(actions=["find"])
+    assert Ranked.views.across(Ranked.objects(view_count__gte=1)).today == 3
 
 
 def test_a_sum_that_cannot_log_in_says_so(reconnect):
