@@ -92,6 +92,6 @@ def test_a_visitor_opens_one_key_and_then_another(open_tab, url, device):
 def test_the_button_says_why_an_event_was_refused(open_tab, url):
     site = open_tab()
     site.goto(url)
-    site.fill("#event-id", "x" * 300)
+    site.fill("#event-id", "x" * 70_000)
     site.click("#send")
-    expect(site.get_by_role("status")).to_have_text(re.compile("Not recorded: .*256"))
+    expect(site.get_by_role("status")).to_have_text(re.compile("Not recorded: .*65536 bytes"))
