@@ -14,7 +14,10 @@ _StandardLock = type(threading.RLock())
 
 
 class _GuardedLock(_StandardLock):  # type: ignore[misc, valid-type]
-    """Python runs no signal handler on the return from an `__enter__` that is written in Python."""
+    """A lock whose `__enter__` is written in Python, and so can release the lock on an exception.
+
+    That closes the gap, because the return from a Python function runs no signal handler.
+    """
 
     __slots__ = ()
 
@@ -28,6 +31,7 @@ class _GuardedLock(_StandardLock):  # type: ignore[misc, valid-type]
 
 
 def new_lock() -> "threading.RLock":
+    """Return a re-entrant lock, which is a guarded lock on Python 3.14."""
     lock = threading.RLock()
     # The type differs if gevent or eventlet has patched `threading` since this module was imported.
     if sys.version_info[:2] == (3, 14) and type(lock) is _StandardLock:

@@ -74,7 +74,11 @@ class Selection(NamedTuple):
         return selection
 
     def _usefulness(self, index: Doc) -> tuple[int, int]:
-        """Count an index's first fields that narrow the filter, then all that the query reads."""
+        """Return a key by which the most useful index sorts last.
+
+        The first number counts the index's leading fields that the filter reads, apart from `_cls`.
+        The second number breaks ties, and also counts `_cls` and the fields of the order.
+        """
         fields = _fields_of(index)
         filtered = takewhile(lambda path: _reads_field(self.query, _top_level(path)), fields)
         narrowing = set(filtered) - {"_cls"}  # MongoEngine adds that field to filters and indexes.

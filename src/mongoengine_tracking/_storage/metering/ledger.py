@@ -190,7 +190,7 @@ class Ledger:
 
     def finish_claimed_spill(self) -> None:
         """Spill the ledger if the key's writer has claimed the spill, but will add no entry."""
-        if self._claimed_at is not None and self._stored["claim"]["key"] == self._key:
+        if self._has_own_claim():
             self.spill()
 
     def update_spilled_keys(self, query: Doc, pipeline: list[Doc]) -> None:
@@ -240,9 +240,12 @@ class Ledger:
                 self.update_spilled_keys(in_span, _corrected_on_server(entry))
         return True
 
-    def _is_claimed_by_another_writer(self) -> bool:
+    def _has_own_claim(self) -> bool:
         """A claim names its writer's key, so a repeat of an interrupted call need not wait."""
-        if self._claimed_at is None or self._stored["claim"]["key"] == self._key:
+        return self._claimed_at is not None and self._stored["claim"]["key"] == self._key
+
+    def _is_claimed_by_another_writer(self) -> bool:
+        if self._claimed_at is None or self._has_own_claim():
             return False
         age = self._server_milliseconds - self._claimed_at
         return abs(age) < CLAIM_MILLISECONDS  # A new primary's clock may be behind.
