@@ -16,7 +16,6 @@ from .._results.timeline import Amount, Timeline
 from .._time.spans import Span
 from ..errors import NotSavedError, TrackingError
 from .buffer.blocks import current_block
-from .buffer.collection import SameSlotShortcut
 from .buffer.process import buffer_of
 from .buffer.writes import Block, BufferedCall
 from .cache import Cache
@@ -89,8 +88,6 @@ class Store(ABC):
         self.storage = storage
         self.fmt = fmt
         self.locate = locate
-        # A shortcut to the place in the buffer where this store's last buffered amount went.
-        self._shortcut: SameSlotShortcut | None = None
 
     @abstractmethod
     def read(self, request: Request) -> Answer:
@@ -140,17 +137,12 @@ class Store(ABC):
             `True` if the amount was buffered, and `False` if the server has stored it.
         """
         block = current_block.get()
-        if block is not None or seconds is not None:
-            # The fast path, for an amount that goes to the same slot as the last buffered amount.
-            shortcut = self._shortcut
-            if shortcut and not keys and shortcut.add(self.locate(), start, amount, block):
-                return True
-            # A task or a forked process can outlive the block in which it began.
-            if block is not None and not block.is_open():
-                block = None
-            if self.can_buffer and (block is not None or seconds is not None):
-                self._add_to_buffer((self.storage, self.fmt, start, amount, keys), block, seconds)
-                return True
+        # A task or a forked process can outlive the block in which it began.
+        if block is not None and not block.is_open():
+            block = None
+        if self.can_buffer and (block is not None or seconds is not None):
+            self._add_to_buffer((self.storage, self.fmt, start, amount, keys), block, seconds)
+            return True
 
         write = self.plan({start: amount}, keys)
         if self.commit(write) is None:
@@ -177,8 +169,7 @@ class Store(ABC):
             # The buffer also records the amount in the instance's share of the buffered write, so
             # that the instance reads its own write.
             shares = None if cache is None else cache.buffered
-            buffer = buffer_of(ref.collections)
-            self._shortcut = buffer.add(ref, call, block, seconds, shares)
+            buffer_of(ref.collections).add(ref, call, block, seconds, shares)
             # Of several buffered writes, the older have usually been flushed. Settling them here
             # keeps the cache from growing in an instance that is written to and never read.
             if cache is not None and len(cache.buffered) > 1:

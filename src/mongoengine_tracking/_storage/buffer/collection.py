@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from os import getpid
 
-from ..._results.timeline import Amount
 from ...errors import FlushError
 from ..collections import ModelCollections
 from ..gateway import Gateway, Target
 from ..locks import new_lock
 from ..refs import DocumentRef, document_ref
 from ..sessions import detached, in_transaction
-from ..write import Amounts, WriteStorage
+from ..write import Amounts
 from .outbox import Failures, Outbox, log
 from .sender import Sender
 from .timer import FlushTimer
-from .writes import Block, BufferedCall, BufferedWrite, SlotKey
+from .writes import Block, BufferedCall, BufferedWrite
 
 # The most sums that one collection's buffer holds. A sum for a long aggregate key counts as one
 # more for each `_KEY_CHARACTERS_PER_SUM` characters of the key.
@@ -86,7 +83,7 @@ class CollectionBuffer:
         block: Block | None,
         seconds: float | None,
         shares: dict[BufferedWrite, Amounts] | None,
-    ) -> SameSlotShortcut | None:
+    ) -> None:
         """Merge one call's amount into the open write of a document.
 
         Args:
@@ -97,11 +94,8 @@ class CollectionBuffer:
             shares: The calling instance's *share* of each write, which is what that instance has
                 added to the tracker's total. An instance reads its own buffered counts from its
                 shares. This is `None` if the caller has no cache.
-
-        Returns:
-            A shortcut for the next amount in the same slot, or `None` if the call had keys.
         """
-        if self._size_added - self._outbox.size_removed >= CAPACITY:  # `is_full`, without a call.
+        if self.is_full:
             self._make_room()
         identity = ref.identity
         if ref.can_create and identity not in self._current_writes:
@@ -128,15 +122,6 @@ class CollectionBuffer:
             seconds = 0 if block.has_ended else None
         if seconds is not None and seconds < self._timer.seconds:
             self._flush_within(seconds)
-
-        storage, fmt, start, _amount, keys = call
-        if keys:
-            return None
-        slot_key = fmt.main_path, None, start
-        has_cache = share is not None
-        return SameSlotShortcut(
-            self.merge_lock, storage, write, ref, slot_key, block, share or {}, has_cache
-        )
 
     def _merge(
         self, write: BufferedWrite, call: BufferedCall, block: Block | None, share: Amounts | None
@@ -300,44 +285,6 @@ class CollectionBuffer:
             self.raise_if_kept(self.flush(timeout))
         except FlushError as error:
             log.warning("%s", error)
-
-
-@dataclass(slots=True)
-class SameSlotShortcut:
-    """A shortcut past `CollectionBuffer.add`, for counting again in the same slot without keys.
-
-    A store keeps the shortcut from its last buffered call, and tries it first on the next call.
-    The write already has a sum for the slot, so only that sum and the instance's share change.
-    """
-
-    lock: threading.RLock  # The buffer's `merge_lock`.
-    storage: WriteStorage
-    write: BufferedWrite
-    ref: DocumentRef
-    slot_key: SlotKey
-    block: Block | None
-    share: Amounts  # The instance's share of the write. Without a cache, nothing reads it.
-    has_cache: bool
-
-    def add(self, ref: DocumentRef, start: int, amount: Amount, block: Block | None) -> bool:
-        """Add an amount to the slot. Return `False` if it must go to `CollectionBuffer.add`."""
-        write, slot_key, share = self.write, self.slot_key, self.share
-        _path, _key, slot_start = slot_key
-        if ref is not self.ref or start != slot_start or block is not self.block:
-            return False
-        if write.pid != getpid() or (block is not None and block.has_ended):
-            return False
-        with self.lock:
-            version = write.version
-            slot_sum = self.storage.accumulate(write.sums[slot_key], amount)
-            share_sum = share[start] + amount if self.has_cache else 0
-            # Signal safety: check, and then store with no call or branch.
-            if write.is_open and write.version == version:
-                write.version += 1
-                write.sums[slot_key] = slot_sum
-                share[start] = share_sum
-                return True
-        return False
 
 
 def _is_affected(gateway: Gateway, ref: Target, kept_refs: list[DocumentRef]) -> bool:
