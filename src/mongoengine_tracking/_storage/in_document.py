@@ -5,7 +5,6 @@ is kept in that key's row, which has the same fields. Old days of both move to t
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import cast
 
 from .._results.timeline import Amount, Number
@@ -65,14 +64,14 @@ class InDocument:
         return so_far
 
     def add_to_owner(self, update: Doc, part: WritePart) -> None:
-        _add_amounts(update, part)
+        part.fmt.extend_update(update, part.fmt.encode(part.amounts))
         total_field = part.fmt.total_field
         if total_field is not None:
             numbers = cast("dict[int, Number]", part.amounts).values()
             update["$inc"][total_field.path] = total_field.stored(sum(numbers))
 
     def add_to_side(self, update: Doc, part: WritePart) -> None:
-        _add_amounts(update, part)
+        part.fmt.extend_update(update, part.fmt.encode(part.amounts))
 
     def side_collection(self, collections: ModelCollections, key: RowKey | None) -> Gateway | None:
         return None if key is None else collections.rows
@@ -85,28 +84,3 @@ class InDocument:
         return [(row_ref(collections, owner_id, part.key), part)]
 
     upkeep = archive_if_due  # As a method, that function gets this storage as its first argument.
-
-
-def _add_amounts(update: Doc, part: WritePart) -> None:
-    """Extend the update of an owner or a row so that the update adds the amounts of `part`."""
-    fmt, amounts = part.fmt, part.amounts
-    if len(amounts) == 1 and not update:
-        ((start, amount),) = amounts.items()
-        if type(amount) is int:
-            # This is the commonest write. It gets the same update as below, from cached paths.
-            check_paths, count_paths = _paths_of_slot(fmt, start)
-            update["$pull"] = dict.fromkeys(check_paths, 1)
-            update["$inc"] = dict.fromkeys(count_paths, amount)
-            return
-    fmt.extend_update(update, fmt.encode(amounts))
-
-
-@lru_cache(maxsize=256)
-def _paths_of_slot(fmt: TrackerFormat, start: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return the paths under `$pull` and under `$inc` in the update that adds to one slot.
-
-    The `$pull` changes nothing. It makes the update fail on a corrupt hash, as
-    `TrackerFormat.extend_update` explains.
-    """
-    update = fmt.extend_update({}, fmt.encode({start: 1}))
-    return tuple(update["$pull"]), tuple(update["$inc"])
