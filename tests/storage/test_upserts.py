@@ -70,14 +70,13 @@ class Ranked(Tracking, Document):
 
 
 @pytest.mark.parametrize("block", [nullcontext, buffered])
-@pytest.mark.parametrize("write", ["add", "set", "once"])
-def test_the_write_hears_of_invalid_defaults_and_stores_nothing(db, block, write):
-    with block():
-        visits = Ranked.visits.upsert(url="/", defaults={"rank": -1})
-        call = (lambda n: visits.add(n, once="k")) if write == "once" else getattr(visits, write)
-        with pytest.raises(InputError, match="rank"):
-            call(1)
-    assert Ranked.objects.count() == 0
+@pytest.mark.parametrize("exists", [False, True])
+def test_invalid_defaults_fail_at_once_and_store_nothing(db, block, exists):
+    if exists:
+        Ranked(url="/").save()
+    with block(), pytest.raises(InputError, match="rank"):
+        Ranked.visits.upsert(url="/", defaults={"rank": -1})
+    assert Ranked.objects.count() == exists
 
 
 def test_the_key_is_checked_and_the_defaults_are_taken_at_the_call(db):

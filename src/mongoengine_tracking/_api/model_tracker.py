@@ -11,7 +11,7 @@ from mongoengine import Document, QuerySet
 
 from .._mongoengine.locating import class_filter, collections_of, ref_by_pk
 from .._mongoengine.schema import Model, is_embedded
-from .._mongoengine.upserting import Upsert
+from .._mongoengine.upserting import new_document, upsert_ref
 from .._results.timeline import FigureT, Number
 from .._storage.buffer.blocks import current_block
 from .._storage.history.archiving import archive, may_be_due_filter
@@ -75,9 +75,8 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
         """Get the tracker of a document by a unique key. The first write creates the document.
 
         Args:
-            defaults: The other fields of a new document. Their values may be checked only by the
-                write that creates the document. If the model has a `SequenceField`, give it a
-                value here, or calls may use up sequence numbers without creating a document.
+            defaults: The other fields of a new document. If the model has a `SequenceField`, give
+                it a value here, or every call uses up a sequence number.
             key: The values of the fields of a unique index, by the fields' names.
 
         Returns:
@@ -85,19 +84,20 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
 
         Raises:
             DeclarationError: The model has no unique index on exactly those fields.
+            InputError: The key and `defaults` do not make a valid document.
 
         Examples:
             >>> Page.visits.upsert(url="/new", defaults={"section": "news"}).inc()
             >>> Page.objects.get(url="/new").visits.today
             1
         """
-        upsert = Upsert(self._root_model("upsert"), key, dict(defaults or {}))
-        ref = upsert.ref()
+        document = new_document(self._root_model("upsert"), key, dict(defaults or {}))
+        ref = upsert_ref(document, key)
         if self._options.buffer_seconds is None and current_block.get() is None:
             # Getting the options looks up the unique index, and raises if there is none. A buffered
             # write must not wait for the server, so it leaves that check to the flush.
             _ = ref.options
-        return self._unloaded(ref, upsert)
+        return self._unloaded(ref, document)
 
     def across(self, queryset: QuerySet) -> Across[DayT, SeriesT, FigureT]:
         """Read this tracker over all the documents of a queryset.
@@ -286,8 +286,8 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
                 "of(pk), upsert(key=...) or across(queryset)."
             )
 
-    def _unloaded(self, ref: DocumentRef, upsert: Upsert | None = None) -> TrackerT:
-        owner = Unloaded(self._model, self._options, ref, upsert)
+    def _unloaded(self, ref: DocumentRef, to_create: Document | None = None) -> TrackerT:
+        owner = Unloaded(self._model, self._options, ref, to_create)
         return self._tracker_class(self._options, owner, Unloaded.store)
 
     def _root_model(self, call: str) -> Model:

@@ -12,7 +12,6 @@ from .._mongoengine.access import with_all_fields
 from .._mongoengine.locating import load_without_trackers, primary_key, shard_key_paths
 from .._mongoengine.schema import Model, schema_of
 from .._mongoengine.selecting import scope_of
-from .._mongoengine.upserting import Upsert
 from .._storage.documents import BsonValue, Doc
 from .._storage.erasing import Erasure
 from .._storage.format import TrackerFormat
@@ -38,11 +37,11 @@ class Unloaded:
     """
 
     def __init__(
-        self, model: Model, options: TrackerOptions, ref: DocumentRef, upsert: Upsert | None
+        self, model: Model, options: TrackerOptions, ref: DocumentRef, to_create: Document | None
     ) -> None:
         self.model = model
         self._ref = ref
-        self._upsert = upsert
+        self._to_create = to_create  # The document that an upsert's first write would store.
         self._store = options.kind.storage.store(options.fmt, lambda: ref, None)
 
     def store(self, options: TrackerOptions) -> Store:
@@ -58,9 +57,9 @@ class Unloaded:
         document, counts = load_without_trackers(self.model, self._ref, counts_of)
         if document is not None:
             return document, counts
-        if self._upsert is None:
+        if self._to_create is None:
             raise self._ref.missing_error()
-        return self._upsert.document, {}
+        return self._to_create, {}
 
 
 # What a tracker belongs to. `BaseDocument` has no type hints, so an `Unloaded` also passes as one.

@@ -98,10 +98,6 @@ class CollectionBuffer:
         if self.is_full:
             self._make_room()
         identity = ref.identity
-        if ref.can_create and identity not in self._current_writes:
-            # Work out a new document's defaults now, so that invalid ones raise in this call and
-            # not in a flush.
-            _ = ref.on_insert
         self._client = ref.collections.client  # The application may have reconnected.
 
         with self.merge_lock:
