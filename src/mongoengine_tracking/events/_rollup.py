@@ -9,6 +9,7 @@ the same as reading any other document's trackers.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from .._api.aggregates import aggregate, check_pair_count
@@ -20,7 +21,10 @@ from .._kinds.counter import Counter, track
 from .._kinds.unique import Unique
 from .._kinds.unique import unique as declare_unique
 from .._mongoengine.fields import check_name
+from .._mongoengine.locating import collections_of
+from .._mongoengine.schema import Model
 from .._storage.buffer.blocks import buffered
+from .._storage.collections import ModelCollections
 from .._storage.documents import get_path
 from .._storage.history.archiving import archive, may_be_due_filter
 from .._storage.refs import matching_holders
@@ -150,7 +154,7 @@ class Rollup:
         # `copy` and `pickle` call this on an instance without attributes, where `self.uniques`
         # would recurse.
         if name in self.__dict__.get("uniques", ()):
-            return getattr(self._model, name).upsert(pk=self.name)
+            return self._trackers().uniques[name]
         if name not in self.__dict__.get("dimensions", ()):
             raise AttributeError(f"This rollup has no dimension {name!r}.")
         return getattr(self.total, name)
@@ -158,8 +162,7 @@ class Rollup:
     @property
     def total(self) -> Counter:
         """The `Counter` of all events. It has no cache, so each read queries the server."""
-        counter: Counter = self._model.total.upsert(pk=self.name)
-        return counter
+        return self._trackers().total
 
     @writer
     def record(self, event: Event) -> None:
@@ -306,7 +309,8 @@ class Rollup:
             _check_extractor("time", self.time)
 
     def _trackers(self) -> "_Trackers":
-        return _Trackers(self.total, {name: getattr(self, name) for name in self.uniques})
+        model = self._model
+        return _trackers_of(model, self.name, tuple(self.uniques), collections_of(model))
 
     def _record(self, trackers: "_Trackers", event: Event) -> None:
         keys = self.keys_of(event)
@@ -320,7 +324,7 @@ class Rollup:
 
 
 class _Trackers(NamedTuple):
-    """A rollup's trackers. Getting a tracker takes time, so a run of events gets them once."""
+    """A rollup's trackers, which hold no counts."""
 
     total: Counter
     uniques: dict[str, Unique]
@@ -330,6 +334,18 @@ class _Trackers(NamedTuple):
         for name, id_ in ids.items():
             self.uniques[name](**keys).add(id_, at)
         self.total(**keys).inc(at)
+
+
+@lru_cache(maxsize=1024)
+def _trackers_of(
+    model: Model, name: str, uniques: tuple[str, ...], collections: ModelCollections
+) -> _Trackers:
+    """Return a rollup's trackers. They are kept, because `upsert` costs more than a buffered count.
+
+    `collections` is only a part of the cache's key, which changes when the application reconnects.
+    """
+    total = model.total.upsert(pk=name)
+    return _Trackers(total, {unique: getattr(model, unique).upsert(pk=name) for unique in uniques})
 
 
 def _check_extractor(name: str, extractor: object) -> None:
