@@ -76,7 +76,6 @@ class Ledger:
             claim as `claimed_at`, and as `spilled` a list that has the key's document from the
             side collection, if there is one.
         key: The key, or `None` if the caller is interested in no particular key.
-        is_durable: Whether the read has already made sure that no failover can undo what it saw.
 
     Attributes:
         epoch: The ledger's epoch.
@@ -84,12 +83,11 @@ class Ledger:
             `None` if the key is free to be used.
     """
 
-    def __init__(self, store: Store, document: Doc, key: bytes | None, *, is_durable: bool) -> None:
+    def __init__(self, store: Store, document: Doc, key: bytes | None) -> None:
         self._store = store
         self._ref = store.locate()
         self._path = store.fmt.once_path
         self._key = key
-        self._is_durable = is_durable
         self._owner_id = document["_id"]
         self._server_milliseconds: int = document["now"]
         self._claimed_at: int | None = document["claimed_at"]
@@ -218,8 +216,7 @@ class Ledger:
         row_changes = self._missing_row_changes(self._entries)
         # A row that an erase has deleted also looks unfinished. An erase changes the ledger first,
         # so checking the ledger after reading the rows keeps such a row from being written again.
-        needs_check = row_changes or not self._is_durable
-        if needs_check and not self._claim_spill():
+        if not self._claim_spill():
             return False
         if row_changes:
             failures = collections.rows.apply(row_changes, flush_first=False).failures
@@ -342,7 +339,7 @@ class Ledger:
         return self._has_entries_filter(self._entries) | {next_entry: {"$exists": False}}
 
 
-def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> Ledger | None:
+def read_ledger(store: Store, key: bytes | None) -> Ledger | None:
     """Read a tracker's ledger and a key's spilled state. Return `None` if the document is missing.
 
     One command usually reads both. Under a collation or in a transaction, the key needs a second.
@@ -350,10 +347,6 @@ def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> L
     Args:
         store: The tracker.
         key: The key, or `None` to read only the ledger.
-        may_wait: With two commands, whether to read the ledger with an empty update, which waits
-            until no failover can undo what it read. A spill can then skip `_claim_spill`,
-            which keeps a refund within six commands. Only a refund asks for this, because the
-            wait slows every call.
     """
     ref = store.locate()
     path = store.fmt.once_path
@@ -381,18 +374,15 @@ def read_ledger(store: Store, key: bytes | None, *, may_wait: bool = False) -> L
         match = ref.filter | store.conditions
         pipeline: list[Doc] = [{"$match": match}, {"$project": fields}, {"$lookup": lookup}]
         documents = list(ref.gateway.aggregate(pipeline, flush_first=False))
-        return Ledger(store, documents[0], key, is_durable=False) if documents else None
+        return Ledger(store, documents[0], key) if documents else None
 
-    if may_wait:
-        document = ref.update({}, store.conditions, fields, flush_first=False)
-    else:
-        document = ref.gateway.find_one(ref, fields, store.conditions, flush_first=False)
+    document = ref.gateway.find_one(ref, fields, store.conditions, flush_first=False)
     if document is None:
         return None
     key_ref = _spilled_key_ref(ref, document["wanted"]["ledger"], key)
     spilled = side_collection.find_one(key_ref, None, {}, flush_first=False)
     document["spilled"] = [spilled] if spilled else []
-    return Ledger(store, document, key, is_durable=may_wait)
+    return Ledger(store, document, key)
 
 
 def new_entry(key: bytes, *, until: int, start: int, amount: object, rows: list[list[str]]) -> Doc:

@@ -129,7 +129,7 @@ def refund(store: DocumentStore, key: str) -> Number:
     key_hash = _hash_key(key)
     backoff = Backoff()
     for _ in range(MAX_ATTEMPTS):
-        ledger = read_ledger(store, key_hash, may_wait=True)
+        ledger = read_ledger(store, key_hash)
         if ledger is None:
             if not ref.can_create:
                 raise store.missing_error()
