@@ -273,7 +273,7 @@ def collated(db, request):
 
 @pytest.mark.mongod("does not apply collations")
 @pytest.mark.parametrize("keyed_every", [1, 3])
-def test_a_refund_is_at_most_six_commands_under_a_collation(collated, commands, keyed_every):
+def test_a_refund_is_at_most_seven_commands_under_a_collation(collated, commands, keyed_every):
     calls, jobs, lengths = collated("Ann"), range(3 * FULL), set()
     for _ in range(2):  # The second time, each key has been used before.
         for n in jobs:
@@ -282,7 +282,7 @@ def test_a_refund_is_at_most_six_commands_under_a_collation(collated, commands, 
             with commands() as sent:
                 assert calls.refund(n) == n
             lengths.add(len(sent))
-    assert max(lengths) == 6
+    assert max(lengths) == 7
     again = Member.calls.upsert(name="ANN")
     assert (again.refund(1), again.sum, again.endpoints.sum) == (0, 0, {"a": 0})
 

@@ -309,7 +309,7 @@ class Rollup:
             _check_extractor("time", self.time)
 
     def _trackers(self) -> "_Trackers":
-        model = self._model
+        model: type = self._model  # mypy does not see that `Model` is hashable.
         return _trackers_of(model, self.name, tuple(self.uniques), collections_of(model))
 
     def _record(self, trackers: "_Trackers", event: Event) -> None:
