@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from pymongo.collection import Collection
 
 from mongoengine_tracking import CorruptDataError, InputError, Quota, UsageError, buffered, track
-from mongoengine_tracking._storage.metering import quotas
 from tests.support.helpers import NOW, TODAY, ago, collection, fresh, insert, key, race, utc
 from tests.support.models import Account, Book
 from tests.support.oracle import AWKWARD, clock_hour, instants, local_date
@@ -142,11 +141,7 @@ RIVALS = {
 
 @pytest.mark.parametrize(("rival", "change"), RIVALS.values(), ids=RIVALS)
 @pytest.mark.parametrize("spare", [0, -1], ids=["fits", "does not fit"])
-@pytest.mark.parametrize("most_compared", [100, 0], ids=["compared", "added up"])
-def test_a_stale_instance_is_held_to_what_is_stored(
-    account, clock, monkeypatch, rival, change, spare, most_compared
-):
-    monkeypatch.setattr(quotas, "_MAX_COMPARED_DAYS", most_compared)
+def test_a_stale_instance_is_held_to_what_is_stored(account, clock, rival, change, spare):
     clock(KOLKATA_NOON)
     calls = account.calls.in_zone("Asia/Kolkata")
     for amount, at in ((1, None), (2, "2025-05-31 18:40Z"), (3, "2025-06-10 01:00Z")):
@@ -179,27 +174,38 @@ def test_a_late_call_gets_through_while_others_keep_counting_elsewhere(account, 
 
     monkeypatch.setattr(Collection, "find_one_and_update", after_a_rival)
     quota = Account.calls.of(account.pk).consume(at=ago(hours=3), month=100)
-    assert (quota.allowed, quota.remaining, len(rivals)) == (True, 97, 2)
+    assert (quota.allowed, quota.remaining, len(rivals)) == (True, 93, 6)
 
 
 @given(data=st.data(), edge=st.sampled_from(AWKWARD), name=st.sampled_from(["hour", "day", "week"]))
-def test_the_servers_sum_of_a_period_is_exact(db, commands, monkeypatch, data, edge, name):
-    """A stale instance knows nothing of the hits, so only the server's sum can refuse."""
-    monkeypatch.setattr(quotas, "_MAX_COMPARED_DAYS", -1)
-    (zone, day), account = edge, Account().save()
+def test_the_guard_adds_up_open_slots_exactly(db, commands, data, edge, name):
+    """The hits arrive after the last read, so only the server's sum can refuse."""
+    (zone, day), send = edge, Collection.find_one_and_update
     at = data.draw(instants(day, 1))
     near = st.integers(-5, 5).map(lambda n: at + timedelta(minutes=15 * n))
     hits = data.draw(st.lists(near | instants(day, 2), max_size=12))
-    early, late = fresh(account).calls.in_zone(zone), fresh(account).calls.in_zone(zone)
-    with buffered():
-        for index, hit in enumerate(hits):
-            account.calls.in_zone(zone).add(2**index, hit)
     own = period(name, at, zone, 1)
     used = sum(2**n for n, hit in enumerate(hits) if period(name, hit, zone, 1) == own)
-    assert not early.consume(3, at=at, **{name: used + 2})
-    with commands() as sent:
-        assert late.consume(3, at=at, **{name: used + 3}).remaining == 0
-    assert sent[0] == "findAndModify" not in sent[1:]
+
+    def consume(limit):
+        calls = Account.calls.of(Account().save().pk).in_zone(zone)
+        # Counts of 0 create each day, which makes the first attempt fail and opens those days.
+        zeros = [(0, hit + timedelta(hours=hours)) for hit in (at, *hits) for hours in (-1, 0, 1)]
+        rounds = [zeros, [(2**n, hit) for n, hit in enumerate(hits)]]
+
+        def after_rivals(*arguments, **options):
+            with buffered():
+                for amount, hit in rounds.pop(0) if rounds else ():
+                    calls.add(amount, hit)
+            return send(*arguments, **options)
+
+        with pytest.MonkeyPatch.context() as patch, commands() as sent:
+            patch.setattr(Collection, "find_one_and_update", after_rivals)
+            return calls.consume(3, at=at, **{name: limit}), sent.count("findAndModify")
+
+    assert not consume(used + 2)[0]
+    quota, attempts = consume(used + 3)
+    assert (quota.allowed, quota.remaining, attempts) == (True, 0, 2)
 
 
 def period(name, at, zone, month_start):
