@@ -180,7 +180,6 @@ def db(request, uri, embedded):
     yield mongoengine.get_db()
     flush()
     buffers().clear()  # A timer that this test started must not flush the next test's writes.
-    upkeep._watches.clear()
     for database in (mongoengine.get_db(), mongoengine.get_db("other")):
         for name in database.list_collection_names():
             if name not in STANDING:

@@ -20,6 +20,7 @@ from mongoengine import (
 )
 
 from mongoengine_tracking import Tracking, buffered, track
+from mongoengine_tracking._storage.history import upkeep
 from mongoengine_tracking.events import Rollup
 from tests.support.helpers import NOW, ago, collection, fresh, insert, key, store, stored
 from tests.support.models import Blog, Book, Page, Room
@@ -53,6 +54,12 @@ def one_dense_day(path, at):
     return {f"{path}{suffix}.{key(at)}": cells for suffix, cells in days.items()}
 
 
+@pytest.fixture
+def checked(monkeypatch):
+    """Make each write check its document. One write stands for those that stored many days."""
+    monkeypatch.setattr(upkeep, "SLOTS_PER_CHECK", 1)
+
+
 def size(holder):
     return len(bson.encode(holder))
 
@@ -69,13 +76,13 @@ def test_a_few_hits_a_week_stay_whole_for_years(page, commands):
     assert sent == ["find", "update"]
 
 
-def test_a_long_backlog_does_not_cost_a_counter_its_last_month(db):
+def test_a_long_backlog_does_not_cost_a_counter_its_last_month(db, checked):
     page = insert(Page, **dense(500))
     page.visits.inc()
     assert len(stored(page)["visits_data"]) == KEPT
 
 
-def test_a_loaded_document_that_is_large_archives_at_its_next_write(db):
+def test_a_loaded_document_that_is_large_archives_at_its_next_check(db, checked):
     page = insert(Page, **dense(120))
     page.visits.inc()
     assert stored(page)["visits_data"].keys() == {key(ago(n)) for n in range(KEPT)}
@@ -84,7 +91,7 @@ def test_a_loaded_document_that_is_large_archives_at_its_next_write(db):
     assert fresh(page).visits.all_values.sum == 119 * 72 + 1
 
 
-def test_an_instance_that_fetched_its_counts_later_archives_too(db):
+def test_an_instance_that_fetched_its_counts_later_archives_too(db, checked):
     insert(Page, **dense(120))
     page = Page.objects.only("url").get()
     assert page.visits.today == 72
@@ -101,16 +108,18 @@ def test_a_gauge_keeps_its_last_week_whatever_its_size(room):
     assert Room.temperature.across(Room.objects).all_values.readings == 12 * 72
 
 
-def test_a_child_archives_and_leaves_a_quiet_tracker_whole(book):
+def test_a_child_archives_and_leaves_a_quiet_tracker_whole(book, checked):
     cover = {name.replace("visits", "clicks"): days for name, days in dense(120).items()}
-    collection(Book).update_one({}, {"$set": {"_tracked_children.cover": cover}})
     book.visits.inc(ago(100))
+    collection(Book).update_one({}, {"$set": {"_tracked_children.cover": cover}})
     book.reload().cover.clicks.inc()
     assert len(stored(book)["_tracked_children"]["cover"]["clicks_data"]) == KEPT
     assert (len(stored(book)["visits_data"]), fresh(book).cover.clicks.sum) == (1, 120 * 72 + 1)
 
 
-def test_a_busy_counter_stays_under_36_kb_and_reads_a_month_with_no_query(db, clock, commands):
+def test_a_busy_counter_stays_under_36_kb_and_reads_a_month_with_no_query(
+    db, clock, commands, checked
+):
     page = insert(Page, **dense(30))
     for day in range(1, 60):
         clock(ago(-day))
@@ -125,7 +134,7 @@ def test_a_busy_counter_stays_under_36_kb_and_reads_a_month_with_no_query(db, cl
     assert fresh(page).visits.sum == 89 * 72
 
 
-def test_trackers_are_judged_by_their_size_together(db):
+def test_trackers_are_judged_by_their_size_together(db, checked):
     names = "visits", "shares", "quick"
     page = insert(Page, **{k.replace("visits", n): v for n in names for k, v in dense(40).items()})
     page.visits.inc()
@@ -152,7 +161,7 @@ def count_a_day(shelf, at, how):
 
 @pytest.mark.mongod("takes minutes over this much data")
 @pytest.mark.parametrize("how", ["direct", "buffered"])
-def test_many_children_keep_as_few_days_as_it_takes(db, clock, how):
+def test_many_children_keep_as_few_days_as_it_takes(db, clock, how, checked):
     shelf = shelf_with_busy_children(20, 30)
     for day in range(1, 6):
         clock(ago(-day))
@@ -163,7 +172,7 @@ def test_many_children_keep_as_few_days_as_it_takes(db, clock, how):
     assert {item.views.all_values.sum for item in fresh(shelf).items} == {35 * 72 + 5}
 
 
-def test_a_corrupt_child_keeps_no_other_from_archiving(db, caplog):
+def test_a_corrupt_child_keeps_no_other_from_archiving(db, caplog, checked):
     shelf = shelf_with_busy_children(3, 50)
     store(shelf, **{f"_tracked_children.{shelf.items[1].id}.views_data.{key(ago(45))}": {"1": "x"}})
     with buffered():
@@ -198,15 +207,19 @@ def test_a_document_that_is_already_full_makes_room_for_the_write(db, how):
     assert item.views.sum == fresh(shelf).items[0].views.sum == 100 * 72 + 1
 
 
-def test_unloaded_writes_look_seldom_and_still_find_what_is_large(db, commands):
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_writes_look_seldom_and_still_find_what_is_large(db, commands, is_loaded):
+    def visits(page):
+        return page.visits if is_loaded else Page.visits.of(page.pk)
+
     small, large = Page().save(), insert(Page, **dense(120))
-    Page.visits.of(small.pk)(browsers="a").inc()
+    visits(small)(browsers="a").inc()
     with commands() as sent:
         for _ in range(600):
-            Page.visits.of(small.pk).inc()
+            visits(small).inc()
     assert 600 < len(sent) <= 612
     for _ in range(1000):
-        Page.visits.of(large.pk).inc()
+        visits(large).inc()
         if collection(Page, "_history").find_one():
             break
     assert len(stored(large)["visits_data"]) == KEPT

@@ -38,6 +38,12 @@ def blog(db):
     return blog
 
 
+@pytest.fixture
+def checked(monkeypatch):
+    """Make each write check whether its documents have days to archive."""
+    monkeypatch.setattr(upkeep, "SLOTS_PER_CHECK", 1)
+
+
 def chunks(**query):
     return list(collection(Blog, "_history").find(query))
 
@@ -147,7 +153,7 @@ def test_a_missing_chunk_is_an_error_and_never_zero(blog):
         blog.visits.inc(ago(40), refresh=True)
 
 
-def test_corrupt_days_are_not_archived_and_do_not_fail_a_write(blog, caplog):
+def test_corrupt_days_are_not_archived_and_do_not_fail_a_write(blog, caplog, checked):
     store(blog, **{f"visits_data__{key(ago(50))}": {"1": "x"}})
     with pytest.raises(CorruptDataError):
         Blog.visits.archive()
@@ -182,7 +188,7 @@ def unloaded(blog):
 
 @pytest.mark.parametrize("tracker", [loaded, unloaded])
 @pytest.mark.parametrize("buffer", [False, True])
-def test_a_document_stops_growing_on_its_own(db, clock, tracker, buffer):
+def test_a_document_stops_growing_on_its_own(db, clock, tracker, buffer, checked):
     blog, sizes = Blog().save(), []
     for day in range(85):
         clock(ago(-day))
@@ -197,7 +203,7 @@ def test_a_document_stops_growing_on_its_own(db, clock, tracker, buffer):
     assert fresh(blog).visits.all_values == blog.visits.browsers("a").all_values == [1] * 85
 
 
-def test_trackers_of_one_name_keep_their_own_number_of_days(db):
+def test_trackers_of_one_name_keep_their_own_number_of_days(db, checked):
     brief, long = (Rollup(f"r{days}", keep_days=days) for days in (1, 365))
     with buffered():
         for day in range(40):
@@ -212,7 +218,7 @@ def test_a_total_past_64_bits_is_archived(db):
     assert fresh(blog).visits.sum == 2**63
 
 
-def test_a_backfill_is_archived_as_it_goes(db):
+def test_a_backfill_is_archived_as_it_goes(db, checked):
     room = Greenhouse().save()
     for day in range(130, 30, -1):
         room.temperature.set(day, ago(day))
@@ -225,13 +231,11 @@ def test_a_backfill_is_archived_as_it_goes(db):
     assert (day, day.min, day.mean) == (100, 0, 50)
 
 
-def test_many_rows_are_archived_a_few_to_a_write(blog):
+def test_a_write_archives_only_the_document_and_the_rows_that_it_adds_to(blog, checked):
     row = collection(Blog, "_aggregates").find_one({}, {"_id": 0})
-    collection(Blog, "_aggregates").insert_many({**row, "key": str(n)} for n in range(14))
-    blog.visits.inc()
-    assert len({chunk["key"] for chunk in chunks()}) == upkeep.HOLDERS_A_WRITE
-    blog.visits.inc()
-    assert len({chunk["key"] for chunk in chunks()}) == 16
+    collection(Blog, "_aggregates").insert_many({**row, "key": str(n)} for n in range(3))
+    blog.visits(browsers="1").inc()
+    assert {chunk["key"] for chunk in chunks()} == {None, "1"}
 
 
 @pytest.fixture

@@ -22,7 +22,6 @@ from .._storage.child_store import ChildStore, Position
 from .._storage.document_store import DocumentStore
 from .._storage.documents import Doc
 from .._storage.format import CHILDREN, TotalField, TrackerFormat
-from .._storage.history.archiving import size_of
 from .._storage.refs import DocumentRef
 from .._storage.store import Store
 from .._time.spans import ALL_DAYS
@@ -219,14 +218,8 @@ class LoadedFields(NamedTuple):
             return Cache(fmt, holder, range(*window))
         top_field = fmt.main if fmt.child is None else CHILDREN
         if holder or top_field in self.raw or top_field in self.requested or self.is_new:
-            cache = Cache(fmt, holder)
-            cache.is_as_loaded = True
-            return cache
+            return Cache(fmt, holder)
         return None
-
-    def size(self, fields: list[str]) -> int:
-        """Return how many bytes some tracked fields took when they were loaded."""
-        return size_of(self.raw, fields)
 
 
 class ChildState:

@@ -41,18 +41,16 @@ class Cache:
 
     Attributes:
         chunks: The archived chunks that have been fetched so far, by their ids.
-        is_as_loaded: Whether the cache has the whole tracker exactly as the instance loaded it.
         buffered: This instance's amounts in each write that waits in the buffer. The buffer adds
             to this dict.
     """
 
-    __slots__ = ("_stored", "_unmerged", "buffered", "chunks", "days", "fmt", "is_as_loaded")
+    __slots__ = ("_stored", "_unmerged", "buffered", "chunks", "days", "fmt")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
         self.fmt = fmt
         self.days = days
         self.chunks: dict[object, Decoder] = {}
-        self.is_as_loaded = False
         self.buffered: dict[BufferedWrite, Amounts] = {}
         # These stay in the order of their writes, so that floats round as they did on the server.
         self._unmerged: tuple[Amounts, ...] = ()
@@ -65,7 +63,6 @@ class Cache:
     def add(self, amounts: Amounts) -> None:
         """Record a write that the server has stored. `amounts` must have exactly one slot."""
         ((start, amount),) = amounts.items()
-        self.is_as_loaded = False
         last = self._unmerged[-1] if self._unmerged else {}
         if type(amount) is int and type(last.get(start)) is int:
             # Integers do not round, so the amount can join the last write to the same slot.
@@ -83,7 +80,6 @@ class Cache:
                 del self.buffered[write]
                 if is_stored:
                     self._unmerged += (amounts,)
-                    self.is_as_loaded = False
         self._limit_unmerged()
 
     def stored(self) -> Decoder:
@@ -123,7 +119,6 @@ class Cache:
             return False
         with reporting_corruption(self.fmt, "it is not a hash of days"):
             self._stored = Decoder(self.fmt, self.fmt.with_days(holder, newer, days))
-        self.is_as_loaded = False
         return True
 
     def _limit_unmerged(self) -> None:

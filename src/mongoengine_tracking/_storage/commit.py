@@ -73,8 +73,7 @@ def commit(write: Write, guard: Guard = NO_GUARD, returning: Doc | None = None) 
         _commit_side_writes(
             ref, write.side_writes(owner_id), guard.on_sides or NO_GUARD, changed_owner=bool(update)
         )
-    if write.may_grow:
-        upkeep([write], is_direct=True)
+    upkeep([write])
     return document
 
 
@@ -91,20 +90,20 @@ def _commit_side_writes(
         step = "adding to its aggregate rows"
         with reporting_partial_write(owner.label, step, only_if=changed_owner):
             raise
-    upkeep(side_writes, is_direct=True)
+    upkeep(side_writes)
 
 
-def upkeep(writes: Sequence[Write], *, is_direct: bool) -> None:
+def upkeep(writes: Sequence[Write]) -> None:
     """Archive and compact whatever is due, after writes to one collection have been stored.
 
-    Each storage that the writes use is called once. `is_direct` is `False` in a buffer's flush.
+    Each storage that the writes use is called once.
     """
     called_storages = []
     for write in writes:
         for part in write.parts:
             if part.storage not in called_storages:
                 called_storages.append(part.storage)
-                part.storage.upkeep(writes, is_direct)
+                part.storage.upkeep(writes)
 
 
 def _may_have_been_applied(error: AutoReconnect | WriteConcernError) -> bool:

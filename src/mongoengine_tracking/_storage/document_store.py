@@ -6,7 +6,7 @@ The store sends reads and writes to the server, and keeps the instance's `Cache`
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from weakref import WeakSet
 
@@ -20,7 +20,6 @@ from .documents import Doc
 from .failures import reporting_partial_write
 from .format import TrackerFormat
 from .history import chunks
-from .history.upkeep import has_days_to_archive
 from .locks import new_lock
 from .metering.corrections import detach_keys_from_rows, finish_correction, ledger_fields
 from .refs import RowKey
@@ -48,8 +47,6 @@ class DocumentStore(Store):
     ) -> None:
         super().__init__(storage, fmt, locate)
         self._loaded = loaded
-        # The starts of the slots that the instance's last unbuffered write added to.
-        self._last_written_slots: Collection[int] = ()
         if loaded is not None:
             self.cache = loaded.cache(fmt)
             self.lock = new_lock()
@@ -143,13 +140,6 @@ class DocumentStore(Store):
 
         with self.lock:
             cache = self.cache
-            amounts = write.parts[0].amounts
-            if cache is not None:
-                write.may_be_due = self._may_need_archiving
-                # Adding to the same slot again does not make the document larger.
-                if self.fmt.by_size and amounts.keys() == self._last_written_slots:
-                    write.may_grow = False
-
             try:
                 document = commit(write, guard, returning)
             except PartialWriteError:
@@ -158,27 +148,13 @@ class DocumentStore(Store):
             if document is None or cache is None:
                 return document
 
-            self._last_written_slots = amounts.keys()
             if in_transaction(write.ref.collections.client):
                 self.cache = None  # The write may be rolled back.
             elif days is None:
-                cache.add(amounts)
+                cache.add(write.parts[0].amounts)
             else:
                 self._update_from_reply(document, days)
         return document
-
-    def _may_need_archiving(self) -> bool:
-        """Return `False` if the cache shows that the tracker has no days to archive.
-
-        The document's size is known only as it was loaded. So once the cache has changed, the
-        result is `True`, and the server has to be asked.
-        """
-        cache = self.cache
-        loaded = self._loaded
-        if cache is None or loaded is None or not cache.is_as_loaded:
-            return True
-        size = loaded.size(self.locate().collections.declared.sized_fields())
-        return has_days_to_archive(cache.stored(), size)
 
     def _update_from_reply(self, document: Doc, days: range) -> None:
         """Copy UTC days into the cache from the document that an update returned.
@@ -219,8 +195,6 @@ class DocumentStore(Store):
             if ref.can_create:
                 return  # A document that `upsert()` has not created yet has nothing to erase.
             raise self.missing_error()
-        if self.cache is not None:
-            write.may_be_due = self._may_need_archiving
 
         owner_id = document["_id"]
         row_writes = write.side_writes(owner_id)
@@ -237,8 +211,8 @@ class DocumentStore(Store):
                 may_have_chunks=may_have_chunks,
             )
         if amounts:
-            upkeep(row_writes, is_direct=True)
-            upkeep([write], is_direct=True)
+            upkeep(row_writes)
+            upkeep([write])
 
     def replace_in_owner(self, replacement: Replacement) -> Doc | None:
         """Apply a replacement to the document alone, which is the first step of `replace`.

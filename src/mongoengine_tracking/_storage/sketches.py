@@ -139,7 +139,7 @@ class InSlots:
             slots.append((ref, WritePart(self, part.fmt, part.key, {start: amount})))
         return slots
 
-    def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
+    def upkeep(self, writes: Sequence[Write]) -> None:
         """Now and then, compact those of the written slots that have grown large."""
         first = writes[0].ref
         if not self._codec.needs_compaction or first.gateway is not first.collections.sketches:
@@ -212,9 +212,7 @@ class SketchStore(Store):
         """The kind's writer gives a bare value, which first has to become a sketch."""
         values = cast("dict[int, Number]", amounts)
         sketches = {start: self._codec.from_values([value]) for start, value in values.items()}
-        write = super().plan(sketches, keys)
-        write.may_grow = False  # The owner does not change.
-        return write
+        return super().plan(sketches, keys)
 
     def commit(self, write: Write) -> Doc | None:
         return commit(write)

@@ -56,9 +56,6 @@ class LoadedDocument(Protocol):
     def cache(self, fmt: TrackerFormat) -> Cache | None:
         """Return a new cache of one tracker, or `None` if the query left the tracker out."""
 
-    def size(self, fields: list[str]) -> int:
-        """Return how many bytes the given fields took in the loaded document."""
-
     @property
     def attributes(self) -> Doc:
         """The values of the instance's own fields. A value set here is not marked as changed."""

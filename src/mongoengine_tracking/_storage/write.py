@@ -6,7 +6,7 @@ get their update documents from the `Write`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -53,10 +53,10 @@ class WriteStorage(Protocol):
     def add_to_side(self, update: Doc, part: WritePart) -> None:
         """Add to a side document's update the operators for its share of a part."""
 
-    def upkeep(self, writes: Sequence[Write], is_direct: bool) -> None:
+    def upkeep(self, writes: Sequence[Write]) -> None:
         """Archive or compact what is due, after writes to one collection have been stored.
 
-        `is_direct` is `False` in a buffer's flush. A failure is logged, and is never raised.
+        A failure is logged, and is never raised.
         """
 
 
@@ -108,16 +108,10 @@ class Write:
     Args:
         ref: The document.
         parts: A part for each tracker's total, and a part for each aggregate key.
-        may_be_due: A function that returns `False` if the document is known to have no days to
-            archive, which saves a query. Only an instance that loaded the tracker supplies it.
-        may_grow: `False` if the write is known to add no new slot to the document. The document
-            then needs no upkeep.
     """
 
     ref: DocumentRef
     parts: list[WritePart]
-    may_be_due: Callable[[], bool] | None = None
-    may_grow: bool = True
 
     def side_collections(self) -> list[Gateway]:
         """Return the collections of the side documents, whose indexes must be created first."""

@@ -70,7 +70,7 @@ class Outbox:
                     self._remove(write)
                 if write.error and not write.retries:
                     failed[write] = write.error
-            upkeep([write.plan for write in batch if write.status == "stored"], is_direct=False)
+            upkeep([write.plan for write in batch if write.status == "stored"])
         if failed:
             self._join_waiting_writes()
 

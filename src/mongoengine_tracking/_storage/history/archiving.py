@@ -18,14 +18,12 @@ import bson
 from bson import ObjectId
 
 from ..._time.spans import ALL_DAYS, DAY, FOREVER
-from ..codec import Holder
 from ..collections import ModelCollections
 from ..decoding import Decoder
 from ..documents import Doc, batches, get_path, storable
 from ..expressions import inside, is_hash
 from ..failures import TooLargeError
 from ..format import TrackerFormat
-from ..lazy_document import LazyDocument
 from ..refs import DocumentRef, document_ref
 from . import chunks
 
@@ -57,20 +55,21 @@ _SIZE_FIELD = "_tracked_size"
 _Rule = Callable[[Decoder, int], int | None]
 
 
-def first_kept_day(tracker: Decoder, size: int) -> int | None:
+def _first_kept_day(tracker: Decoder, size: int) -> int | None:
     """Apply the usual rule: keep `keep_days`, or every day while a tracker on "auto" is small."""
     fmt = tracker.fmt
     if fmt.by_size and size <= _LARGE_BYTES:
         if size <= BUSY_BYTES:
             return None
-        tracker_bytes = size_of(tracker.holder, list(fmt.hashes))
-        is_quiet = tracker_bytes < len(tracker.filled_days()) * _QUIET_BYTES_PER_DAY
+        day_count = len(tracker.filled_days())  # This raises if a hash is corrupt.
+        tracker_bytes = sum(len(bson.encode(tracker.holder.get(field, {}))) for field in fmt.hashes)
+        is_quiet = tracker_bytes < day_count * _QUIET_BYTES_PER_DAY
         if is_quiet:
             return None
     return fmt.first_kept_day()
 
 
-def first_kept_day_if_crowded(tracker: Decoder, size: int) -> int | None:
+def _first_kept_day_if_crowded(tracker: Decoder, size: int) -> int | None:
     """Apply the rule for a document that the usual rule leaves too large. Today always stays."""
     if not tracker.fmt.by_size or size <= _CROWDED_BYTES:
         return None
@@ -81,18 +80,6 @@ def first_kept_day_if_crowded(tracker: Decoder, size: int) -> int | None:
     days_held = tomorrow - max(filled_days[0], tracker.fmt.first_kept_day())
     days_to_keep = max(days_held * _CROWDED_BYTES // size, 1)
     return tomorrow - days_to_keep
-
-
-def size_of(document: Holder, fields: list[str]) -> int:
-    """Return how many bytes the given fields of a loaded document take as BSON."""
-    size = 0
-    for field in fields:
-        value = document.get(field)
-        if type(value) is LazyDocument:
-            size += len(value.raw)
-        elif isinstance(value, dict):
-            size += len(bson.encode(value))
-    return size
 
 
 def _size_on_server(collections: ModelCollections) -> Doc:
@@ -132,12 +119,12 @@ _Step = dict[TrackerFormat, list[_Block]]
 
 def archive(ref: DocumentRef, formats: Sequence[TrackerFormat]) -> bool:
     """Archive the days that are due in the trackers of one holder. Return whether any day moved."""
-    moved, size = _archive_by_rule(first_kept_day, ref, formats)
+    moved, size = _archive_by_rule(_first_kept_day, ref, formats)
     # The document may have been crowded only by the days that have just moved, so the second pass
     # measures it again.
     if size > _CROWDED_BYTES:
         auto_formats = [fmt for fmt in formats if fmt.by_size]
-        moved_more, _ = _archive_by_rule(first_kept_day_if_crowded, ref, auto_formats)
+        moved_more, _ = _archive_by_rule(_first_kept_day_if_crowded, ref, auto_formats)
         moved |= moved_more
     return moved
 

@@ -313,7 +313,7 @@ def _add_in_steps(writes: list[Write], reached_path: str, conditions: Doc) -> No
             steps.append(step)
             changes.append(step.change(guard, upsert=ref.is_side_document))
         gateway.apply_all(changes)
-        upkeep(steps, is_direct=True)
+        upkeep(steps)
         writes = unfinished
 
 

@@ -154,7 +154,6 @@ def refund(store: DocumentStore, key: str) -> Number:
         rows = counted.get("rows", [])
         entry = new_entry(key_hash, until=0, start=start, amount=opposite, rows=rows)
         write = store.plan({start: opposite}, ())  # `refund_rows` changes the rows afterwards.
-        write.may_grow = False  # Upkeep can wait for the next write that counts.
         guard = ledger.prepare_entry(entry)
         if guard is None:
             backoff.wait()
