@@ -1,21 +1,22 @@
 """A signal handler may flush, write or raise at any point of a buffered write or of a flush."""
 
+import linecache
+import re
 import signal
 import sys
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 import pytest
 
-import mongoengine_tracking
-from mongoengine_tracking import buffered, flush
+from mongoengine_tracking import FlushError, buffered, flush
 from mongoengine_tracking._storage.buffer import collection as buffering
 from mongoengine_tracking._storage.buffer.process import buffer_of
+from mongoengine_tracking._storage.buffer.writes import BufferedWrite
 from tests.support.helpers import finish, fresh, start_script
-from tests.support.models import Meter
+from tests.support.models import Meter, Page
 
-PACKAGE = str(Path(mongoengine_tracking.__file__).parent)
+KEEPS_STATE = r"_storage.*(buffer.\w+|deferring|cache|store)\.py$"
 
 UNDER_ALARMS = """
     import signal
@@ -53,10 +54,9 @@ UNDER_ALARMS = """
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="Needs SIGALRM")
 @pytest.mark.parametrize(("action", "in_doubt"), [("flush", 0), ("raise", 200)])
-def test_real_signals_leave_the_total_the_row_and_the_instance_equal(page, uri, action, in_doubt):
+def test_real_signals_leave_only_the_interrupted_writes_in_doubt(page, uri, action, in_doubt):
     writes, own = map(int, finish(start_script(uri, UNDER_ALARMS, action)).split())
-    assert own == fresh(page).slow.sum == page.slow.browsers("a").sum
-    assert writes <= own <= writes + in_doubt
+    assert writes <= own <= fresh(page).slow.sum == page.slow.browsers("a").sum <= writes + in_doubt
 
 
 class Alarm(BaseException):
@@ -68,27 +68,30 @@ def alarm():
 
 
 def interrupted(point, handler, call):
-    """Run a handler at one of the points in our code at which Python would run a signal's.
+    """Run a handler before one of the lines of the buffer's or the cache's code that a call runs.
 
-    Those are where a function begins and where a built-in returns. Return whether the call had
-    that many points.
+    That covers calls, loops and branches, wherever a version of Python may run a signal's handler.
+    Return whether the call had that many lines.
     """
     points = count()
 
-    def profile(frame, event, _):
-        is_ours = frame.f_code.co_filename.startswith(PACKAGE)
-        # Python ignores an error in a generator that it is closing.
-        is_generator = event == "call" and frame.f_code.co_name == "<genexpr>"
-        if is_ours and event in ("call", "c_return") and not is_generator and next(points) == point:
-            sys.setprofile(None)
+    def trace(frame, event, _):
+        path = frame.f_code.co_filename
+        if not re.search(KEEPS_STATE, path):
+            return None
+        # Python itself must release a lock at the end of a `with` statement.
+        is_with = linecache.getline(path, frame.f_lineno or 0).lstrip().startswith("with ")
+        if event == "line" and not is_with and next(points) == point:
             handler()
+        return trace
 
+    earlier_trace = sys.gettrace()
     with suppress(Alarm):
         try:
-            sys.setprofile(profile)
+            sys.settrace(trace)
             call()
         finally:
-            sys.setprofile(None)
+            sys.settrace(earlier_trace)
     return next(points) > point
 
 
@@ -108,26 +111,93 @@ def test_every_point_of_a_write(page, handler, keys, earlier):
         for _ in range(earlier):
             write()
         was_reached = interrupted(point, action, write)
+        if handler == "flush" and was_reached:
+            assert fresh(page).slow.sum >= total + earlier, point
         flush()
-        added, total = page.slow.sum - total - earlier, page.slow.sum
+        stored = fresh(page).slow.sum
+        added, total = stored - total - earlier, stored
         if not was_reached:
             break
         assert added in {"flush": [1], "write": [2], "raise": [0, 1]}[handler], point
-    assert point > 10
-    assert fresh(page).slow.sum == total
+        # Only a write whose handler raised may be missing from the instance.
+        assert total - page.slow.sum in ([0, added] if handler == "raise" else [0]), point
+        page.reload()
+    assert point > 40
     assert page.slow.referrers.sum == dict.fromkeys(keys, total)
 
 
-@pytest.mark.parametrize("handler", [flush, alarm])
+@pytest.mark.parametrize("handler", ["flush", "write", "raise"])
 def test_every_point_of_a_flush(page, handler):
+    write, runs = page.slow(referrers="a").inc, []
+    action = {"flush": flush, "write": write, "raise": alarm}[handler]
     for point in count():
-        page.slow(referrers="a").inc()
-        was_reached = interrupted(point, handler, flush)
+        write()
+        was_reached = interrupted(point, lambda: (runs.append(1), action()), flush)
         flush()
         if not was_reached:
             break
-    assert page.slow.sum == fresh(page).slow.sum == page.slow.referrers("a").sum == point + 1
+    assert len(runs) == point > 200
+    total = point + 1 + (point if handler == "write" else 0)
+    assert page.slow.sum == fresh(page).slow.sum == page.slow.referrers("a").sum == total
     assert buffer_of(page.slow._store().locate().collections).size == 0
+
+
+def interrupt_merging(monkeypatch, handler):
+    """Run a handler once, in the middle of the next buffered write."""
+    add = BufferedWrite.add
+
+    def interrupted_add(*arguments):
+        monkeypatch.setattr(BufferedWrite, "add", add)
+        handler()
+        return add(*arguments)
+
+    monkeypatch.setattr(BufferedWrite, "add", interrupted_add)
+
+
+def test_a_handler_that_writes_flushes_and_raises_loses_nothing_of_its_own(page, monkeypatch):
+    def handler():
+        with buffered():
+            page.visits.add(10)
+        page.slow.add(100)
+        flush()
+        alarm()
+
+    page.slow.inc()
+    interrupt_merging(monkeypatch, handler)
+    with pytest.raises(Alarm):
+        page.slow.add(1000)
+    assert (fresh(page).visits.sum, fresh(page).slow.sum) == (10, 101)
+
+
+def test_a_handler_may_read_but_not_replace_counts(page, monkeypatch):
+    def handler():
+        assert Page.slow.of(page.pk).sum == 0
+        with pytest.raises(FlushError, match="after the handler has returned"):
+            page.slow.set(5)
+
+    page.slow.inc()
+    interrupt_merging(monkeypatch, handler)
+    page.slow.inc()
+    assert page.reload().slow.sum == 2
+
+
+def test_a_handler_that_ends_the_process_sends_what_is_buffered(page, uri):
+    script = """
+        from mongoengine_tracking._storage.buffer.writes import BufferedWrite
+
+        def handler(*_):
+            BufferedWrite.add = add
+            page.slow.add(10)
+            flush()
+            os._exit(0)
+
+        page, add = Page.objects.get(), BufferedWrite.add
+        page.slow.inc()
+        BufferedWrite.add = handler
+        page.slow.add(100)
+    """
+    finish(start_script(uri, script))
+    assert fresh(page).slow.sum == 11
 
 
 def test_every_point_of_an_instance_reading_its_own_writes(page):
@@ -138,7 +208,7 @@ def test_every_point_of_an_instance_reading_its_own_writes(page):
         assert page.visits.sum == point + 1
         if not was_reached:
             break
-    assert fresh(page).visits.sum == point + 1
+    assert fresh(page).visits.sum == point + 1 > 20
 
 
 def test_every_point_of_adding_a_reading(db):

@@ -9,9 +9,8 @@ It does not see anyone else's writes. It keeps amounts in three places, and a re
 - `buffered` has the amounts that still wait in the buffer. They are kept apart because the buffer
   may yet drop them. They move to `_unmerged` once the server has stored them.
 
-A signal handler may interrupt this code, and then write, flush or raise. CPython runs handlers only
-at calls and jumps. So each change is computed first, and is then made by statements that have no
-call or jump between them. Keep that structure when you edit the methods that change a cache.
+A signal handler may interrupt a change to a cache, and then use the tracker or raise. `is_changing`
+shows that, and the store then drops the cache.
 """
 
 from contextlib import suppress
@@ -41,19 +40,21 @@ class Cache:
 
     Attributes:
         chunks: The archived chunks that have been fetched so far, by their ids.
+        is_changing: Whether a change has begun and has not been completed.
         buffered: This instance's amounts in each write that waits in the buffer. The buffer adds
             to this dict.
     """
 
-    __slots__ = ("_stored", "_unmerged", "buffered", "chunks", "days", "fmt")
+    __slots__ = ("_stored", "_unmerged", "buffered", "chunks", "days", "fmt", "is_changing")
 
     def __init__(self, fmt: TrackerFormat, holder: Doc, days: range = ALL_DAYS) -> None:
         self.fmt = fmt
         self.days = days
         self.chunks: dict[object, Decoder] = {}
+        self.is_changing = False
         self.buffered: dict[BufferedWrite, Amounts] = {}
         # These stay in the order of their writes, so that floats round as they did on the server.
-        self._unmerged: tuple[Amounts, ...] = ()
+        self._unmerged: list[Amounts] = []
         self._stored = Decoder(fmt, holder)
 
     def covers(self, days: range) -> bool:
@@ -63,23 +64,26 @@ class Cache:
     def add(self, amounts: Amounts) -> None:
         """Record a write that the server has stored. `amounts` must have exactly one slot."""
         ((start, amount),) = amounts.items()
+        self.is_changing = True
         last = self._unmerged[-1] if self._unmerged else {}
         if type(amount) is int and type(last.get(start)) is int:
             # Integers do not round, so the amount can join the last write to the same slot.
-            self._unmerged = (*self._unmerged[:-1], last | {start: last[start] + amount})
+            self._unmerged[-1] = last | {start: last[start] + amount}
         else:
-            self._unmerged += (amounts,)
-            self._limit_unmerged()
+            self._unmerged.append(amounts)
+        self.is_changing = False
+        self._limit_unmerged()
 
     def settle_buffered_writes(self) -> None:
         """Keep the amounts of buffered writes that were stored, and forget the dropped writes."""
+        self.is_changing = True
         for write, amounts in list(self.buffered.items()):
             is_stored = write.was_stored(self.fmt.main_path)  # `None` while the write still waits.
-            # A signal handler may have settled the same write during that call.
-            if is_stored is not None and write in self.buffered:
+            if is_stored is not None:
                 del self.buffered[write]
-                if is_stored:
-                    self._unmerged += (amounts,)
+            if is_stored:
+                self._unmerged.append(amounts)
+        self.is_changing = False
         self._limit_unmerged()
 
     def stored(self) -> Decoder:
@@ -128,15 +132,11 @@ class Cache:
 
     def _merge_own_writes(self) -> None:
         """Move the amounts in `_unmerged` into `_stored`."""
-        while unmerged := self._unmerged:
-            before = self._stored
-            try:
-                with reporting_corruption(self.fmt, "it is not a hash of days"):
-                    holder = self.fmt.merged_copy(before.holder, map(self.fmt.encode, unmerged))
-            except CorruptDataError:
-                self._unmerged = ()
-                raise
-            after = Decoder(self.fmt, holder)
-            # If a signal handler has changed the cache meanwhile, the loop starts again.
-            if self._unmerged is unmerged and self._stored is before:
-                self._stored, self._unmerged = after, ()
+        if not self._unmerged:
+            return
+        self.is_changing = True
+        with reporting_corruption(self.fmt, "it is not a hash of days"):
+            holder = self.fmt.merged_copy(self._stored.holder, map(self.fmt.encode, self._unmerged))
+        self._stored = Decoder(self.fmt, holder)
+        self._unmerged = []
+        self.is_changing = False

@@ -27,6 +27,7 @@ from pymongo.errors import (
 )
 
 from ..errors import FlushError, RefusedError
+from .deferring import is_interrupting
 from .documents import BsonValue, Doc, batches, get_path, hashable
 from .failures import (
     DUPLICATE_KEY,
@@ -126,8 +127,9 @@ class Gateway:
             self.flush_for_write(ref)
         except FlushError:
             # The buffered writes may be blocked by the caller's own transaction. A transaction
-            # reads from a snapshot of the database, so its read can go ahead without them.
-            if not in_transaction(self.client):
+            # reads from a snapshot of the database, so its read can go ahead without them. So can
+            # the read of a signal handler, which cannot wait for the code that it has interrupted.
+            if not in_transaction(self.client) and not is_interrupting():
                 raise
 
     def flush_for_write(self, ref: Target | None) -> None:

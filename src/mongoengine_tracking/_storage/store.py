@@ -75,8 +75,7 @@ class Store(ABC):
     conditions: Doc = {}
     # `False` if writes must be sent at once, even where the caller asked for buffering.
     can_buffer = True
-    # `None` if the store does not know what is stored, so that a read has to query.
-    cache: Cache | None = None
+    _cache: Cache | None = None
     # A writer holds the lock from sending its command until the cache includes the write. Otherwise
     # another thread could fetch the new count in between, and the cache would have the write twice.
     lock: AbstractContextManager[object] = _NO_LOCK
@@ -85,6 +84,18 @@ class Store(ABC):
         self.storage = storage
         self.fmt = fmt
         self.locate = locate
+
+    @property
+    def cache(self) -> Cache | None:
+        """What the instance knows of the tracker, or `None` if a read has to query."""
+        cache = self._cache
+        if cache is not None and cache.is_changing:  # A signal or an error interrupted the change.
+            cache = self._cache = None
+        return cache
+
+    @cache.setter
+    def cache(self, cache: Cache | None) -> None:
+        self._cache = cache
 
     @abstractmethod
     def read(self, request: Request) -> Answer:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from ...errors import FlushError
 from ..collections import ModelCollections
+from ..deferring import defer, is_interrupting, run_uninterrupted
 from ..gateway import Gateway, Target
 from ..locks import new_lock
 from ..refs import DocumentRef, document_ref
@@ -17,18 +19,12 @@ from .sender import Sender
 from .timer import FlushTimer
 from .writes import Block, BufferedCall, BufferedWrite
 
-# The most sums that one collection's buffer holds. A sum for a long aggregate key counts as one
-# more for each `_KEY_CHARACTERS_PER_SUM` characters of the key.
+# The most that one collection's buffer holds. `BufferedWrite.size` is what one write uses.
 CAPACITY = 20_000
-_KEY_CHARACTERS_PER_SUM = 256
 # How long after a failed flush the timer tries again.
 RETRY_SECONDS = 1.0
 # How many seconds to wait for the server where a longer wait would do harm.
 SHORT_TIMEOUT = 1.0
-# An update spells out a path for each field of each slot. A write closes when its paths reach this
-# size, which keeps its update far below MongoDB's limit of 16 MB.
-_MAX_PATH_BYTES = 100_000
-_EXTRA_BYTES_PER_PATH = 20  # What a slot adds to its tracker's path, roughly.
 
 
 class CollectionBuffer:
@@ -36,8 +32,7 @@ class CollectionBuffer:
 
     There are two locks. `merge_lock` guards the open writes and the timer, and is never held during
     I/O. The `Sender` has the other lock, which lets one thread send at a time. No thread waits
-    for `merge_lock` while it holds the sender's lock, so a signal handler that flushes in the
-    middle of a write cannot deadlock.
+    for `merge_lock` while it holds the sender's lock.
 
     Args:
         collections: The model's collections.
@@ -52,7 +47,8 @@ class CollectionBuffer:
         # The write that each document's amounts go to, by the identity of the document's ref. The
         # write may have closed since it was listed here.
         self._current_writes: dict[Hashable, BufferedWrite] = {}
-        self._size_added = 0  # The size of all that has ever been merged in.
+        # How much of `CAPACITY` is in use. Merging raises this, and each flush measures it anew.
+        self.size = 0
         self._sender = Sender(self._outbox, self._kept_error)
         self._timer = FlushTimer(
             self.merge_lock,
@@ -60,14 +56,6 @@ class CollectionBuffer:
             flush=self._flush_and_log,
             after_flush=self._schedule_next_flush,
         )
-
-    @property
-    def size(self) -> int:
-        """How much of `CAPACITY` is in use.
-
-        Merging and sending hold different locks, so each has a counter of its own.
-        """
-        return self._size_added - self._outbox.size_removed
 
     @property
     def is_full(self) -> bool:
@@ -95,23 +83,13 @@ class CollectionBuffer:
                 added to the tracker's total. An instance reads its own buffered counts from its
                 shares. This is `None` if the caller has no cache.
         """
+        if is_interrupting():
+            defer(partial(self.add, ref, call, block, seconds, shares))
+            return
         if self.is_full:
             self._make_room()
-        identity = ref.identity
         self._client = ref.collections.client  # The application may have reconnected.
-
-        with self.merge_lock:
-            if block is not None:
-                block.collection_ids.add(ref.collections.identity)
-            while True:  # This repeats only if a signal handler has changed or closed the write.
-                write = self._current_writes.get(identity)
-                if write is None or not write.is_open:
-                    write = BufferedWrite(ref)
-                    self._outbox.writes[write] = None
-                    self._current_writes[identity] = write
-                share = None if shares is None else shares.setdefault(write, {})
-                if self._merge(write, call, block, share):
-                    break
+        run_uninterrupted(self._merge, ref, call, block, shares)
 
         if block is not None:
             # The block's end flushes, unless another thread has just ended the block.
@@ -120,51 +98,26 @@ class CollectionBuffer:
             self._flush_within(seconds)
 
     def _merge(
-        self, write: BufferedWrite, call: BufferedCall, block: Block | None, share: Amounts | None
-    ) -> bool:
-        """Add an amount to a write's total, to its keys and to the instance's share, all at once.
-
-        Return `False`, with nothing changed, if a signal handler has changed or closed the write
-        meanwhile. The package's docstring explains the rule for signal safety that this follows.
-        """
-        storage, fmt, start, amount, keys = call
-        path = fmt.main_path
-        sums = write.sums
-        version = write.version
-
-        new_sums = {}
-        new_blocks = set()
-        added_size = 0
-        for key in (None, *keys):  # `None` stands for the total.
-            slot_key = path, key, start
-            new_sums[slot_key] = storage.accumulate(sums.get(slot_key), amount)
-            if slot_key not in sums:
-                added_size += 1
-                if key is not None:
-                    ns, key_text = key
-                    added_size += (len(ns) + len(key_text)) // _KEY_CHARACTERS_PER_SUM
+        self,
+        ref: DocumentRef,
+        call: BufferedCall,
+        block: Block | None,
+        shares: dict[BufferedWrite, Amounts] | None,
+    ) -> None:
+        with self.merge_lock:
+            write = self._current_writes.get(ref.identity)
+            if write is None or not write.is_open:
+                write = BufferedWrite(ref)
+                self._outbox.writes[write] = None
+                self._current_writes[ref.identity] = write
             if block is not None:
-                new_blocks.add((block, path, key))
-        new_share = {}
-        if share is None:
-            share = {}  # A dict that nothing reads, so that the stores below need no branch.
-        else:
-            new_share[start] = share[start] + amount if start in share else amount
-        added_path_bytes = 0 if (path, None, start) in sums else len(path) + _EXTRA_BYTES_PER_PATH
+                block.collection_ids.add(ref.collections.identity)
+            self.size += write.add(call, block)
 
-        # Signal safety: check, and then store with no call or branch.
-        if write.is_open and write.version == version:
-            write.version += 1
-            write.trackers[path] = storage, fmt
-            write.blocks |= new_blocks
-            sums |= new_sums
-            share |= new_share
-            write.size += added_size
-            self._size_added += added_size
-            write.path_bytes += added_path_bytes
-            write.is_open = write.path_bytes <= _MAX_PATH_BYTES
-            return True
-        return False
+            if shares is not None:
+                _storage, _fmt, start, amount, _keys = call
+                share = shares.setdefault(write, {})
+                share[start] = share[start] + amount if start in share else amount
 
     def _make_room(self) -> None:
         """Flush a full buffer. Raise `FlushError` if the flush fails and the buffer stays full."""
@@ -193,13 +146,19 @@ class CollectionBuffer:
         Raises:
             FlushError: The server cannot be reached. The unsent writes are kept.
         """
-        failed: Failures = {}
-        if not self._outbox.writes:
-            return failed
+        if is_interrupting():
+            defer(partial(self._flush_and_log, timeout))
+            return {}
+        if not self._outbox.writes and not self.size:
+            return {}
         if timeout is None and in_transaction(self._client):
             # A write to a document that the caller's transaction has changed would wait for the
             # end of that transaction.
             timeout = SHORT_TIMEOUT
+        return run_uninterrupted(self._send_all, timeout)
+
+    def _send_all(self, timeout: float | None) -> Failures:
+        failed: Failures = {}
         try:
             # First send what earlier flushes left. During an outage this raises, so the open
             # writes go on merging and do not pile up as many small closed writes.
@@ -207,6 +166,8 @@ class CollectionBuffer:
             self._close_open_writes()
             self._sender.send(timeout, failed)
         finally:
+            with self.merge_lock:
+                self.size = sum(write.size for write in self.unsent())
             if self._outbox.closed_writes():
                 self.retry_soon()
         return failed
@@ -233,6 +194,11 @@ class CollectionBuffer:
             ref: The document that the command is about, or `None` if there is no single document.
         """
         try:
+            if is_interrupting():
+                raise FlushError(
+                    "A signal handler cannot wait for a flush while it interrupts the buffer. Make "
+                    "the call after the handler has returned."
+                )
             failed = self.flush()
             kept_refs = [write.ref for write in failed if not write.has_ended]
             if ref and kept_refs and _is_affected(gateway, ref, kept_refs):

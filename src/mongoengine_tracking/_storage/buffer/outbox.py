@@ -18,7 +18,7 @@ from ..history.upkeep import make_room
 from ..refs import RowKey
 from ..write import Write, WritePart
 from .delivery import deliver
-from .writes import Block, BufferedWrite, Status
+from .writes import Block, BufferedWrite
 
 # A batch ends once the size of its writes passes this, which limits how long one command takes.
 _MAX_BATCH_SIZE = 5000
@@ -42,10 +42,11 @@ class Outbox:
 
     def __init__(self) -> None:
         self.writes: dict[BufferedWrite, None] = {}  # A set that keeps the order of arrival.
-        self.size_removed = 0  # The capacity that has ever been freed by ending or joining writes.
         self.batches_sent = 0
         self._salt = secrets.randbits(60)  # Makes the writer names differ from other processes'.
         self._last_sequence = 0
+        # The writes to remove and the writes to add in their place, while `_swap` is under way.
+        self._unfinished_swap: tuple[list[BufferedWrite], list[BufferedWrite]] = [], []
 
     def closed_writes(self) -> list[BufferedWrite]:
         return [write for write in list(self.writes) if not write.is_open]
@@ -61,6 +62,7 @@ class Outbox:
         Raises:
             PyMongoError: The server cannot be reached.
         """
+        self._swap(*self._unfinished_swap)
         while batch := self._next_batch(failed):
             with nullcontext() if timeout is None else pymongo.timeout(timeout):
                 deliver(batch)
@@ -89,30 +91,23 @@ class Outbox:
                 continue
             if not write.sequence:
                 self._stamp(write)
-            if write.sequence:  # It has none if a signal handler's flush has removed the write.
-                batch.append(write)
+            batch.append(write)
             batch_size += write.size
             if batch_size > _MAX_BATCH_SIZE:
                 break
         return batch
 
     def _stamp(self, write: BufferedWrite) -> None:
-        """Give a write its writer's name and its sequence number, unless it has left the outbox."""
+        """Give a write its writer's name and its sequence number."""
+        if not write.size:  # The call that made the write failed, or was interrupted.
+            write.mark_dropped()
         # Two refs may find the same document, and their writes are not ordered. So each ref has a
         # writer's name of its own.
-        writer = f"w{hash((self._salt, write.ref.identity)) % 2**56:x}"
-        while write in self.writes and not write.sequence:
-            last = self._last_sequence
-            # The number rises even if the clock goes back. It stays close to the time in
-            # microseconds, so that pruning can tell the age of a stamp.
-            sequence = max(last + 1, time.time_ns() // 1000)
-            # A call that was interrupted before it merged its amount may have left an empty write.
-            status: Status = "waiting" if write.size else "dropped"
-            # Signal safety: check, and then store with no call or branch.
-            if write in self.writes and not write.sequence and self._last_sequence == last:
-                self._last_sequence = write.sequence = sequence
-                write.writer = writer
-                write.status = status
+        write.writer = f"w{hash((self._salt, write.ref.identity)) % 2**56:x}"
+        # The number rises even if the clock goes back. It stays close to the time in microseconds,
+        # so that pruning can tell the age of a stamp.
+        self._last_sequence = max(self._last_sequence + 1, time.time_ns() // 1000)
+        write.sequence = self._last_sequence  # This comes last, as it marks the write as stamped.
 
     def _remove(self, write: BufferedWrite) -> None:
         """Remove a write that has ended, and add the writes that follow from it.
@@ -127,14 +122,20 @@ class Outbox:
             retries = _follow_up_writes(_plans_to_retry(write), write)
         if write.status != "stored" and not retries and write.size:
             _report_dropped(write)
-        follow_ups = dict.fromkeys(side_writes + retries)
-        freed_size = write.size - sum(follow_up.size for follow_up in follow_ups)
-        # Signal safety: check, and then store with no call or branch.
-        if write in self.writes:
-            self.writes |= follow_ups
-            del self.writes[write]
-            self.size_removed += freed_size
-            write.retries = retries
+        write.retries = retries
+        self._swap([write], side_writes + retries)
+
+    def _swap(self, old_writes: list[BufferedWrite], new_writes: list[BufferedWrite]) -> None:
+        """Put new writes in the place of old writes.
+
+        A flush may be interrupted at any point, as by Ctrl+C. Half of a swap would lose amounts or
+        send them twice, so the swap is noted first, and the next flush finishes it.
+        """
+        self._unfinished_swap = old_writes, new_writes
+        self.writes.update(dict.fromkeys(new_writes))
+        for write in old_writes:
+            self.writes.pop(write, None)
+        self._unfinished_swap = [], []
 
     def _join_waiting_writes(self) -> None:
         """Join the unstamped writes to each side document.
@@ -151,14 +152,8 @@ class Outbox:
             if earlier is None or earlier.size >= _MAX_JOINED_SIZE:
                 continue
             joined = _join(earlier, write)
-            writes = self.writes
-            # Signal safety: check that both writes are still here and unstamped (both sequence
-            # numbers are 0), and then store with no call or branch.
-            if earlier in writes and write in writes and earlier.sequence + write.sequence == 0:
-                self.writes[joined] = None
-                del self.writes[earlier], self.writes[write]
-                self.size_removed += earlier.size + write.size - joined.size
-                latest_writes[write.ref.identity] = joined
+            self._swap([earlier, write], [joined])
+            latest_writes[write.ref.identity] = joined
 
 
 def _follow_up_writes(plans: Sequence[Write], origin: BufferedWrite) -> list[BufferedWrite]:
@@ -196,20 +191,18 @@ def _plans_to_retry(write: BufferedWrite) -> list[Write]:
     """Return the plans that may succeed after the server has refused a write.
 
     If the document was too large and archiving makes room, that is the same plan again. Otherwise
-    one tracker may be the cause, so each half of the trackers gets a plan. The halving repeats
-    until the refused write has a single tracker, and only that tracker's amounts are dropped.
+    one tracker may be the cause, so each tracker gets a plan of its own. If such a plan is refused
+    too, only that tracker's amounts are dropped.
     """
     plan = write.plan
     if isinstance(write.error, TooLargeError) and make_room(plan):
         return [plan]
-    paths = list(dict.fromkeys(part.fmt.main_path for part in plan.parts))
-    if len(paths) == 1:
+    parts_by_tracker: dict[str, list[WritePart]] = {}
+    for part in plan.parts:
+        parts_by_tracker.setdefault(part.fmt.main_path, []).append(part)
+    if len(parts_by_tracker) == 1:
         return []
-    plans = []
-    for half in (set(paths[::2]), set(paths[1::2])):
-        parts = [part for part in plan.parts if part.fmt.main_path in half]
-        plans.append(Write(plan.ref, parts))
-    return plans
+    return [Write(plan.ref, parts) for parts in parts_by_tracker.values()]
 
 
 def _report_dropped(write: BufferedWrite) -> None:

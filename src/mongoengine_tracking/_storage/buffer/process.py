@@ -12,6 +12,7 @@ from typing import NoReturn
 from ..._time.settings import settings
 from ...errors import FlushError, RefusedError
 from ..collections import ModelCollections
+from ..deferring import run_deferred
 from ..gateway import Gateway, Target
 from .collection import CollectionBuffer
 from .outbox import Failures, log
@@ -137,7 +138,8 @@ def flush_at_exit() -> None:
     There is a short attempt and then a longer attempt. The unsent amounts are logged between the
     two, because the process may be killed while it waits.
     """
-    waiting = [buffer for buffer in list(buffers().values()) if buffer.size]
+    run_deferred()  # A signal handler may be ending the process in the middle of the buffer's work.
+    waiting = [buffer for buffer in list(buffers().values()) if buffer.unsent()]
     for buffer in waiting:
         with suppress(FlushError):
             buffer.flush(timeout=_FIRST_EXIT_SECONDS / len(waiting))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from pymongo.errors import PyMongoError
@@ -59,13 +60,8 @@ class Sender:
             self._outage_count += 1
             raise self._kept_error(error) from error
         finally:
-            # Signal safety: a handler may have raised just before the lock was acquired or just
-            # after, so the lock may not be held. `suppress` would be a call, at which a handler
-            # could raise again and skip the release.
-            try:  # noqa: SIM105
+            with suppress(RuntimeError):  # The lock is not held if the wait for it ended early.
                 self._lock.release()
-            except RuntimeError:
-                pass
 
     def _acquire_lock(self, timeout: float | None) -> bool:
         """Wait for another thread's flush, for as long as the server keeps answering that thread.

@@ -29,6 +29,13 @@ SlotKey = tuple[str, RowKey | None, int]
 #   "dropped"  The write is given up, as when its document is gone or its outcome cannot be told.
 Status = Literal["waiting", "stored", "refused", "dropped"]
 
+# A sum for a long aggregate key counts as one more sum for each this many characters of the key.
+_KEY_CHARACTERS_PER_SUM = 256
+# An update spells out a path for each field of each slot. A write closes when its paths reach this
+# size, which keeps its update far below MongoDB's limit of 16 MB.
+_MAX_PATH_BYTES = 100_000
+_EXTRA_BYTES_PER_PATH = 20  # What a slot adds to its tracker's path, roughly.
+
 
 class Block:
     """One `with buffered():` statement, or one call of a function that `@buffered()` decorates.
@@ -67,12 +74,11 @@ class BufferedWrite:
 
         # Merging changes these fields, while the write is open.
         self.is_open = True
-        self.version = 0  # Rises with each merge, which shows if a signal handler has merged.
         self.sums: dict[SlotKey, Accumulated] = {}
         self.trackers: dict[str, tuple[WriteStorage, TrackerFormat]] = {}  # By `main_path`.
         # (block, path, key) for each block that must be told if that path and key are refused.
         self.blocks: set[tuple[Block, str, RowKey | None]] = set()
-        self.size = 0  # How much of the buffer's capacity the write uses.
+        self.size = 0  # How much of the buffer's capacity the write uses: about one for each sum.
         self.path_bytes = 0  # An estimate of the length of all the field paths in its update.
 
         # Sending changes these fields, after the write is closed.
@@ -97,6 +103,33 @@ class BufferedWrite:
             write.trackers[part.fmt.main_path] = part.storage, part.fmt
             write.size += len(part.amounts)
         return write
+
+    def add(self, call: BufferedCall, block: Block | None) -> int:
+        """Add one call's amount to the total and to its keys. Return how much `size` has grown."""
+        storage, fmt, start, amount, keys = call
+        path = fmt.main_path
+        # Every sum is worked out first, because `accumulate` may refuse the amount.
+        new_sums = {}
+        growth = 0
+        for key in (None, *keys):  # `None` stands for the total.
+            slot_key = path, key, start
+            so_far = self.sums.get(slot_key)
+            new_sums[slot_key] = storage.accumulate(so_far, amount)
+            if block is not None:
+                self.blocks.add((block, path, key))
+            if so_far is not None:
+                continue
+            if key is None:
+                growth += 1
+                self.path_bytes += len(path) + _EXTRA_BYTES_PER_PATH
+            else:
+                growth += 1 + sum(map(len, key)) // _KEY_CHARACTERS_PER_SUM
+
+        self.trackers[path] = storage, fmt
+        self.size += growth
+        self.sums |= new_sums
+        self.is_open = self.path_bytes <= _MAX_PATH_BYTES
+        return growth
 
     @property
     def plan(self) -> Write:
@@ -128,10 +161,8 @@ class BufferedWrite:
 
     def mark_failed(self, error: Exception) -> None:
         """Record a failed attempt. A `TrackingError` is final, and any other keeps the write."""
-        status: Status = "refused" if isinstance(error, TrackingError) else "waiting"
-        # Signal safety: a handler's flush may have stored the write during this attempt.
-        if self.status != "stored":
-            self.status, self.error = status, error
+        self.error = error
+        self.status = "refused" if isinstance(error, TrackingError) else "waiting"
 
     def was_stored(self, path: str) -> bool | None:
         """Return whether the amounts of the tracker at `path` were stored.
