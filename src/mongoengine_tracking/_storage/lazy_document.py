@@ -6,10 +6,7 @@ makes loading a document much quicker.
 
 from __future__ import annotations
 
-from collections.abc import ItemsView, Iterator
-
 import bson
-from bson.codec_options import CodecOptions
 from bson.raw_bson import RawBSONDocument
 
 from .documents import BsonValue, Doc
@@ -20,48 +17,13 @@ _EMPTY_DOCUMENT_BYTES = 5
 class LazyDocument(RawBSONDocument):
     """A read-only mapping that decodes its top level on first use. Nested documents stay lazy.
 
-    This does the job of PyMongo's `RawBSONDocument`, but is four times quicker to create. That
-    matters because decoding the top level of a hash creates one such object for each stored day.
-
-    The saving comes from never calling `RawBSONDocument.__init__`, which validates its arguments.
-    The base's private attributes therefore do not exist, and every method that would use them is
-    overridden here. The class inherits only so that PyMongo treats it as raw BSON.
+    Unlike its base class, it compares, prints and pickles as the dict that it stands for.
     """
 
-    __slots__ = ("_codec_options", "_fields", "raw")
-
-    def __init__(
-        self, raw: bytes, codec_options: CodecOptions[RawBSONDocument] | None = None
-    ) -> None:
-        self.raw = raw  # type: ignore[misc]  # The slot replaces a read-only property of the base.
-        self._codec_options = codec_options
-        self._fields: Doc | None = None
-
-    def _top_level(self) -> Doc:
-        if self._fields is None:
-            self._fields = dict(RawBSONDocument(self.raw, self._codec_options).items())
-        return self._fields
-
-    def __getitem__(self, field: str) -> BsonValue:
-        return self._top_level()[field]
-
-    def get(self, field: str, default: object = None) -> BsonValue:
-        return self._top_level().get(field, default)
-
-    def __contains__(self, field: object) -> bool:
-        return field in self._top_level()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._top_level())
-
-    def __len__(self) -> int:
-        return len(self._top_level())
+    __slots__ = ()
 
     def __bool__(self) -> bool:
-        return len(self.raw) > _EMPTY_DOCUMENT_BYTES
-
-    def items(self) -> ItemsView[str, BsonValue]:
-        return self._top_level().items()
+        return len(self.raw) > _EMPTY_DOCUMENT_BYTES  # This decodes nothing.
 
     def __eq__(self, other: object) -> bool:
         return bool(decoded(self) == decoded(other))
