@@ -23,7 +23,7 @@ Window = tuple[tuple[str, ...], range]
 
 
 class Plan(NamedTuple):
-    """A projection, and what its results contain. Pickled querysets refer to this class by name."""
+    """A projection, and what its results contain."""
 
     # The items of the projection. They are a tuple because querysets share plans.
     projection: tuple[tuple[str, object], ...]

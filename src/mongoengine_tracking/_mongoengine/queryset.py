@@ -390,5 +390,5 @@ def _tracked_class(plain_class: type) -> type:
 
 
 def _blank(plain_class: type) -> object:
-    """Return an empty queryset for pickle to fill. Pickles refer to this function by name."""
+    """Return an empty queryset for pickle to fill."""
     return object.__new__(_tracked_class(plain_class))

@@ -31,7 +31,7 @@ from .schema import schema_of
 
 
 class Loading(NamedTuple):
-    """What a query's projection asks for. Pickled querysets refer to this class by name.
+    """What a query's projection asks for.
 
     A loaded document does not show this. If it lacks a tracked field, either the tracker is empty
     or the projection left the field out.
