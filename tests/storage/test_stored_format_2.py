@@ -1,6 +1,5 @@
 """What format 2 added must read the same for good. Add fixtures; never edit one."""
 
-from contextlib import nullcontext
 from decimal import Decimal
 from hashlib import blake2b
 
@@ -60,7 +59,8 @@ def test_a_key_with_its_amount_is_refunded(others):
 
 def test_a_merged_source_is_not_added_again():
     new, old = Account.objects.order_by("name")
-    new.calls.merge(old.calls)
+    with pytest.raises(UsageError, match=r"0\.2\.0 has already merged"):
+        new.calls.merge(old.calls)
     assert new.calls.sum == new.calls.endpoints("a").sum == 9
     assert new.calls.in_zone("Asia/Kathmandu").on("2099-12-30").hourly[13] == 4
 
@@ -108,25 +108,31 @@ def assert_has(case, document, total, row):
 
 
 @every_kind
-@pytest.mark.parametrize("repeated_first", [False, True])
-def test_a_merge_counts_as_done_and_later_hours_are_added(case, merged, repeated_first):
+def test_a_merge_reads_whole(case, merged):
     source, target = merged
-    if repeated_first:
-        target.it.merge(source.it)
-        assert_has(case, target, [3, 8, 5], [8, 5])
-    case.write(source.it(browsers="a"), 7, None)
-    for _ in range(2):
-        target.it.merge(source.it)
-        assert_has(case, target, [3, 8, 5, 7], [8, 5, 7])
+    assert_has(case, source, [3, 8], [8])
+    assert_has(case, target, [3, 8, 5], [8, 5])
 
 
 @marked_kind
-def test_a_merged_source_that_has_changed_is_refused(db, case, merged):
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("later_hours", [False, True])
+def test_a_merge_is_not_run_again(db, case, merged, force, later_hours):
     source, target = merged
-    case.write(source.it, 1, TIMES[8])
-    with pytest.raises(UsageError, match="has changed"):
-        target.it.merge(source.it)
-    assert_has(case, target, [3, 8, 5], [8, 5])
+    if later_hours:
+        case.write(source.it(browsers="a"), 7, None)
+    before = everything(db)
+    with pytest.raises(UsageError, match=r"0\.2\.0 has already merged"):
+        target.it.merge(source.it, force=force)
+    assert everything(db) == before
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name == "unique"])
+def test_a_merge_of_unique_ids_can_be_repeated(case, merged):
+    source, target = merged
+    case.write(source.it(browsers="a"), 7, None)
+    target.it.merge(source.it)
+    assert_has(case, target, [3, 8, 5, 7], [8, 5, 7])
 
 
 @marked_kind
@@ -144,25 +150,16 @@ def test_merged_counts_do_not_arrive_by_a_second_route(case, merged):
 def test_an_erased_day_of_a_merge_does_not_come_back(case, merged):
     source, target = merged
     target.it.erase(TIMES[3].date())
-    with pytest.raises(UsageError) if case.name == "histogram" else nullcontext():
+    with pytest.raises(UsageError):
         target.it.merge(source.it)
     assert_has(case, target, [8, 5], [8, 5])
 
 
-@marked_kind
-def test_a_merge_that_stopped_before_its_rows_is_finished(db, case, merged):
+@pytest.mark.parametrize("case", [case for case in CASES if case.name == "counter"])
+def test_a_source_whose_merge_0_3_0_ran_again_can_start_again(db, case, merged):
     source, target = merged
-    target.it.browsers.clear()
-    name = mark(db.name, "contract", source.pk, "it")
-    db.contract.update_one({"_id": target.pk}, {"$unset": {f"it_merged.{name}_rows": 1}})
-    target.it.merge(source.it)
-    assert_has(case, target, [3, 8, 5], [8])
-
-
-@marked_kind
-def test_a_merged_source_starts_again_once_it_is_cleared(case, merged):
-    source, target = merged
-    target.it.merge(source.it)
+    record = {"address": mark(db.name, "contract", source.pk, "it"), "until": 0, "done": 0}
+    db.contract.update_one({"_id": target.pk}, {"$set": {"it_merged.from.earlier_id": record}})
     source.it.clear()
     case.write(source.it, 8, TIMES[8])
     target.it.merge(source.it)

@@ -10,7 +10,7 @@ written, and the call reads again (contention.py).
     quotas.py        a write that is made only within limits
     merging.py       adding all of one tracker to another
     merge_source.py  reading the tracker that is merged, and telling whether it has changed
-    old_merges.py    reading the merges that an earlier stored format recorded
+    old_merges.py    finding the sources that an earlier stored format merged
 
 docs/format.md shows the stored fields.
 """

@@ -100,6 +100,7 @@ def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: 
             return
         if same_server and target_state.address == source_state.address:
             raise UsageError(f"{target_state.label} cannot be merged into itself.")
+        _refuse_rerun_of_format_2(target_state, source_state)
         if not force:
             _refuse_overlap(target_state, source_state)
         if source_state.id is None:
@@ -121,6 +122,19 @@ def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: 
 def _address_of(store: Store, owner_id: object) -> str:
     location = store.locate().gateway.collection.full_name, hashable(owner_id), store.fmt.path
     return blake2b(repr(location).encode(), digest_size=8).hexdigest()
+
+
+def _refuse_rerun_of_format_2(target: _MergeState, source: _MergeState) -> None:
+    """Refuse a source that format 2 has merged, because nothing here knows how far that merge got.
+
+    Version 0.3.0 could rerun such a merge. Once it has done so, the source has a complete record.
+    """
+    from_address = [rec for rec in target.records.values() if rec["address"] == source.address]
+    if source.address in target.old_sources and not any("done" in rec for rec in from_address):
+        raise UsageError(
+            f"Version 0.2.0 has already merged {source.label} into {target.label}, so nothing was "
+            "merged. If the source has later counts, write them to the target yourself."
+        )
 
 
 def _refuse_overlap(target: _MergeState, source: _MergeState) -> None:
@@ -172,9 +186,7 @@ def _merge_slots(
     done = record.get("done", BEFORE_ANY_SLOT)
 
     earlier_digest, digest = digests(slots, previous_until)
-    old_merge = _merged_in_format_2(target, source, slots)
-    digest_matches = "digest" not in record or record["digest"] == earlier_digest
-    if not force and not (digest_matches and old_merge.is_unchanged):
+    if not force and record.get("digest", earlier_digest) != earlier_digest:
         raise _source_changed_error(target, source, record)
     total_field = store.fmt.total_field
     if total_field is not None:
@@ -194,11 +206,7 @@ def _merge_slots(
     if document is None:
         return False
 
-    new_slots = (
-        slot
-        for slot in slots
-        if slot.start > done and (slot.key, slot.start) not in old_merge.slots
-    )
+    new_slots = (slot for slot in slots if slot.start > done)
     try:
         _add_slots(store, document["_id"], f"{_records_path(store)}.{source.id}", new_slots, until)
         _forget_earlier_ids(target, source)
@@ -211,28 +219,6 @@ def _merge_slots(
             f"adds nothing twice. The cause: {error}"
         ) from error
     return True
-
-
-def _merged_in_format_2(
-    target: _MergeState, source: _MergeState, slots: SourceCopy
-) -> old_merges.AlreadyMerged:
-    """Return the source's slots that a merge in format 2 has already added.
-
-    Format 2 recorded an address and no id. Its merge counts for the first id that comes from that
-    address, until that id's own merge is done. Any later id is a new source.
-    """
-    from_address = {
-        name: record
-        for name, record in target.records.items()
-        if record["address"] == source.address
-    }
-    is_first_id = from_address.keys() <= {source.address, source.id}
-    is_done = any("done" in record for record in from_address.values())
-    if source.address not in target.old_sources or not is_first_id or is_done:
-        return old_merges.AlreadyMerged(set(), is_unchanged=True)
-    return old_merges.find_merged(
-        target.store, target.owner_id, target.merge_field, source.address, slots
-    )
 
 
 def _store_record(target: _MergeState, source: _MergeState, until: int, digest: str) -> Doc | None:
@@ -269,8 +255,7 @@ def _add_slots(
             for key, key_slots in groupby(batch, attrgetter("key")):
                 amounts = {slot.start: slot.amount for slot in key_slots}
                 parts.append(WritePart(storage, fmt, key, amounts))
-            # The total's slots come first. A tracker without hashes is a sketch, whose total is
-            # in side documents like its rows.
+            # The total's slots come first. A sketch keeps its total in side documents.
             if fmt.is_in_owner and parts[0].key is None:
                 _add_in_steps([Write(ref, parts[:1])], reached_path, has_record)
             _add_in_steps(Write(ref, parts).side_writes(owner_id), reached_path, {})
