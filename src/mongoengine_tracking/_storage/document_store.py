@@ -11,7 +11,7 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from .._results.timeline import Timeline
-from .._time.spans import ALL_DAYS, DAY, FOREVER, Span
+from .._time.spans import ALL_DAYS, FOREVER, Span
 from ..errors import CorruptDataError, PartialWriteError
 from .cache import Cache
 from .commit import commit, upkeep
@@ -19,7 +19,6 @@ from .decoding import Decoder
 from .documents import Doc
 from .failures import reporting_partial_write
 from .format import TrackerFormat
-from .history import chunks
 from .locks import new_lock
 from .metering.corrections import detach_keys_from_rows, finish_correction, ledger_fields
 from .refs import RowKey
@@ -291,33 +290,6 @@ def finish_replacement(
     if replacement.span == FOREVER:
         for store in stores:
             store.drop_fields()
-
-
-def fetch_history(stores: Sequence[Store], days: range) -> None:
-    """Put the archived chunks of a range of UTC days into the caches of many stores, in one query.
-
-    The stores must be of the same collection. A store that has no cache is skipped.
-    """
-    request = Request(Span(days.start * DAY, days.stop * DAY))
-    incomplete: list[tuple[Snapshot, list[Doc]]] = []  # Each with the chunks that it lacks.
-    refs = []
-    for store in stores:
-        if store.cache is None:
-            continue
-        # The snapshot shares the cache's dict of chunks, so filling the snapshot fills the cache.
-        snapshot = Snapshot([store.cache.stored()], store.cache.chunks)
-        entries = snapshot.missing_chunks(request)
-        if entries:
-            incomplete.append((snapshot, entries))
-            refs.append(store.locate())
-    if not incomplete:
-        return
-
-    owner_ids = [ref.match["_id"] for ref in refs]
-    all_entries = [entry for _, entries in incomplete for entry in entries]
-    fetched = chunks.find(refs[0].collections.history, owner_ids, all_entries)
-    for snapshot, entries in incomplete:
-        snapshot.add_chunks(entries, fetched)
 
 
 _stores_with_locks: WeakSet[DocumentStore] = WeakSet()

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from ..errors import CorruptDataError
 from .decoding import Decoder, corrupt_in
 from .documents import Doc
-from .history import chunks
 from .refs import DocumentRef, RowKey, row_ref
 from .request import Answer, Request
 from .rows import RowFilter
 from .scope import BATCH, Scope
-from .snapshot import Snapshot, read_uncached
+from .snapshot import MissingChunks, Snapshot, fetch_chunks, read_uncached
 
 # Holders that need archived chunks wait in memory, so that one query can fetch all their chunks.
 # That query is sent once this many holders, or this many chunks, are waiting.
@@ -29,10 +28,6 @@ class _ScannedHolder(NamedTuple):
     group: object
     row: RowKey | None  # `None` for a document.
     snapshot: Snapshot
-
-
-# A holder, and the entries of the chunks that it lacks.
-_Waiting = tuple[_ScannedHolder, list[Doc]]
 
 
 def scan_holders(scope: Scope, request: Request) -> Iterator[Answer]:
@@ -56,7 +51,8 @@ class _Scan:
     def answers(self) -> Iterator[Answer]:
         row_filter = self.scope.rows
         holders = self._read_documents() if row_filter is None else self._read_rows(row_filter)
-        waiting: list[_Waiting] = []
+        waiting: list[_ScannedHolder] = []
+        missing: list[MissingChunks] = []
         chunk_count = 0
         for holder in self._with_corruption_check(holders):
             try:
@@ -65,16 +61,17 @@ class _Scan:
                 raise corrupt_in(self._ref(holder).label, error) from error
             # Once any holder waits, the later holders wait too, so that answers stay in order.
             if not entries and not waiting:
-                yield self._answer(holder, entries, fetched={})
+                yield self._answer(holder)
                 continue
-            waiting.append((holder, entries))
-            chunk_count += len(entries)
+            waiting.append(holder)
+            if entries:
+                missing.append(MissingChunks(holder.snapshot, entries, holder.owner_id))
+                chunk_count += len(entries)
             if max(len(waiting), chunk_count) >= _MAX_WAITING:
-                yield from self._answers_with_chunks(waiting)
-                waiting = []
-                chunk_count = 0
+                yield from self._answers_with_chunks(waiting, missing)
+                waiting, missing, chunk_count = [], [], 0
         if waiting:
-            yield from self._answers_with_chunks(waiting)
+            yield from self._answers_with_chunks(waiting, missing)
 
     def _read_documents(self) -> Iterator[_ScannedHolder]:
         condition: Doc = {}
@@ -147,31 +144,27 @@ class _Scan:
             except CorruptDataError as error:
                 raise corrupt_in(ref.label, error) from error
 
-    def _answers_with_chunks(self, waiting: list[_Waiting]) -> Iterator[Answer]:
+    def _answers_with_chunks(
+        self, waiting: list[_ScannedHolder], missing: list[MissingChunks]
+    ) -> Iterator[Answer]:
         """Fetch the chunks of the waiting holders in one query, and yield each holder's answer."""
-        owner_ids = [holder.owner_id for holder, entries in waiting if entries]
-        all_entries = [entry for _, entries in waiting for entry in entries]
-        fetched = chunks.find(
-            self.scope.gateway(self.collections.history),
-            owner_ids,
-            all_entries,
-            projection=self.projection,
-            max_time_ms=self.scope.max_time_ms,
+        history = self.scope.gateway(self.collections.history)
+        fetch_chunks(
+            history, missing, projection=self.projection, max_time_ms=self.scope.max_time_ms
         )
-        for holder, entries in waiting:
-            yield self._answer(holder, entries, fetched)
+        for holder in waiting:
+            yield self._answer(
+                holder, is_outdated=bool(holder.snapshot.missing_chunks(self.request))
+            )
 
-    def _answer(
-        self, holder: _ScannedHolder, entries: list[Doc], fetched: dict[object, Doc]
-    ) -> Answer:
-        """Return a holder's answer, given the entries of the chunks it lacks and those fetched."""
+    def _answer(self, holder: _ScannedHolder, is_outdated: bool = False) -> Answer:
+        """Return a holder's answer. An outdated holder lists a chunk that has been replaced."""
         row_filter = self.scope.rows
         row = holder.row
         key = None if row_filter is None or row is None else row_filter.key_of(row)
         try:
-            if not entries or holder.snapshot.add_chunks(entries, fetched):
+            if not is_outdated:
                 return holder.snapshot.answer(self.request, holder.group, key, row)
-            # A chunk has been replaced since the holder was read, so read this holder again.
             answer = read_uncached(self._ref(holder), self.fmt, self.request)
             return answer._replace(group=holder.group, key=key, row=row)
         except CorruptDataError as error:

@@ -5,13 +5,15 @@ A holder that has archived days lists its chunks. Each *entry* in that list has 
 make a `Snapshot` of it, fetch the chunks that the request needs, and call `Snapshot.answer`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from .._results.timeline import NO_SLOTS, Amount, Timeline, add_up, sum_timelines
 from .._time.spans import ALL_DAYS, Span
 from .decoding import Decoder, reporting_corruption
-from .documents import Doc
+from .documents import BsonValue, Doc
 from .format import TrackerFormat
+from .gateway import Gateway
 from .history import chunks
 from .history.chunks import is_within, listed
 from .refs import DocumentRef, RowKey
@@ -27,8 +29,8 @@ class Snapshot:
     Args:
         decoders: The decoder of the holder, followed by the decoders of any amounts that count with
             it, such as the instance's buffered writes.
-        chunks: The chunks that have been fetched so far, by their ids. `add_chunks` adds to this
-            same dict, so a cache that passes its own dict keeps the chunks.
+        chunks: The chunks that have been fetched so far, by their ids. `fetch_chunks` adds to
+            this same dict, so a cache that passes its own dict keeps the chunks.
     """
 
     __slots__ = ("_has_history", "chunks", "decoders", "fmt", "holder")
@@ -52,17 +54,6 @@ class Snapshot:
         # A chunk may be needed for several spans, so the dict removes the duplicates.
         missing = {entry["id"]: entry for entry in needed if entry["id"] not in self.chunks}
         return list(missing.values())
-
-    def add_chunks(self, entries: Sequence[Doc], fetched: Mapping[object, Doc]) -> bool:
-        """Keep the chunk of each entry, out of `fetched`, which has chunks by their ids.
-
-        Return `False`, and keep nothing, if any of the chunks was not fetched.
-        """
-        if any(entry["id"] not in fetched for entry in entries):
-            return False
-        for entry in entries:
-            self.chunks[entry["id"]] = Decoder(self.fmt, fetched[entry["id"]])
-        return True
 
     def answer(
         self,
@@ -162,6 +153,28 @@ def find_holder(
     return fmt.holder(document or {})
 
 
+class MissingChunks(NamedTuple):
+    """The entries of the chunks that a snapshot lacks, and the id of the snapshot's owner."""
+
+    snapshot: Snapshot
+    entries: list[Doc]
+    owner_id: object
+
+
+def fetch_chunks(history: Gateway, missing: Sequence[MissingChunks], **options: BsonValue) -> None:
+    """Fetch the missing chunks of many snapshots in one query, and give each snapshot its chunks.
+
+    A chunk that another process has replaced stays missing. `options` go to `chunks.find`.
+    """
+    all_entries = [entry for of_one in missing for entry in of_one.entries]
+    owner_ids = [of_one.owner_id for of_one in missing]
+    fetched = chunks.find(history, owner_ids, all_entries, **options)
+    for snapshot, entries, _owner_id in missing:
+        for entry in entries:
+            if entry["id"] in fetched:
+                snapshot.chunks[entry["id"]] = Decoder(snapshot.fmt, fetched[entry["id"]])
+
+
 def with_chunks(
     locate: Callable[[], DocumentRef],
     request: Request,
@@ -179,8 +192,9 @@ def with_chunks(
         if not entries:
             return snapshot
         ref = locate()
-        fetched = chunks.find(ref.collections.history, [ref.find_owner_id()], entries)
-        if snapshot.add_chunks(entries, fetched):
+        missing = MissingChunks(snapshot, entries, ref.find_owner_id())
+        fetch_chunks(ref.collections.history, [missing])
+        if not snapshot.missing_chunks(request):
             return snapshot
         snapshot = fetch_again()
     raise chunks.lost(locate().collections, snapshot.fmt)

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from .._results.timeline import Amount, Timeline
-from .._time.spans import Span
+from .._time.spans import DAY, Span
 from ..errors import NotSavedError, TrackingError
 from .buffer.blocks import current_block
 from .buffer.process import buffer_of
@@ -25,6 +25,7 @@ from .refs import DocumentRef, RowKey
 from .request import Answer, Request
 from .rows import RowFilter
 from .scope import Scope
+from .snapshot import MissingChunks, Snapshot, fetch_chunks
 from .write import Amounts, Write, WritePart, WriteStorage
 
 # Returns the ref of a store's document, or raises `NotSavedError` if the document is not saved. It
@@ -203,3 +204,20 @@ class Store(ABC):
     def missing_error(self) -> TrackingError:
         """Return the error to raise when a command did not find the document."""
         return self.locate().missing_error()
+
+
+def fetch_history(stores: Sequence[Store], days: range) -> None:
+    """Put the archived chunks of a range of UTC days into the caches of many stores, in one query.
+
+    The stores must be of the same collection. A store that has no cache is skipped.
+    """
+    request = Request(Span(days.start * DAY, days.stop * DAY))
+    missing = []
+    for store in stores:
+        if cache := store.cache:
+            # The snapshot shares the cache's dict of chunks, so filling the first fills the second.
+            snapshot = Snapshot([cache.stored()], cache.chunks)
+            if entries := snapshot.missing_chunks(request):
+                missing.append(MissingChunks(snapshot, entries, store.locate().match["_id"]))
+    if missing:
+        fetch_chunks(stores[0].locate().collections.history, missing)
