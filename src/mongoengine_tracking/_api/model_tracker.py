@@ -14,8 +14,8 @@ from .._mongoengine.schema import Model, is_embedded
 from .._mongoengine.upserting import new_document, upsert_ref
 from .._results.timeline import FigureT, Number
 from .._storage.buffer.blocks import current_block
-from .._storage.history.archiving import archive, may_be_due_filter
-from .._storage.refs import DocumentRef, matching_holders
+from .._storage.history.archiving import archive_all
+from .._storage.refs import DocumentRef
 from .._storage.scope import Scope
 from .._storage.selection import Selection
 from .._storage.total_field import recount
@@ -210,10 +210,10 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
 
     @writer
     def archive(self, progress: Progress | None = None) -> int:
-        """Move the days that are older than `keep_days` to the history collection, now.
+        """Archive what is due, now. With `keep_days="auto"`, small documents are left alone.
 
-        Writes do this on their own, so the call is needed only for documents that are no longer
-        written to. No reading changes. The call is safe to interrupt or to run twice.
+        Writes do this on their own now and then, so the call is needed only for documents that are
+        seldom written to. No reading changes. The call is safe to interrupt or to run twice.
 
         Args:
             progress: A function that is called now and then with the count so far.
@@ -230,8 +230,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
                 f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
             )
         collections = collections_of(self._root_model("archive"))
-        holders = matching_holders(collections, may_be_due_filter(collections, fmt))
-        return count_changes((archive(ref, [fmt]) for ref in holders), progress)
+        return count_changes(archive_all(collections, fmt, query={}), progress)
 
     @writer
     def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:

@@ -26,8 +26,7 @@ from .._mongoengine.schema import Model
 from .._storage.buffer.blocks import buffered
 from .._storage.collections import ModelCollections
 from .._storage.documents import get_path
-from .._storage.history.archiving import archive, may_be_due_filter
-from .._storage.refs import matching_holders
+from .._storage.history.archiving import archive_all
 from .._time.moments import When
 from .._time.zones import ZoneLike
 from ..errors import DeclarationError, FlushError, InputError, UsageError
@@ -232,8 +231,7 @@ class Rollup:
             raise UsageError(f"The rollup {self.name} keeps all of its days. Give it keep_days=.")
         # All rollups share these collections, and each rollup has its own `keep_days`.
         this_rollup = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
-        holders = matching_holders(collections, this_rollup | may_be_due_filter(collections, fmt))
-        return count_changes((archive(ref, [fmt]) for ref in holders), progress)
+        return count_changes(archive_all(collections, fmt, this_rollup), progress)
 
     def keys_of(self, event: Event) -> dict[str, list[str]]:
         """Return the keys that an event would be counted under, without counting it.

@@ -9,7 +9,7 @@ archive more days of a block, the block's chunk is replaced with a new chunk tha
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from ..documents import Doc, batches, get_path, storable
 from ..expressions import inside, is_hash
 from ..failures import TooLargeError
 from ..format import TrackerFormat
-from ..refs import DocumentRef, document_ref
+from ..refs import DocumentRef, document_ref, matching_holders
 from . import chunks
 
 # On "auto", a busy tracker archives once its document is past this size. A `$inc` then costs the
@@ -115,6 +115,12 @@ class _Block(NamedTuple):
 
 # The blocks that one update moves, for each tracker.
 _Step = dict[TrackerFormat, list[_Block]]
+
+
+def archive_all(collections: ModelCollections, fmt: TrackerFormat, query: Doc) -> Iterator[bool]:
+    """Archive what is due in each row and owner that matches a query. Yield whether days moved."""
+    for ref in matching_holders(collections, query | may_be_due_filter(collections, fmt)):
+        yield archive(ref, [fmt])
 
 
 def archive(ref: DocumentRef, formats: Sequence[TrackerFormat]) -> bool:
