@@ -223,8 +223,9 @@ class ManyDocuments:
         """Remove a span from each document, or only from some rows. Count changed documents."""
         if rows is None:  # Clearing keys leaves the total as it is.
             self._check_erase_can_resume()
-        erasure = Erasure(self.tracker.kind.storage, self._scope.on_primary(), span, rows)
-        return count_changes(erasure.run(shard_key_paths(self.model)), progress)
+        erasure = Erasure(self._scope.on_primary(), span, rows)
+        steps = erasure.run(self.tracker.kind.storage, shard_key_paths(self.model))
+        return count_changes(steps, progress)
 
     def _check_erase_can_resume(self) -> None:
         """Refuse a queryset that chooses its documents by the total field, which an erase changes.

@@ -6,7 +6,7 @@ The store sends reads and writes to the server, and keeps the instance's `Cache`
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from weakref import WeakSet
 
@@ -21,7 +21,7 @@ from .failures import reporting_partial_write
 from .format import TrackerFormat
 from .locks import new_lock
 from .metering.corrections import detach_keys_from_rows, finish_correction, ledger_fields
-from .refs import RowKey
+from .refs import DocumentRef, RowKey
 from .replacing import Replacement, clear_in_rows, replace_in_rows, replace_in_side_documents
 from .request import EVERY_SLOT, Answer, Request
 from .rows import RowFilter
@@ -195,19 +195,14 @@ class DocumentStore(Store):
                 return  # A document that `upsert()` has not created yet has nothing to erase.
             raise self.missing_error()
 
-        owner_id = document["_id"]
-        row_writes = write.side_writes(owner_id)
-        may_have_chunks = fmt.by_age or fmt.history in fmt.holder(document)
+        row_writes = write.side_writes(document["_id"])
         with reporting_partial_write(ref.label, "changing its aggregate rows and its history"):
-            finish_correction(self, document)
-            if row_writes:
-                replace_in_rows([row_write.ref for row_write in row_writes], replacement)
             finish_replacement(
-                [self],
-                [owner_id],
+                {self: document},
                 replacement,
+                rows=[row_write.ref for row_write in row_writes],
                 in_all_rows=in_all_rows,
-                may_have_chunks=may_have_chunks,
+                may_have_chunks=fmt.by_age or fmt.history in fmt.holder(document),
             )
         if amounts:
             upkeep(row_writes)
@@ -251,11 +246,9 @@ class DocumentStore(Store):
                 self._update_from_reply(document, ALL_DAYS)
 
     def clear_rows(self, chosen: RowFilter) -> None:
-        ref = self.locate()
-        owner_id = ref.find_owner_id()
+        owner_id = self.locate().find_owner_id()
         if owner_id is not None:
-            detach_keys_from_rows(self, chosen)
-            clear_in_rows(ref.collections, [owner_id], self.fmt, chosen)
+            clear_rows_of({self: owner_id}, self.fmt, chosen)
 
     # Hooks for `ChildStore`. Only a child can have the *inline counts* that Trackoid stored in it.
 
@@ -268,28 +261,46 @@ class DocumentStore(Store):
 
 
 def finish_replacement(
-    stores: Sequence[DocumentStore],
-    owner_ids: Sequence[object],
+    replaced: Mapping[DocumentStore, Doc],
     replacement: Replacement,
     *,
+    rows: Sequence[DocumentRef] = (),
     in_all_rows: bool,
     may_have_chunks: bool,
 ) -> None:
-    """Take the last steps of a replacement, for documents that have had `replace_in_owner`.
+    """Carry a replacement from its owners to their `once` keys, their rows and their history.
 
-    `replace_in_side_documents` describes the keyword arguments.
+    Args:
+        replaced: The result of `replace_in_owner` for each of one or more stores.
+        replacement: The replacement.
+        rows: The rows that get the replacement even if they have to be created.
+        in_all_rows: Whether every stored row of the owners gets the replacement.
+        may_have_chunks: `False` if the owners and their rows are known to have no archived days.
     """
-    collections = stores[0].locate().collections
+    for store, document in replaced.items():
+        finish_correction(store, document)
+    if rows:
+        replace_in_rows(rows, replacement)
     replace_in_side_documents(
-        collections,
-        owner_ids,
+        next(iter(replaced)).locate().collections,
+        [document["_id"] for document in replaced.values()],
         replacement,
         in_all_rows=in_all_rows,
         may_have_chunks=may_have_chunks,
     )
     if replacement.span == FOREVER:
-        for store in stores:
+        for store in replaced:
             store.drop_fields()
+
+
+def clear_rows_of(
+    owner_ids: Mapping[DocumentStore, object], fmt: TrackerFormat, chosen: RowFilter
+) -> None:
+    """Remove a tracker from the chosen rows, given the owner's id of each of one or more stores."""
+    for store in owner_ids:
+        detach_keys_from_rows(store, chosen)
+    collections = next(iter(owner_ids)).locate().collections
+    clear_in_rows(collections, list(owner_ids.values()), fmt, chosen)
 
 
 _stores_with_locks: WeakSet[DocumentStore] = WeakSet()

@@ -4,31 +4,35 @@ A tracker's total is kept in the user's own document, the *owner*. Its share for
 is kept in that key's row, which has the same fields. Old days of both move to the history.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from .._results.timeline import Amount, Number
 from ..errors import InputError
 from .codec import Codec
 from .collections import ModelCollections
-from .document_store import DocumentStore
+from .document_store import DocumentStore, clear_rows_of, finish_replacement
 from .documents import INT64, Doc
+from .erasing import Erasure
+from .finding_erasable import owners_to_erase
 from .format import TrackerFormat
 from .gateway import Gateway
+from .history import chunks
 from .history.upkeep import archive_if_due
 from .refs import DocumentRef, RowKey, row_ref
+from .replacing import Replacement
 from .request import Answer, Request
 from .scanning import scan_holders
 from .scope import Scope
 from .store import LoadedDocument, Locate
 from .total_field import StoreWithTotal
-from .write import WritePart
+from .write import Write, WritePart
 
 _MIN_INT64 = -INT64
 
 
 class InDocument:
-    """A `Storage`. The protocols `Storage` and `WriteStorage` describe each method.
+    """A `Storage`. That protocol and its bases describe each method.
 
     Args:
         make_codecs: Given a tracker's name, returns its codecs. Writes go to the first codec, and
@@ -83,4 +87,29 @@ class InDocument:
             return []
         return [(row_ref(collections, owner_id, part.key), part)]
 
-    upkeep = archive_if_due  # As a method, that function gets this storage as its first argument.
+    def upkeep(self, writes: Sequence[Write]) -> None:
+        archive_if_due(self, writes)
+
+    def owners_to_erase(self, erasure: Erasure, ids: list[object]) -> Iterator[object]:
+        return owners_to_erase(erasure, ids)
+
+    def erase_many(self, erasure: Erasure, refs: list[DocumentRef]) -> None:
+        """Change each owner by itself, and then the rows and chunks of all of them together."""
+        fmt = erasure.scope.fmt
+        owner_ids = {self._unloaded_store(fmt, ref): ref.match["_id"] for ref in refs}
+        if erasure.rows is not None:
+            clear_rows_of(owner_ids, fmt, erasure.rows)
+            return
+
+        replacement = Replacement(fmt, erasure.span, amounts={})
+        chunks.restore_each(refs, fmt, erasure.span)  # This saves commands for each owner.
+        replaced = {}
+        for store in owner_ids:
+            if document := store.replace_in_owner(replacement):
+                replaced[store] = document
+        if replaced:
+            has_rows = erasure.scope.collections.declared.has_rows()
+            finish_replacement(replaced, replacement, in_all_rows=has_rows, may_have_chunks=True)
+
+    def _unloaded_store(self, fmt: TrackerFormat, ref: DocumentRef) -> DocumentStore:
+        return self.store(fmt, lambda: ref, loaded=None)

@@ -26,12 +26,13 @@ from .codec import Holder
 from .collections import ModelCollections
 from .commit import commit
 from .documents import BsonValue, Doc, batches, hashable
+from .erasing import Erasure
 from .format import TrackerFormat
 from .gateway import Change, Gateway
 from .history.upkeep import chance
-from .refs import DocumentRef, RowKey, slot_ref
+from .refs import DocumentRef, RowKey, document_ref, slot_ref
 from .request import EVERY_SLOT, Answer, AnswerSum, Request
-from .rows import RowFilter, query_to_clear
+from .rows import RowFilter
 from .scope import BATCH, Scope
 from .sessions import detached, in_transaction
 from .store import LoadedDocument, Locate, Storage, Store
@@ -83,7 +84,7 @@ class SketchCodec(ABC, Generic[AmountT]):
 
 
 class InSlots:
-    """A `Storage`. The protocols `Storage` and `WriteStorage` describe each method.
+    """A `Storage`. That protocol and its bases describe each method.
 
     Args:
         codec: Says how a slot's document holds the kind's sketch.
@@ -163,6 +164,22 @@ class InSlots:
         except (PyMongoError, TrackingError):
             _log.exception("Could not compact %s; it stays as it is.", to_check[0].label)
 
+    def owners_to_erase(self, erasure: Erasure, ids: list[object]) -> Iterator[object]:
+        collections = erasure.scope.collections
+        slots = _slots_to_erase(erasure)
+        yield from erasure.owners_matching(collections.sketches, "tracked_id", ids, slots)
+        if _clears_everything(erasure):
+            has_merges = {erasure.scope.fmt.merged: {"$exists": True}}
+            yield from erasure.owners_matching(collections.documents, "_id", ids, has_merges)
+
+    def erase_many(self, erasure: Erasure, refs: list[DocumentRef]) -> None:
+        collections = erasure.scope.collections
+        in_batch = {"$in": [ref.match["_id"] for ref in refs]}
+        collections.sketches.delete_many({"tracked_id": in_batch, **_slots_to_erase(erasure)})
+        if _clears_everything(erasure):
+            forget_merges = {"$unset": {erasure.scope.fmt.merged: 1}}
+            collections.documents.update_many({"_id": in_batch}, forget_merges)
+
     def _compact(self, refs: list[DocumentRef]) -> None:
         gateway = refs[0].gateway
         changes = []
@@ -175,6 +192,14 @@ class InSlots:
                 changes.append(Change(ref, pipeline, conditions))
         if changes:
             gateway.apply(changes, flush_first=False)
+
+
+def _slots_to_erase(erasure: Erasure) -> Doc:
+    return {"tracker": erasure.scope.fmt.name, **starting_in(erasure.span), **erasure.rows_query}
+
+
+def _clears_everything(erasure: Erasure) -> bool:
+    return erasure.span == FOREVER and erasure.rows is None
 
 
 class SketchStore(Store):
@@ -227,14 +252,12 @@ class SketchStore(Store):
             if not ref.can_create:
                 raise ref.missing_error()
             return
-        self._delete_slots(document["_id"], starting_in(span))
-        if span == FOREVER:
-            ref.update({"$unset": {self.fmt.merged_path: 1}}, {})
+        self._erase(document["_id"], span, rows=None)
 
     def clear_rows(self, chosen: RowFilter) -> None:
         scope = self.scope()
         if scope is not None:
-            self._delete_slots(scope.owner_id, query_to_clear(chosen))
+            self._erase(scope.owner_id, FOREVER, chosen)
 
     def every_slot(self) -> Iterator[Timeline]:
         for answer in self._scan(EVERY_SLOT):
@@ -244,9 +267,10 @@ class SketchStore(Store):
         scope = self.scope()
         return [] if scope is None else scan_slots(self._codec, scope, request)
 
-    def _delete_slots(self, owner_id: object, conditions: Doc) -> None:
-        query = {"tracked_id": {"$eq": owner_id}, "tracker": self.fmt.name, **conditions}
-        self.locate().collections.sketches.delete_many(query)
+    def _erase(self, owner_id: object, span: Span, rows: RowFilter | None) -> None:
+        collections = self.locate().collections
+        erasure = Erasure(Scope(collections, self.fmt, None, owner_id=owner_id), span, rows)
+        self.storage.erase_many(erasure, [document_ref(collections, owner_id)])
 
 
 def scan_slots(codec: SketchCodec, scope: Scope, request: Request) -> Iterator[Answer]:

@@ -20,6 +20,7 @@ from .buffer.process import buffer_of
 from .buffer.writes import Block, BufferedCall
 from .cache import Cache
 from .documents import Doc
+from .erasing import ErasingStorage
 from .format import TrackerFormat
 from .refs import DocumentRef, RowKey
 from .request import Answer, Request
@@ -35,7 +36,7 @@ Locate = Callable[[], DocumentRef]
 _NO_LOCK = nullcontext()
 
 
-class Storage(WriteStorage, Protocol):
+class Storage(WriteStorage, ErasingStorage, Protocol):
     """Everything that depends on where a kind keeps its amounts: `InDocument` or `InSlots`."""
 
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
