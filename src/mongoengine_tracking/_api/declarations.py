@@ -10,11 +10,11 @@ from .._mongoengine.access import assign, store_of
 from .._results.timeline import AmountT, FigureT
 from .kind import DayT, Kind, SeriesT
 from .model_tracker import ModelTracker, TrackerClass, TrackerT
-from .options import KeepDays, MonthStart, TimezoneOption, TrackerOptions
+from .options import KeepDays, MonthStart, TimezoneOption, TrackerDeclaration
 from .tracker import Tracker
 
 
-class Declared(TrackerOptions, Generic[TrackerT, DayT, SeriesT, FigureT]):
+class Declared(TrackerDeclaration, Generic[TrackerT, DayT, SeriesT, FigureT]):
     """Gives a tracker on a document, `page.visits`, and a `ModelTracker` on the class.
 
     The type variables tell a user's type checker the class of the tracker, and what its readers

@@ -12,7 +12,7 @@ from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import AmountT, Figure, Number, Timeline
 from .._storage.documents import INT64
-from .._storage.store import Storage
+from .._storage.store import StorageLayout
 from .._time.comparing import Comparison
 from .._time.periods import Bucket
 from .._time.zones import Zone
@@ -78,18 +78,18 @@ class Kind(Generic[AmountT]):
     # The word for the kind, in error messages and in `Model.tracker.kind`.
     name: str
     # Where amounts are stored: `InDocument` for small amounts, or `InSlots` for large amounts.
-    storage: Storage
+    storage: StorageLayout
     # The class that readers return. Its `_day` is the class of each value.
     series: SeriesClass
     # The figures that `top(by=...)` can rank by. The first is the default, which `overall` gives.
-    # Given `None`, each must return the value of the field `nothing`, by which a ranking knows to
-    # leave an entry out.
+    # Given `None`, each must return the value of the field `empty_figure`, by which a ranking knows
+    # to leave an entry out.
     measures: Mapping[str, Measure[AmountT]]
     # The figures that the dashboard shows, by the headings of their CSV columns. The default
     # measure must be the first.
     columns: Mapping[str, Measure[AmountT]]
     # The figure of a range with no data: 0 for a kind that counts, and `None` for readings.
-    nothing: Figure | None = None
+    empty_figure: Figure | None = None
     # The attributes of a day that `records` gives beside the day's value.
     details: tuple[str, ...] = ()
     # Whether the figures are levels, such as temperatures, so that a chart need not start at 0.
@@ -106,9 +106,9 @@ class Kind(Generic[AmountT]):
     options: Mapping[str, Number] = field(default_factory=dict)
 
     @property
-    def counts(self) -> bool:
+    def is_count(self) -> bool:
         """Whether the kind counts things, so that a range with no data has the figure 0."""
-        return self.nothing is not None
+        return self.empty_figure is not None
 
     def measure(self, name: str | None = None) -> Measure[AmountT]:
         """Return the measure that has a name, or the default measure."""

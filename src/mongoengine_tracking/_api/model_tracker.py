@@ -24,7 +24,7 @@ from .._time.moments import When
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError
 from .kind import DayT, SeriesT, writer
-from .options import TrackerOptions, ZoneFunction
+from .options import TrackerDeclaration, ZoneFunction
 from .progress import Progress, count_changes
 from .ranking import Ranking
 from .read import Read
@@ -33,7 +33,7 @@ from .views import Across
 
 TrackerT = TypeVar("TrackerT")
 # A subclass of `Tracker`, such as `Counter`.
-TrackerClass = Callable[[TrackerOptions, Owner, StoreGetter], TrackerT]
+TrackerClass = Callable[[TrackerDeclaration, Owner, StoreGetter], TrackerT]
 
 
 class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
@@ -43,9 +43,9 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
     """
 
     def __init__(
-        self, options: TrackerOptions, tracker_class: TrackerClass[TrackerT], model: Model
+        self, declaration: TrackerDeclaration, tracker_class: TrackerClass[TrackerT], model: Model
     ) -> None:
-        self._options = options
+        self._declaration = declaration
         self._tracker_class = tracker_class
         self._model = model
         self._is_embedded = is_embedded(model)
@@ -93,7 +93,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
         """
         document = new_document(self._root_model("upsert"), key, dict(defaults or {}))
         ref = upsert_ref(document, key)
-        if self._options.buffer_seconds is None and current_block.get() is None:
+        if self._declaration.buffer_seconds is None and current_block.get() is None:
             # Getting the options looks up the unique index, and raises if there is none. A buffered
             # write must not wait for the server, so it leaves that check to the flush.
             _ = ref.options
@@ -116,8 +116,8 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
             >>> Page.visits.across(Page.objects(section="news")).today
             3
         """
-        documents = ManyDocuments(self._options, self._root_model("across"), queryset)
-        return Across(Read(self._options, documents))
+        documents = ManyDocuments(self._declaration, self._root_model("across"), queryset)
+        return Across(Read(self._declaration, documents))
 
     def top(
         self,
@@ -200,7 +200,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
             3
         """
         model = self._root_model("recount")
-        fmt = self._options.fmt
+        fmt = self._declaration.fmt
         if fmt.total_field is None:
             raise UsageError(
                 f'{self!r} has no field to recount. A counter takes total_field="view_count".'
@@ -224,7 +224,7 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
         Raises:
             UsageError: The tracker has `keep_days=None`, or is a unique count or a histogram.
         """
-        fmt = self._options.fmt
+        fmt = self._declaration.fmt
         if fmt.keep_days is None:
             raise UsageError(
                 f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
@@ -250,32 +250,32 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
             RefusedError: The old application is still writing.
         """
         collections = collections_of(self._root_model("migrate"))
-        steps = migrate_all(collections, self._options.fmt.name, zone_of(zone))
+        steps = migrate_all(collections, self._declaration.fmt.name, zone_of(zone))
         return count_changes(steps, progress)
 
     @property
     def kind(self) -> str:
         """The tracker's kind: `"counter"`, `"gauge"`, `"unique"` or `"histogram"`."""
-        return self._options.kind.name
+        return self._declaration.kind.name
 
     @property
     def timezone(self) -> tzinfo | ZoneFunction | None:
         """The `tzinfo` or the function that the tracker was declared with, or `None`."""
-        zone = self._options.zone
-        return zone.info if zone else self._options.zone_function
+        zone = self._declaration.zone
+        return zone.info if zone else self._declaration.zone_function
 
     @property
     def decimal(self) -> bool:
         """Whether the tracker is a counter that was declared with `decimal=True`."""
-        return "decimal" in self._options.kind.options
+        return "decimal" in self._declaration.kind.options
 
     @property
     def percentile(self) -> Number | None:
         """The percentile that a histogram was declared with, or `None` for another kind."""
-        return self._options.kind.options.get("percentile")
+        return self._declaration.kind.options.get("percentile")
 
     def __repr__(self) -> str:
-        return f"<{self._model.__name__}.{self._options.name}>"
+        return f"<{self._model.__name__}.{self._declaration.name}>"
 
     if not TYPE_CHECKING:  # A type checker would take every attribute to be valid.
 
@@ -286,8 +286,8 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
             )
 
     def _unloaded(self, ref: DocumentRef, to_create: Document | None = None) -> TrackerT:
-        owner = Unloaded(self._model, self._options, ref, to_create)
-        return self._tracker_class(self._options, owner, Unloaded.store)
+        owner = Unloaded(self._model, self._declaration, ref, to_create)
+        return self._tracker_class(self._declaration, owner, Unloaded.store)
 
     def _root_model(self, call: str) -> Model:
         """Return the model, or refuse a call that needs a model with a collection of its own."""

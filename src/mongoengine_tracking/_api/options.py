@@ -24,7 +24,7 @@ KeepDays = int | Literal["auto"] | None
 _MAX_BUFFER_SECONDS = 3600
 
 
-class TrackerOptions(TrackerField):
+class TrackerDeclaration(TrackerField):
     """A tracker's kind and its checked options. `track` describes each option.
 
     This is the field that the model has. Its base adds `name`, and `fmt`, the stored format.

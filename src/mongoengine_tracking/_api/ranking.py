@@ -104,7 +104,7 @@ class Ranker(BaseReader, Generic[RankedT, FigureT]):
             >>> page.visits.browsers.top(2, days=7)
             [('chrome', 12), ('firefox', 7)]
         """
-        minimum = None if at_least is None else self._read.tracker.kind.check_number(at_least)
+        minimum = None if at_least is None else self._read.declaration.kind.check_number(at_least)
         order = Order(self._span(days, first, last), by, n, skip, lowest, zeros, minimum)
         return cast("Ranking[tuple[RankedT, FigureT]]", self._rank(order, containing))
 
@@ -155,7 +155,7 @@ class Ranker(BaseReader, Generic[RankedT, FigureT]):
         read = self._read
         zone = read.zone()
         comparison = chosen_comparison(days, first, last, zone)
-        order = Order(read.tracker.kind.fit_comparison(comparison, zone), by, n, skip, lowest)
+        order = Order(read.declaration.kind.fit_comparison(comparison, zone), by, n, skip, lowest)
         return cast("Ranking[tuple[RankedT, FigureT, FigureT]]", self._rank(order, containing))
 
     def _rank(self, order: Order, containing: str | None) -> Ranking[tuple[BsonValue, ...]]:
@@ -231,7 +231,7 @@ def rank_groups(
     needed = None if order.n is None else order.skip + order.n
     leaders: list[_Entry] = []
     matches = 0
-    for entry in _entries(read.tracker.kind, order, _totals_by_group(read, request, answers)):
+    for entry in _entries(read.declaration.kind, order, _totals_by_group(read, request, answers)):
         leaders.append(entry)
         matches += 1
         if needed is not None and len(leaders) > 2 * needed + _SPARE_ENTRIES:
@@ -277,13 +277,13 @@ def _entries(
             before = measure(earlier_total(kind, order.range, totals[1], cut_slot))
             if figure is None or before is None:
                 continue  # A gauge or a histogram needs readings in both ranges to have a rise.
-            if figure != kind.nothing or before != kind.nothing:
+            if figure != kind.empty_figure or before != kind.empty_figure:
                 yield _Entry(group, (figure, before), _rise(figure, before))
             elif order.zeros:
                 yield _Entry(group, (figure, before), None)
         elif order.at_least is not None and (figure is None or figure < order.at_least):
             continue
-        elif figure != kind.nothing:
+        elif figure != kind.empty_figure:
             yield _Entry(group, (figure,), figure)
         elif order.zeros:
             yield _Entry(group, (figure,), figure if order.lowest else None)

@@ -26,7 +26,7 @@ from .._time.spans import FOREVER, Span
 from .._time.zones import Zone
 from ..errors import InputError, UsageError
 from .aggregates import check_crossed
-from .options import TrackerOptions
+from .options import TrackerDeclaration
 from .progress import Progress
 
 KeyT = TypeVar("KeyT")
@@ -71,7 +71,7 @@ class Source(Protocol):
 class Read(NamedTuple):
     """What is read. `in_zone`, `.browsers`, `("firefox")` and `group_by` each change one field."""
 
-    tracker: TrackerOptions
+    declaration: TrackerDeclaration
     source: Source
     # The zone from `in_zone`.
     chosen_zone: Zone | None = None
@@ -145,8 +145,8 @@ class Read(NamedTuple):
             with_empty=self.with_empty,
             in_order=self.in_order,
         )
-        with reporting_refused_read(self.tracker.name):
-            yield from self.tracker.kind.storage.scan(scope, request)
+        with reporting_refused_read(self.declaration.name):
+            yield from self.declaration.kind.storage.scan(scope, request)
 
     def by_group(self, request: Request, values_each: int = 1) -> dict[Group, AnswerSum]:
         """Read the data, and add up the answers of each group. The groups are sorted.
@@ -175,7 +175,7 @@ class Read(NamedTuple):
 
     def overall(self, span: Span) -> object:
         """Return the kind's default figure for a span, in the form that `result` gives."""
-        measure = self.tracker.kind.measure()
+        measure = self.declaration.kind.measure()
         sums = self.by_group(Request(totals=[span]))
         return self.result({group: measure(summed.totals[0]) for group, summed in sums.items()})
 

@@ -225,7 +225,7 @@ class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
         read = self._read
         zone = read.zone()
         month_start = read.source.month_start()
-        series_class = read.tracker.kind.series
+        series_class = read.declaration.kind.series
         sums = read.by_group(Request(FOREVER, sub_hour=True))
         timelines = {group: summed.timeline for group, summed in sums.items()}
         days = {group: _days_with_data(timeline, zone) for group, timeline in timelines.items()}
@@ -388,7 +388,7 @@ class Reader(BaseReader, Generic[DayT, SeriesT, DateT, HourT, OverallT]):
             slot = timeline.starts[0] if end == "first" else timeline.starts[-1]
             start, stop = zone.clock_hour(slot)
             bucket = zone.moment(start), start, stop
-            (hours[group],) = read.tracker.kind.series._from_timeline(timeline, [bucket], zone)
+            (hours[group],) = read.declaration.kind.series._from_timeline(timeline, [bucket], zone)
         return hours
 
 
@@ -425,7 +425,7 @@ def _days_with_data(timeline: Timeline, zone: Zone) -> range:
 def _series_by_group(
     read: Read, axis: _Axis, month_start: int | None
 ) -> dict[Group, Sequence[Day | None]]:
-    series_class = read.tracker.kind.series
+    series_class = read.declaration.kind.series
     empty_values: dict[int, Day | None] = {}
     series = {}
     for group, summed in read.by_group(axis.request, len(axis.buckets)).items():

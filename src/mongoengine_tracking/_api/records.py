@@ -33,7 +33,7 @@ def records(read: Read, span: Span, unit: Unit, per: str | None) -> Iterator[Rec
         if read.aggregate != per:
             read = read.by(per)
     for name in (per, read.group_field):
-        if name in ("date", "value", *read.tracker.kind.details):
+        if name in ("date", "value", *read.declaration.kind.details):
             raise UsageError(
                 f"A record has a {name!r} of its own. Rename that aggregate or field, or use a "
                 "reader that returns a dict, such as on(first, last)."
@@ -97,13 +97,13 @@ class _RecordStream:
 
     def _records(self, identity: Record, amounts: _AmountsByPeriod) -> Iterator[Record]:
         """Yield the records of one document or group. `identity` has the field that names it."""
-        kind = self._read.tracker.kind
+        kind = self._read.declaration.kind
         day_class = kind.series._day
         for key, start in sorted(amounts):
             date = self._date_of(start)
             piece = self._zone, [start], [amounts[key, start]]
             value = day_class._from_slots(date, (piece,))
-            if value is None or value == kind.nothing:
+            if value is None or value == kind.empty_figure:
                 continue
             record = {**identity, "date": date}
             if self._per is not None:

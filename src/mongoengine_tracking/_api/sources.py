@@ -18,12 +18,12 @@ from .._storage.format import TrackerFormat
 from .._storage.refs import DocumentRef, RowKey
 from .._storage.request import Answer, Request
 from .._storage.rows import RowFilter
-from .._storage.store import Store
+from .._storage.store import TrackerStore
 from .._storage.type_registry import as_application_reads
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, UsageError
-from .options import TrackerOptions, checked_month_day
+from .options import TrackerDeclaration, checked_month_day
 from .progress import Progress, count_changes
 from .read import Read
 
@@ -37,14 +37,18 @@ class Unloaded:
     """
 
     def __init__(
-        self, model: Model, options: TrackerOptions, ref: DocumentRef, to_create: Document | None
+        self,
+        model: Model,
+        declaration: TrackerDeclaration,
+        ref: DocumentRef,
+        to_create: Document | None,
     ) -> None:
         self.model = model
         self._ref = ref
         self._to_create = to_create  # The document that an upsert's first write would store.
-        self._store = options.kind.storage.store(options.fmt, lambda: ref, None)
+        self._store = declaration.kind.storage.store(declaration.fmt, lambda: ref, None)
 
-    def store(self, options: TrackerOptions) -> Store:
+    def store(self, declaration: TrackerDeclaration) -> TrackerStore:
         """The `StoreGetter` of a document that is not loaded."""
         return self._store
 
@@ -65,7 +69,7 @@ class Unloaded:
 # What a tracker belongs to. `BaseDocument` has no type hints, so an `Unloaded` also passes as one.
 Owner: TypeAlias = BaseDocument
 # Returns an owner's store for one tracker. This is `store_of` for an instance, or `Unloaded.store`.
-StoreGetter = Callable[[Owner, TrackerOptions], Store]
+StoreGetter = Callable[[Owner, TrackerDeclaration], TrackerStore]
 
 
 def model_of(owner: Owner) -> Model:
@@ -78,7 +82,7 @@ class OneDocument:
     Each call makes its own `OneDocument`, so that an `Unloaded` is loaded at most once in a call.
 
     Args:
-        tracker: The tracker that is read.
+        declaration: The tracker that is read.
         owner: The document.
         store_of: Returns the owner's store.
         write_keys: The keys of a tracker such as `visits(browsers=key)`, which refuses to read.
@@ -90,21 +94,21 @@ class OneDocument:
         "_document",
         "_with_counts",
         "counts",
+        "declaration",
         "owner",
         "store_of",
-        "tracker",
         "write_keys",
     )
 
     def __init__(
         self,
-        tracker: TrackerOptions,
+        declaration: TrackerDeclaration,
         owner: Owner,
         store_of: StoreGetter,
         write_keys: tuple[RowKey, ...] | None,
         with_counts: bool = False,
     ) -> None:
-        self.tracker = tracker
+        self.declaration = declaration
         self.owner = owner
         self.store_of = store_of
         self.write_keys = write_keys
@@ -113,7 +117,7 @@ class OneDocument:
         self._document: Document | None = None
 
     def for_new_call(self) -> OneDocument:
-        return OneDocument(self.tracker, self.owner, self.store_of, self.write_keys)
+        return OneDocument(self.declaration, self.owner, self.store_of, self.write_keys)
 
     @property
     def model(self) -> Model:
@@ -124,13 +128,13 @@ class OneDocument:
         return None
 
     def declared_zone(self) -> Zone | None:
-        if self.tracker.zone_function is None:
-            return self.tracker.zone
-        zone = self._call_with_document(self.tracker.zone_function, "timezone")
+        if self.declaration.zone_function is None:
+            return self.declaration.zone
+        zone = self._call_with_document(self.declaration.zone_function, "timezone")
         return zone_of(zone) if zone else None
 
     def month_start(self) -> int:
-        declared = self.tracker.month_start
+        declared = self.declaration.month_start
         if not callable(declared):
             return declared
         day = self._call_with_document(declared, "month_start")
@@ -154,9 +158,9 @@ class OneDocument:
     def clear(self, rows: RowFilter, progress: Progress | None) -> None:
         self._store().clear_rows(rows)
 
-    def _store(self) -> Store:
+    def _store(self) -> TrackerStore:
         if self.write_keys is not None:
-            name = self.tracker.name
+            name = self.declaration.name
             ns, key = self.write_keys[0] if self.write_keys else ("<aggregate>", "key")
             aggregates = schema_of(self.model).aggregates.values()
             attribute = {field.ns: field.name for field in aggregates}.get(ns, ns)
@@ -164,7 +168,7 @@ class OneDocument:
                 f"With keys, {name} only writes. Read one key with "
                 f"{name}.{attribute}({key!r:.100}), or the total with {name} alone."
             )
-        return self.store_of(self.owner, self.tracker)
+        return self.store_of(self.owner, self.declaration)
 
     def _call_with_document(
         self, function: Callable[[BaseDocument], ResultT], option: str
@@ -173,14 +177,14 @@ class OneDocument:
         if not isinstance(self.owner, Unloaded):
             self._document = with_all_fields(self.owner)
         elif self._document is None and self._with_counts:
-            self._document, self.counts = self.owner.load(self.tracker.fmt)
+            self._document, self.counts = self.owner.load(self.declaration.fmt)
         elif self._document is None:
             self._document, _ = self.owner.load(None)
         try:
             return function(self._document)
         except AttributeError as error:  # A template would swallow this error.
             raise InputError(
-                f"The {option} function of {self.model.__name__}.{self.tracker.name} raised "
+                f"The {option} function of {self.model.__name__}.{self.declaration.name} raised "
                 f"{error!r}."
             ) from error
 
@@ -188,25 +192,25 @@ class OneDocument:
 class ManyDocuments:
     """The `Source` of a queryset's documents. Every read sends a query."""
 
-    def __init__(self, tracker: TrackerOptions, model: Model, queryset: QuerySet) -> None:
-        self.tracker = tracker
+    def __init__(self, declaration: TrackerDeclaration, model: Model, queryset: QuerySet) -> None:
+        self.declaration = declaration
         self.model = model
         self.queryset = queryset
-        self._scope = scope_of(model, queryset, tracker.fmt)
+        self._scope = scope_of(model, queryset, declaration.fmt)
 
     def for_new_call(self) -> ManyDocuments:
         return self
 
     def declared_zone(self) -> Zone | None:
-        if self.tracker.zone_function:
+        if self.declaration.zone_function:
             raise UsageError(
-                f"Each document has its own zone for {self.tracker.name}, so together they have "
-                "none. Choose one zone for all of them with across(...).in_zone(zone)."
+                f"Each document has its own zone for {self.declaration.name}, so together they "
+                "have none. Choose one zone for all of them with across(...).in_zone(zone)."
             )
-        return self.tracker.zone
+        return self.declaration.zone
 
     def month_start(self) -> int | None:
-        declared = self.tracker.month_start
+        declared = self.declaration.month_start
         return None if callable(declared) else declared
 
     def find(self, read: Read, request: Request) -> Iterable[Answer]:
@@ -224,7 +228,7 @@ class ManyDocuments:
         if rows is None:  # Clearing keys leaves the total as it is.
             self._check_erase_can_resume()
         erasure = Erasure(self._scope.on_primary(), span, rows)
-        steps = erasure.run(self.tracker.kind.storage, shard_key_paths(self.model))
+        steps = erasure.run(self.declaration.kind.storage, shard_key_paths(self.model))
         return count_changes(steps, progress)
 
     def _check_erase_can_resume(self) -> None:
@@ -233,14 +237,14 @@ class ManyDocuments:
         An erase changes a document before its rows. If the erase were interrupted between the two,
         the document could have left the queryset, and no later run would erase the rows.
         """
-        total = self.tracker.fmt.total_field
+        total = self.declaration.fmt.total_field
         selection = self._scope.selection
         assert selection is not None
         if total is not None and selection.depends_on(total.path):
             model = self.model.__name__
             raise UsageError(
-                f"Erasing {model}.{self.tracker.name} changes {total.name}, so the queryset cannot "
-                "choose its documents by that field: a second run could not finish an interrupted "
-                "one. Leave the field out, since documents with nothing to erase are skipped "
-                f"anyway. Or keep a list of the ids, and use {model}.objects(pk__in=ids)."
+                f"Erasing {model}.{self.declaration.name} changes {total.name}, so the queryset "
+                "cannot choose its documents by that field: a second run could not finish an "
+                "interrupted one. Leave the field out, since documents with nothing to erase are "
+                f"skipped anyway. Or keep a list of the ids, and use {model}.objects(pk__in=ids)."
             )

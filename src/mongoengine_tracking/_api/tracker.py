@@ -10,7 +10,7 @@ from .._mongoengine.schema import Model, schema_of
 from .._results.timeline import Amount, FigureT
 from .._storage.metering import merging
 from .._storage.refs import RowKey
-from .._storage.store import Store
+from .._storage.store import TrackerStore
 from .._time.moments import When, instant_of
 from .._time.periods import span_to_erase
 from .._time.slots import slot_at, slot_in
@@ -19,7 +19,7 @@ from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import UsageError
 from .aggregates import rows_to_merge, rows_to_write, with_pairs
 from .kind import DayT, SeriesT, writer
-from .options import TrackerOptions
+from .options import TrackerDeclaration
 from .read import Read
 from .sources import OneDocument, Owner, StoreGetter, model_of
 from .views import TotalReader
@@ -38,11 +38,13 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
     """
 
     # Each access to `page.visits` makes a new tracker, which holds no counts. The counts, and the
-    # way to the server, are in the owner's `Store`, which `_store_of` finds.
-    __slots__ = ("_chosen_zone", "_keys", "_options", "_owner", "_store_of")
+    # way to the server, are in the owner's `TrackerStore`, which `_store_of` finds.
+    __slots__ = ("_chosen_zone", "_declaration", "_keys", "_owner", "_store_of")
 
-    def __init__(self, options: TrackerOptions, owner: Owner, store_of: StoreGetter) -> None:
-        self._options = options
+    def __init__(
+        self, declaration: TrackerDeclaration, owner: Owner, store_of: StoreGetter
+    ) -> None:
+        self._declaration = declaration
         self._owner = owner
         self._store_of = store_of
         self._chosen_zone: Zone | None = None  # From `in_zone`.
@@ -162,7 +164,7 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
         """
         if (
             not isinstance(source, Tracker)
-            or source._options.kind.series is not self._options.kind.series
+            or source._declaration.kind.series is not self._declaration.kind.series
         ):
             raise UsageError(
                 f"{self!r} can merge one document's tracker of its kind, not {source!r:.100}. "
@@ -174,7 +176,7 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
         merging.merge(self._store(), source._store(), shared_rows, force=force)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._model().__name__}.{self._options.name}>"
+        return f"<{type(self).__name__} {self._model().__name__}.{self._declaration.name}>"
 
     def __str__(self) -> str:
         return format(self)
@@ -184,7 +186,7 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
         return "" if figure is None else format(figure, spec)
 
     def __iadd__(self, other: object) -> NoReturn:
-        raise not_assignable(self._owner, self._options.name)
+        raise not_assignable(self._owner, self._declaration.name)
 
     __isub__ = __iadd__
 
@@ -194,10 +196,10 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
 
     def _write(self, amount: Amount, at: When | None, zone: Zone | None = None) -> None:
         """Add an amount to the total and to this tracker's keys. Every kind's writer ends here."""
-        options = self._options
+        declaration = self._declaration
         start = slot_at(time.time()) if at is None else self._slot(at, zone)
-        store = self._store_of(self._owner, options)
-        store.add(start, amount, self._keys or (), options.buffer_seconds)
+        store = self._store_of(self._owner, declaration)
+        store.add(start, amount, self._keys or (), declaration.buffer_seconds)
 
     def _slot(self, at: When | None, zone: Zone | None = None) -> int:
         """Return the start of the slot that a write goes to. A write for now needs no zone."""
@@ -211,12 +213,12 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
         if self._keys is not None:
             raise UsageError(
                 "erase, reset and clear apply to every key, and take none. To forget one key, "
-                f"use {self._options.name}.<aggregate>(key).clear()."
+                f"use {self._declaration.name}.<aggregate>(key).clear()."
             )
         self._store().replace(span, amounts, every_row=True)
 
     def _variant(self, zone: Zone | None, keys: tuple[RowKey, ...] | None) -> Self:
-        tracker = type(self)(self._options, self._owner, self._store_of)
+        tracker = type(self)(self._declaration, self._owner, self._store_of)
         tracker._chosen_zone = zone
         tracker._keys = keys
         return tracker
@@ -224,11 +226,11 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
     @property
     def _read(self) -> Read:
         """The `Read` for one call. It is made on demand, so that a write does not pay for it."""
-        document = OneDocument(self._options, self._owner, self._store_of, self._keys)
-        return Read(self._options, document, self._chosen_zone)
+        document = OneDocument(self._declaration, self._owner, self._store_of, self._keys)
+        return Read(self._declaration, document, self._chosen_zone)
 
-    def _store(self) -> Store:
-        return self._store_of(self._owner, self._options)
+    def _store(self) -> TrackerStore:
+        return self._store_of(self._owner, self._declaration)
 
     def _model(self) -> Model:
         return model_of(self._owner)

@@ -82,7 +82,7 @@ class _AllTimeFigures(BaseReader, Generic[OverallT]):
 
     def _all_time(self, measure: str) -> OverallT:
         read = self._read
-        kind = read.tracker.kind
+        kind = read.declaration.kind
         if measure not in kind.measures:
             raise UsageError(
                 f"A {kind.name} has no {measure!r}. It has {', '.join(kind.measures)}."
@@ -198,7 +198,7 @@ class _AggregateReader(BaseReader):
     """What `Breakdown` and `KeyCounter` share. Both read the rows of an aggregate."""
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._read.tracker.name}.{self._read.aggregate}>"
+        return f"<{type(self).__name__} {self._read.declaration.name}.{self._read.aggregate}>"
 
     @writer
     def consume(self, *arguments: object, **options: object) -> NoReturn:
@@ -212,7 +212,7 @@ class _AggregateReader(BaseReader):
             UsageError: Always. The message says how to give each key a quota.
         """
         raise UsageError(
-            f"Limits apply to the total of {self._read.tracker.name}, and not to a key of "
+            f"Limits apply to the total of {self._read.declaration.name}, and not to a key of "
             f"{self._read.aggregate}. To limit each key, give the key a document with a tracker of "
             'its own: see "A quota for each API key" on the metering page of the manual.'
         )
@@ -397,7 +397,7 @@ def _read_by_aggregate(reader: BaseReader, name: str) -> Read:
         hidden = ("_", "do_not_call_in_templates")
         calls = ", ".join(call for call in dir(type(reader)) if not call.startswith(hidden))
         raise AttributeError(
-            f"This {read.tracker.kind.name} has no {name!r}, and its model no such aggregate. "
+            f"This {read.declaration.kind.name} has no {name!r}, and its model no such aggregate. "
             f"It has {calls}."
         )
     return read.by(name)

@@ -27,7 +27,7 @@ from .._storage.in_document import InDocument
 from .._storage.metering.once import Once, add_once, refund
 from .._storage.metering.quotas import consume
 from .._storage.request import Request
-from .._storage.trackoid import TrackoidCodec
+from .._storage.trackoid import CounterCodec
 from .._time.moments import When, is_date_only, span_of
 from .._time.slots import round_up_to_minute
 from .._time.spans import Span, to_date
@@ -49,11 +49,11 @@ def _share_of(amount: Number, share: Fraction) -> Number:
 
 COUNTER: Kind[Number] = Kind(
     "counter",
-    InDocument(lambda name: [TrackoidCodec(name)]),
+    InDocument(lambda name: [CounterCodec(name)]),
     Series,
     measures={"sum": _total},
     columns={"total": _total},
-    nothing=0,
+    empty_figure=0,
     share_of=_share_of,
     auto_keep_days=35,
 )
@@ -271,9 +271,9 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
         key = _checked_once_key(once, within)
         # If the zone or the billing day loads the document, that query gets the counts too.
         document = OneDocument(
-            self._options, self._owner, self._store_of, self._keys, with_counts=True
+            self._declaration, self._owner, self._store_of, self._keys, with_counts=True
         )
-        zone = Read(self._options, document, self._chosen_zone).zone()
+        zone = Read(self._declaration, document, self._chosen_zone).zone()
         start = self._slot(at, zone)
         custom_span = None if since is None else quotas.custom_period(since, until, start, zone)
         resolved = quotas.resolve_limits(
@@ -285,7 +285,7 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
         once_key = None if key is None else Once(write, key, within)
         maximums = quotas.tightest_by_period(resolved)
         outcome = consume(store, write, once_key, maximums, document.counts)
-        quota = quotas.quota_of(outcome, amount, resolved, zone, self._options.kind.plain)
+        quota = quotas.quota_of(outcome, amount, resolved, zone, self._declaration.kind.plain)
         return cast("Quota[FigureT]", quota)
 
     @writer
@@ -315,7 +315,7 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
         """
         text = nonempty_key("a once key", key)
         amount = refund(self._document_store(), text)
-        return cast("FigureT", self._options.kind.plain(amount))
+        return cast("FigureT", self._declaration.kind.plain(amount))
 
     @writer
     def set(self, value: float | Decimal, at: When | None = None) -> None:
@@ -400,7 +400,7 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
                 snapshot = store.snapshot_of(store.fmt.holder(document), {})
             timeline = store.with_chunks(request, snapshot).answer(request).timeline
         bucket = to_date(day), span.start, span.end
-        (value,) = self._options.kind.series._from_timeline(timeline, [bucket], zone)
+        (value,) = self._declaration.kind.series._from_timeline(timeline, [bucket], zone)
         return cast("DayT", value)
 
     def _document_store(self) -> DocumentStore:
@@ -413,14 +413,14 @@ class Counter(Tracker[DayT, SeriesT, FigureT]):
 
         A decimal counter's `Decimal` is typed as a `Number` from here on, as it adds up like one.
         """
-        options = self._options
-        amount: Number = options.kind.check_number(value)  # type: ignore[assignment]
-        if options.fmt.total_field is not None:
-            options.fmt.total_field.check(amount)
+        declaration = self._declaration
+        amount: Number = declaration.kind.check_number(value)  # type: ignore[assignment]
+        if declaration.fmt.total_field is not None:
+            declaration.fmt.total_field.check(amount)
         return amount
 
     def _non_negative(self, value: object) -> Number:
-        number = cast("Number", self._options.kind.check_number(value))
+        number = cast("Number", self._declaration.kind.check_number(value))
         if number < 0:
             raise InputError(f"consume() takes no negative amount or limit, such as {value}.")
         return number

@@ -24,7 +24,7 @@ from .._results.summaries import (
 from .._results.timeline import Amount, Figure, Number
 from .._storage.codec import MAX, MIN, SUM, Fields, FieldsCodec, Holder
 from .._storage.in_document import InDocument
-from .._storage.trackoid import TrackoidCodec
+from .._storage.trackoid import CounterCodec
 from .._time.moments import When, instant_of
 
 # The order of this process's latest reading. Of two readings for the same instant, the reading
@@ -45,7 +45,7 @@ class Summary(Fields):
         return cls(last=last, min=value, max=value, sum=total, count=1)
 
 
-class _CounterAsReadings(TrackoidCodec):
+class _CounterAsReadings(CounterCodec):
     """Reads each slot of a counter as one reading.
 
     Trackoid has no gauges, so its users `set` a counter. This codec lets a gauge take over that

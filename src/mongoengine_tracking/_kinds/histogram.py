@@ -46,15 +46,15 @@ _BUCKETS_PER_LOG = 1 / log(_GROWTH)
 class Readings(dict[str, BsonValue]):
     """The amount: `min`, `max`, `sum`, `count`, and `buckets`, a dict of counts by bucket."""
 
-    __slots__ = ("shown",)
-    shown: float  # The percentile that the tracker was declared with.
+    __slots__ = ("declared_percentile",)
+    declared_percentile: float  # The percentile that the tracker was declared with.
 
     def __repr__(self) -> str:
         return f"{self['count']} readings from {self['min']} to {self['max']}"
 
     def __copy__(self) -> Readings:
         duplicate = Readings(self, buckets=dict(self["buckets"]))
-        duplicate.shown = getattr(self, "shown", 50)
+        duplicate.declared_percentile = getattr(self, "declared_percentile", 50)
         return duplicate
 
     def __add__(self, other: Readings) -> Readings:
@@ -130,7 +130,7 @@ class _HistogramCodec(SketchCodec[Readings]):
         readings["buckets"] = {int(bucket): count for bucket, count in fields["buckets"].items()}
         if sum(readings["buckets"].values()) != readings["count"]:
             raise ValueError("its buckets do not add up to its count")
-        readings.shown = self._declared_percentile
+        readings.declared_percentile = self._declared_percentile
         return readings
 
 
@@ -179,7 +179,7 @@ class Percentile(_WithPercentiles, SummaryDay):
     @classmethod
     def _number_of(cls, summary: SummaryLike) -> Number:
         readings = cast("Readings", summary)
-        return readings.percentile(readings.shown)
+        return readings.percentile(readings.declared_percentile)
 
     @classmethod
     def _from_number(cls, number: Figure) -> Percentile:

@@ -16,7 +16,7 @@ from .._results.timeline import Figure
 from .._storage.codec import Holder, finite
 from .._storage.documents import BsonValue, Doc
 from .._storage.in_document import InDocument
-from .._storage.trackoid import TrackoidCodec
+from .._storage.trackoid import CounterCodec
 from ..errors import InputError, UsageError
 
 _DECIMAL128 = Context(prec=34)
@@ -69,7 +69,7 @@ def _checked_decimal(value: object) -> Exact:
     raise InputError(f"Cannot store {value:.60}. It must be within ±2**63, with at most 34 digits.")
 
 
-class _DecimalCodec(TrackoidCodec):
+class _DecimalCodec(CounterCodec):
     def numbers(self, cells: Holder) -> Holder:
         return {cell: _from_stored(stored) for cell, stored in super().numbers(cells).items()}
 
@@ -139,7 +139,7 @@ def decimal_kind(counter: Kind[float]) -> Kind[Exact]:
         DecimalSeries,
         measures={"sum": _total},
         columns={"total": _total},
-        nothing=Decimal(0),
+        empty_figure=Decimal(0),
         share_of=_share_of,
         auto_keep_days=counter.auto_keep_days,
         check_number=_checked_decimal,

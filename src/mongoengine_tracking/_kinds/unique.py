@@ -251,7 +251,7 @@ _UNIQUE: Kind[Ids] = Kind(
     UniqueSeries,
     measures={"distinct": _distinct},
     columns={"distinct": _distinct},
-    nothing=0,
+    empty_figure=0,
 )
 
 

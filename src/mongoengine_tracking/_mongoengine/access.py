@@ -1,8 +1,8 @@
 """What happens when code gets or assigns a tracker attribute of an instance.
 
-`page.visits` holds no data. Each of its reads and writes asks `store_of` for the `Store`, which
-has the instance's cache of the tracker and sends the commands. Assigning to `page.visits` is an
-error, except when MongoEngine does so to build or to reload the instance.
+`page.visits` holds no data. Each of its reads and writes asks `store_of` for the `TrackerStore`,
+which has the instance's cache of the tracker and sends the commands. Assigning to `page.visits` is
+an error, except when MongoEngine does so to build or to reload the instance.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from mongoengine.base import BaseDocument
 from .._storage.child_store import ChildStore
 from .._storage.refs import document_ref
 from .._storage.sessions import in_transaction
-from .._storage.store import Store
+from .._storage.store import TrackerStore
 from ..errors import DeclarationError, NotSavedError, UsageError
 from . import children
 from .context import Refresh, running_refresh, set_to
@@ -25,8 +25,8 @@ from .pinning import pin_if_switched
 from .state import ChildState, LoadedFields, State, state_of
 
 
-def store_of(document: BaseDocument, field: TrackerField) -> Store:
-    """Return the `Store` for one tracker of one instance. Its writes and reads start here.
+def store_of(document: BaseDocument, field: TrackerField) -> TrackerStore:
+    """Return the `TrackerStore` for one tracker of one instance. Its writes and reads start here.
 
     The store is created on first use and kept in the instance's `State`. This sends no command.
     """
@@ -37,13 +37,13 @@ def store_of(document: BaseDocument, field: TrackerField) -> Store:
     # This is a shortcut for the last line. If the instance is stored and its primary key is still
     # the same object, `state_of` would return this state, so an existing store is still valid.
     if state.stored and state.pk is document._data.get(state.id_field):
-        store: Store | None = state.stores.get(field)
+        store: TrackerStore | None = state.stores.get(field)
         if store is not None:
             return store
     return state_of(document).store(document, field)
 
 
-def _child_store(child: EmbeddedDocument, state: ChildState, field: TrackerField) -> Store:
+def _child_store(child: EmbeddedDocument, state: ChildState, field: TrackerField) -> TrackerStore:
     """Return the store of a child's tracker, which is kept in the state of the child's root."""
     if state.root is None and state.loaded:
         children.bind_late(child)
@@ -61,7 +61,9 @@ def _child_store(child: EmbeddedDocument, state: ChildState, field: TrackerField
     return store
 
 
-def _rootless_store(child: EmbeddedDocument, state: ChildState, field: TrackerField) -> Store:
+def _rootless_store(
+    child: EmbeddedDocument, state: ChildState, field: TrackerField
+) -> TrackerStore:
     """Return a store for a child that belongs to no stored root.
 
     A new child reads as empty. Any call that needs the database raises `NotSavedError`.

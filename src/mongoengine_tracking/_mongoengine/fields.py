@@ -14,7 +14,7 @@ from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseField
 
 from .._storage.format import TrackerFormat
-from .._storage.store import Storage
+from .._storage.store import StorageLayout
 from ..errors import DeclarationError, UsageError
 
 # The attribute of a model that holds its `Schema`.
@@ -140,7 +140,7 @@ class TrackerField(Declaration):
     fmt: TrackerFormat
     total: TotalFieldOption | None = None
 
-    def __init__(self, format_for: Callable[[str], TrackerFormat], storage: Storage) -> None:
+    def __init__(self, format_for: Callable[[str], TrackerFormat], storage: StorageLayout) -> None:
         super().__init__()
         self.storage = storage
         self._format_for = format_for

@@ -1,8 +1,8 @@
 """The tracking data that an instance keeps beside MongoEngine's own.
 
 Every instance of a model with the `Tracking` mixin has a `_tracking` attribute. On a top-level
-document it is a `State`, which holds the tracked fields as they were loaded, and a `Store` for
-each tracker that has been used since. On an embedded document it is a `ChildState`, which only
+document it is a `State`, which holds the tracked fields as they were loaded, and a `TrackerStore`
+for each tracker that has been used since. On an embedded document it is a `ChildState`, which only
 says where the child is, because a child's stores are in the `State` of its root.
 
 Get a `State` with `state_of`, which replaces the state if the instance's primary key has changed.
@@ -23,7 +23,7 @@ from .._storage.document_store import DocumentStore
 from .._storage.documents import Doc
 from .._storage.format import CHILDREN, TotalField, TrackerFormat
 from .._storage.refs import DocumentRef
-from .._storage.store import Store
+from .._storage.store import TrackerStore
 from .._time.spans import ALL_DAYS
 from .fields import TrackerField
 from .locating import Locator
@@ -98,10 +98,12 @@ class State:
         self.narrowed_by: frozenset[str] = frozenset()
         self.omitted_totals: set[str] = set()
         self.complete_copy: Document | None = None
-        self.stores: dict[Hashable, Store] = {}
+        self.stores: dict[Hashable, TrackerStore] = {}
         self._locate: Callable[[], DocumentRef] | None = None
 
-    def store(self, document: Document, field: TrackerField, child_key: str | None = None) -> Store:
+    def store(
+        self, document: Document, field: TrackerField, child_key: str | None = None
+    ) -> TrackerStore:
         """Return the store of a tracker of the document or of one child, creating it if needed."""
         key = field if child_key is None else (field, child_key)
         if store := self.stores.get(key):

@@ -86,7 +86,7 @@ class Cache:
         self.is_changing = False
         self._limit_unmerged()
 
-    def stored(self) -> Decoder:
+    def settled_decoder(self) -> Decoder:
         """Return the fields as they were read, plus this instance's writes that are now stored."""
         if self.buffered:
             self.settle_buffered_writes()
@@ -94,8 +94,8 @@ class Cache:
         return self._stored
 
     def decoders(self) -> list[Decoder]:
-        """Return the decoder from `stored`, and then a decoder for each write in the buffer."""
-        decoders = [self.stored()]
+        """Return the `settled_decoder`, and then a decoder for each write in the buffer."""
+        decoders = [self.settled_decoder()]
         for amounts in list(self.buffered.values()):
             decoders.append(Decoder(self.fmt, self.fmt.encode(dict(amounts))))
         return decoders
@@ -118,7 +118,7 @@ class Cache:
         Return `False`, and change nothing, if amounts have been moved into or out of the holder
         between the two reads, as archiving does. The two reads cannot be combined then.
         """
-        holder = self.stored().holder
+        holder = self.settled_decoder().holder
         if any(holder.get(field) != newer.get(field) for field in self.fmt.location_fields):
             return False
         with reporting_corruption(self.fmt, "it is not a hash of days"):

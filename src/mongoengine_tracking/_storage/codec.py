@@ -4,7 +4,7 @@ A *hash* is an embedded document whose keys are UTC days, counted from 1970. Eac
 and a cell stores the amount of one hour or one slot. A *holder* is any mapping that has a tracker's
 hashes, such as the user's document or an aggregate row.
 
-A counter uses `TrackoidCodec`, in `trackoid.py`. Any other kind with small amounts subclasses
+A counter uses `CounterCodec`, in `trackoid.py`. Any other kind with small amounts subclasses
 `Fields`, and uses `FieldsCodec`.
 """
 

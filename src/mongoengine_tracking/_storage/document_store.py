@@ -27,11 +27,11 @@ from .request import EVERY_SLOT, Answer, Request
 from .rows import RowFilter
 from .sessions import in_transaction
 from .snapshot import Snapshot, find_holder, with_chunks
-from .store import LoadedDocument, Locate, Storage, Store
+from .store import LoadedDocument, Locate, StorageLayout, TrackerStore
 from .write import NO_GUARD, Amounts, Guard, Write
 
 
-class DocumentStore(Store):
+class DocumentStore(TrackerStore):
     """One counter or gauge of one document.
 
     The store of an instance answers reads from a cache. The cache starts as what the instance was
@@ -42,7 +42,11 @@ class DocumentStore(Store):
     """
 
     def __init__(
-        self, storage: Storage, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
+        self,
+        storage: StorageLayout,
+        fmt: TrackerFormat,
+        locate: Locate,
+        loaded: LoadedDocument | None,
     ) -> None:
         super().__init__(storage, fmt, locate)
         self._loaded = loaded

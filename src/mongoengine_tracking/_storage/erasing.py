@@ -21,8 +21,8 @@ from .scope import BATCH, Scope
 _DOCUMENTS_PER_STEP = 100
 
 
-class ErasingStorage(Protocol):
-    """The part of a `Storage` that an `Erasure` uses."""
+class ErasingLayout(Protocol):
+    """The part of a `StorageLayout` that an `Erasure` uses."""
 
     def owners_to_erase(self, erasure: Erasure, ids: list[object]) -> Iterator[object]:
         """Yield each of the ids whose owner has something to remove. An id may repeat."""
@@ -49,7 +49,7 @@ class Erasure(NamedTuple):
         """A filter for the side documents of the chosen keys, or for all side documents."""
         return {} if self.rows is None else query_to_clear(self.rows)
 
-    def run(self, storage: ErasingStorage, shard_key: Sequence[str]) -> Iterator[int]:
+    def run(self, storage: ErasingLayout, shard_key: Sequence[str]) -> Iterator[int]:
         """Do the removal step by step, and yield how many documents each step has changed.
 
         `shard_key` has the stored paths of the model's shard key, which each update must name.
@@ -72,7 +72,7 @@ class Erasure(NamedTuple):
             yield group["_id"]
 
     def _documents_to_change(
-        self, storage: ErasingStorage, shard_key: Sequence[str]
+        self, storage: ErasingLayout, shard_key: Sequence[str]
     ) -> Iterator[DocumentRef]:
         """Yield a ref for each document that has something to remove."""
         collections = self.scope.collections

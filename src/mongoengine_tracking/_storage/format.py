@@ -221,14 +221,13 @@ class TrackerFormat:
         """Add to `update` the operators that apply an addition on the server. Return `update`."""
         # If a corrupt document has an array in place of a hash or a day, `$inc` takes the numeric
         # key for an index and pads the array with nulls. To prevent that, the update also pulls
-        # from the key "guard", which never exists. That does nothing in a hash, and fails the whole
-        # update in an array. A condition in the filter would lose the server's fast path for `_id`.
-        # That key has nothing to do with the class `Guard`.
+        # from the key "array_check", which never exists. That does nothing in a hash, and fails the
+        # whole update in an array. A filter would lose the server's fast path for `_id`.
         pulls = update.setdefault("$pull", {})
         for field, day, cells in self.days(addition):
             day_path = f"{self.prefix}{field}.{day}"
-            pulls[f"{self.prefix}{field}.guard"] = 1
-            pulls[f"{day_path}.guard"] = 1
+            pulls[f"{self.prefix}{field}.array_check"] = 1
+            pulls[f"{day_path}.array_check"] = 1
             for cell_key, cell in cells.items():
                 self.hashes[field].extend_update(update, f"{day_path}.{cell_key}", cell)
         return update

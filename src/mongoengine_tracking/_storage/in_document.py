@@ -32,7 +32,7 @@ _MIN_INT64 = -INT64
 
 
 class InDocument:
-    """A `Storage`. That protocol and its bases describe each method.
+    """A `StorageLayout`. That protocol and its bases describe each method.
 
     Args:
         make_codecs: Given a tracker's name, returns its codecs. Writes go to the first codec, and

@@ -151,7 +151,7 @@ class DocumentRef:
         return self.match["_id"] if "_id" in self.match and not self.is_collated else None
 
     @property
-    def can_upsert(self) -> bool:
+    def plain_upsert_is_safe(self) -> bool:
         """Whether a plain MongoDB upsert is a safe way to create the document.
 
         An upsert is not safe if the caller chose the `_id` and the model has side documents. A
@@ -211,7 +211,7 @@ class DocumentRef:
             if document is not None or not create or not self.can_create:
                 return document
             # With conditions, an upsert would take a document that fails them for a missing one.
-            if self.can_upsert and not conditions:
+            if self.plain_upsert_is_safe and not conditions:
                 return gateway.update_one(
                     self, update, conditions, upsert=True, returning=returning
                 )
@@ -224,7 +224,7 @@ class DocumentRef:
 
     def create(self) -> None:
         """Store the document with empty trackers, unless it already exists."""
-        if not self.can_upsert:
+        if not self.plain_upsert_is_safe:
             delete_orphans(self.collections, [self.match["_id"]])
         self.gateway.apply_all([Change(self, update={}, conditions={}, upsert=True)])
 

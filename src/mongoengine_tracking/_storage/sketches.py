@@ -35,7 +35,7 @@ from .request import EVERY_SLOT, Answer, AnswerSum, Request
 from .rows import RowFilter
 from .scope import BATCH, Scope
 from .sessions import detached, in_transaction
-from .store import LoadedDocument, Locate, Storage, Store
+from .store import LoadedDocument, Locate, StorageLayout, TrackerStore
 from .write import Amounts, Write, WritePart
 
 # How many values the buffer keeps for a slot before it adds them to the slot's sketch.
@@ -84,7 +84,7 @@ class SketchCodec(ABC, Generic[AmountT]):
 
 
 class InSlots:
-    """A `Storage`. That protocol and its bases describe each method.
+    """A `StorageLayout`. That protocol and its bases describe each method.
 
     Args:
         codec: Says how a slot's document holds the kind's sketch.
@@ -202,7 +202,7 @@ def _clears_everything(erasure: Erasure) -> bool:
     return erasure.span == FOREVER and erasure.rows is None
 
 
-class SketchStore(Store):
+class SketchStore(TrackerStore):
     """One sketch tracker of one document. Nothing is cached, so every read sends a query.
 
     `is_loaded` is true for the tracker of an instance, which proves that the document has existed.
@@ -210,7 +210,7 @@ class SketchStore(Store):
 
     def __init__(
         self,
-        storage: Storage,
+        storage: StorageLayout,
         codec: SketchCodec,
         fmt: TrackerFormat,
         locate: Locate,

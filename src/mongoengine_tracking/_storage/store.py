@@ -1,8 +1,8 @@
 """The interface between a tracker and the place where its amounts are stored.
 
-A `Storage` is one way to store amounts. Each kind of tracker has a storage: `InDocument` for
-counters and gauges, or `InSlots` for sketches. The storage makes a `Store` for each tracker of each
-document. `page.visits` sends all of its reads and writes to that store.
+A `StorageLayout` is one way to store amounts. Each kind of tracker has one as its `storage`:
+`InDocument` for counters and gauges, or `InSlots` for sketches. The layout makes a `TrackerStore`
+for each tracker of each document. `page.visits` sends all of its reads and writes to that store.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from .buffer.process import buffer_of
 from .buffer.writes import Block, BufferedCall
 from .cache import Cache
 from .documents import Doc
-from .erasing import ErasingStorage
+from .erasing import ErasingLayout
 from .format import TrackerFormat
 from .refs import DocumentRef, RowKey
 from .request import Answer, Request
 from .rows import RowFilter
 from .scope import Scope
 from .snapshot import MissingChunks, Snapshot, fetch_chunks
-from .write import Amounts, Write, WritePart, WriteStorage
+from .write import Amounts, Write, WritePart, WritingLayout
 
 # Returns the ref of a store's document, or raises `NotSavedError` if the document is not saved. It
 # is a function because a store can be made before its document has an id.
@@ -36,13 +36,15 @@ Locate = Callable[[], DocumentRef]
 _NO_LOCK = nullcontext()
 
 
-class Storage(WriteStorage, ErasingStorage, Protocol):
+class StorageLayout(WritingLayout, ErasingLayout, Protocol):
     """Everything that depends on where a kind keeps its amounts: `InDocument` or `InSlots`."""
 
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
         """Return the format of a tracker. `TrackerFormat` describes the arguments."""
 
-    def store(self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None) -> Store:
+    def store(
+        self, fmt: TrackerFormat, locate: Locate, loaded: LoadedDocument | None
+    ) -> TrackerStore:
         """Return the store of one tracker of one document.
 
         `loaded` is `None` if no instance of the document was loaded, as with `of(pk)`.
@@ -67,7 +69,7 @@ class LoadedDocument(Protocol):
         """The names of the total fields whose stored values `attributes` does not have."""
 
 
-class Store(ABC):
+class TrackerStore(ABC):
     """One tracker of one document. The subclasses are `DocumentStore` and `SketchStore`.
 
     A write begins in `add`, and a read begins in `read`.
@@ -82,7 +84,7 @@ class Store(ABC):
     # another thread could fetch the new count in between, and the cache would have the write twice.
     lock: AbstractContextManager[object] = _NO_LOCK
 
-    def __init__(self, storage: Storage, fmt: TrackerFormat, locate: Locate) -> None:
+    def __init__(self, storage: StorageLayout, fmt: TrackerFormat, locate: Locate) -> None:
         self.storage = storage
         self.fmt = fmt
         self.locate = locate
@@ -207,7 +209,7 @@ class Store(ABC):
         return self.locate().missing_error()
 
 
-def fetch_history(stores: Sequence[Store], days: range) -> None:
+def fetch_history(stores: Sequence[TrackerStore], days: range) -> None:
     """Put the archived chunks of a range of UTC days into the caches of many stores, in one query.
 
     The stores must be of the same collection. A store that has no cache is skipped.
@@ -217,7 +219,7 @@ def fetch_history(stores: Sequence[Store], days: range) -> None:
     for store in stores:
         if cache := store.cache:
             # The snapshot shares the cache's dict of chunks, so filling the first fills the second.
-            snapshot = Snapshot([cache.stored()], cache.chunks)
+            snapshot = Snapshot([cache.settled_decoder()], cache.chunks)
             if entries := snapshot.missing_chunks(request):
                 missing.append(MissingChunks(snapshot, entries, store.locate().match["_id"]))
     if missing:

@@ -49,7 +49,7 @@ _ROUNDING = 1e-9
 _HOUR_STARTS = {key: hour * HOUR for hour in range(24) for key in (f"{hour}", f"{hour:02}")}
 
 
-class TrackoidCodec(Codec):
+class CounterCodec(Codec):
     """Stores a counter's numbers in the gem's hash of hours, and in the hash of parts."""
 
     has_totals = True
@@ -240,7 +240,7 @@ def _years_to_probe(days: range) -> list[int]:
 
 def migrate_all(collections: ModelCollections, name: str, zone: Zone) -> Iterator[bool]:
     """Convert each document and row that has the old layout, and yield whether it changed."""
-    fmt = TrackerFormat(name, [TrackoidCodec(name)], None)
+    fmt = TrackerFormat(name, [CounterCodec(name)], None)
     for ref in matching_holders(collections, {"$expr": _has_old_layout(f"${fmt.main}")}):
         yield _migrate(ref, fmt, zone)
 

@@ -24,8 +24,8 @@ Amounts = dict[int, Amount]
 Accumulated = Amount
 
 
-class WriteStorage(Protocol):
-    """The part of a `Storage` that writes use. `InDocument` and `InSlots` implement it."""
+class WritingLayout(Protocol):
+    """The part of a `StorageLayout` that writes use. `InDocument` and `InSlots` implement it."""
 
     def accumulate(self, so_far: Accumulated | None, value: Amount) -> Accumulated:
         """Return what the buffer holds for a slot after one more value. Change neither argument.
@@ -64,7 +64,7 @@ class WriteStorage(Protocol):
 class WritePart:
     """The amounts that a write adds to one tracker's total, or to one of its aggregate keys."""
 
-    storage: WriteStorage
+    storage: WritingLayout
     fmt: TrackerFormat
     key: RowKey | None  # `None` for the total.
     amounts: Amounts

@@ -139,7 +139,7 @@ def _stamped_change(write: BufferedWrite, is_first_round: bool) -> Change:
         # A document that is due for pruning does not match, and so it is read and pruned.
         conditions[_FLUSHES] = {"$not": {"$gte": PRUNE_AFTER}}
     guard = Guard(conditions, {"$set": {stamp_path: write.sequence}, "$inc": {_FLUSHES: 1}})
-    return write.plan.change(guard, upsert=is_first_round and write.ref.can_upsert)
+    return write.plan.change(guard, upsert=is_first_round and write.ref.plain_upsert_is_safe)
 
 
 def _resolve_outcome(

@@ -11,14 +11,14 @@ from ..._time.zones import UTC
 from ...errors import TrackingError
 from ..format import TrackerFormat
 from ..refs import DocumentRef, RowKey
-from ..write import Accumulated, Write, WritePart, WriteStorage
+from ..write import Accumulated, Write, WritePart, WritingLayout
 
 # These two are plain tuples because every buffered call builds them, and a NamedTuple is slower.
 # Unpack them by the names that are given here.
 
 # (storage, fmt, start, amount, keys): what one call such as `inc()` adds. `storage` and `fmt` are
 # the tracker's, `start` is the start of the slot, and `keys` are the call's aggregate keys.
-BufferedCall = tuple[WriteStorage, TrackerFormat, int, Amount, Sequence[RowKey]]
+BufferedCall = tuple[WritingLayout, TrackerFormat, int, Amount, Sequence[RowKey]]
 # (path, key, start): the place in a write at which amounts are added up. `path` is the tracker's
 # `main_path`, `key` is an aggregate key or `None` for the total, and `start` is the slot's start.
 SlotKey = tuple[str, RowKey | None, int]
@@ -75,7 +75,7 @@ class BufferedWrite:
         # Merging changes these fields, while the write is open.
         self.is_open = True
         self.sums: dict[SlotKey, Accumulated] = {}
-        self.trackers: dict[str, tuple[WriteStorage, TrackerFormat]] = {}  # By `main_path`.
+        self.trackers: dict[str, tuple[WritingLayout, TrackerFormat]] = {}  # By `main_path`.
         # (block, path, key) for each block that must be told if that path and key are refused.
         self.blocks: set[tuple[Block, str, RowKey | None]] = set()
         self.size = 0  # How much of the buffer's capacity the write uses: about one for each sum.

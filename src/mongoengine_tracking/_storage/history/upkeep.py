@@ -18,7 +18,7 @@ from ...errors import CorruptDataError, TrackingError
 from ..format import TrackerFormat
 from ..refs import DocumentRef
 from ..sessions import detached, in_transaction
-from ..write import Write, WritePart, WriteStorage
+from ..write import Write, WritePart, WritingLayout
 from .archiving import archive, may_be_due_filter
 
 # A holder is checked once in this many written slots, on average.
@@ -35,7 +35,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=chance.seed)
 
 
-def archive_if_due(storage: WriteStorage, writes: Sequence[Write]) -> None:
+def archive_if_due(storage: WritingLayout, writes: Sequence[Write]) -> None:
     """Now and then, archive one storage's trackers, after writes to one collection are stored."""
     # All of the writes use the same random number, so that their checks can share one query.
     threshold = chance.random() * SLOTS_PER_CHECK

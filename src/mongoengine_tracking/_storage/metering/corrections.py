@@ -11,7 +11,7 @@ from ..documents import Doc, get_path
 from ..expressions import select
 from ..replacing import Replacement
 from ..rows import RowFilter, expression_to_clear
-from ..store import Store
+from ..store import TrackerStore
 from .contention import MAX_ATTEMPTS, Backoff, contention_error
 from .ledger import read_ledger, spilled_keys_filter
 
@@ -37,7 +37,7 @@ def ledger_fields(replacement: Replacement) -> Doc:
     return {path: {"$cond": [ledger_exists, new_ledger, ledger]}}
 
 
-def finish_correction(store: Store, document: Doc) -> None:
+def finish_correction(store: TrackerStore, document: Doc) -> None:
     """Apply a correction to the spilled keys too. `document` is as the replacement left it.
 
     This also starts a new epoch, so that a repeat of a replaced write cannot add to its rows again.
@@ -50,7 +50,7 @@ def finish_correction(store: Store, document: Doc) -> None:
         _start_new_epoch(store)
 
 
-def detach_keys_from_rows(store: Store, chosen: RowFilter) -> None:
+def detach_keys_from_rows(store: TrackerStore, chosen: RowFilter) -> None:
     """Remove the chosen rows and their pairs from every key's list of rows.
 
     Call this before those rows are cleared, so that no repeat or refund changes them again.
@@ -71,7 +71,7 @@ def detach_keys_from_rows(store: Store, chosen: RowFilter) -> None:
     _start_new_epoch(store)  # This stops any refund that has already read the old list of rows.
 
 
-def _start_new_epoch(store: Store) -> None:
+def _start_new_epoch(store: TrackerStore) -> None:
     """Spill the ledger, unless another writer does so first."""
     first_epoch = None
     backoff = Backoff()

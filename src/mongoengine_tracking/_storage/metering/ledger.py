@@ -48,7 +48,7 @@ from ..failures import is_final, reporting_partial_write
 from ..gateway import Change
 from ..refs import DocumentRef, row_ref
 from ..sessions import in_transaction
-from ..store import Store
+from ..store import TrackerStore
 from ..write import Guard, Write, WritePart
 
 # A ledger is full at this many entries, or sooner at this many bytes if its entries list many rows.
@@ -83,7 +83,7 @@ class Ledger:
             `None` if the key is free to be used.
     """
 
-    def __init__(self, store: Store, document: Doc, key: bytes | None) -> None:
+    def __init__(self, store: TrackerStore, document: Doc, key: bytes | None) -> None:
         self._store = store
         self._ref = store.locate()
         self._path = store.fmt.once_path
@@ -339,7 +339,7 @@ class Ledger:
         return self._has_entries_filter(self._entries) | {next_entry: {"$exists": False}}
 
 
-def read_ledger(store: Store, key: bytes | None) -> Ledger | None:
+def read_ledger(store: TrackerStore, key: bytes | None) -> Ledger | None:
     """Read a tracker's ledger and a key's spilled state. Return `None` if the document is missing.
 
     One command usually reads both. Under a collation or in a transaction, the key needs a second.

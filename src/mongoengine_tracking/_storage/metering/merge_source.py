@@ -14,7 +14,7 @@ from ..documents import batches
 from ..refs import RowKey
 from ..request import EVERY_SLOT
 from ..rows import RowFilter
-from ..store import Store
+from ..store import TrackerStore
 
 # An instant that is earlier than the start of any slot.
 BEFORE_ANY_SLOT = FOREVER.start
@@ -28,7 +28,7 @@ class Slot(NamedTuple):
     amount: Amount
 
 
-def read_slots(source: Store, filters: Sequence[RowFilter]) -> Iterator[Slot]:
+def read_slots(source: TrackerStore, filters: Sequence[RowFilter]) -> Iterator[Slot]:
     """Yield the total's slots in time order, and then the slots of each matching row in turn."""
     for timeline in source.every_slot():
         yield from _timeline_slots(None, timeline)

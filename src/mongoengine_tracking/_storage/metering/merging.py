@@ -39,7 +39,7 @@ from ..documents import Doc, batches, equal_to, get_path, hashable
 from ..failures import is_transient
 from ..refs import DocumentRef
 from ..rows import RowFilter
-from ..store import Store
+from ..store import TrackerStore
 from ..write import Guard, Write, WritePart
 from . import old_merges
 from .contention import MAX_ATTEMPTS, contention_error
@@ -62,7 +62,7 @@ class _MergeState:
         records: The tracker's records by name, with one for each of `old_sources`.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: TrackerStore) -> None:
         ref = store.locate()
         path = store.fmt.merged_path
         document = ref.find({path: 1}, store.conditions)
@@ -86,7 +86,9 @@ class _MergeState:
         return bool(get_path(document, path) == self.merge_field)
 
 
-def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: bool) -> None:
+def merge(
+    target: TrackerStore, source: TrackerStore, filters: Sequence[RowFilter], *, force: bool
+) -> None:
     """Add a source's total, and its rows that match any of `filters`, to the target.
 
     With `force`, steps 1 and 2 refuse nothing.
@@ -119,7 +121,7 @@ def merge(target: Store, source: Store, filters: Sequence[RowFilter], *, force: 
     raise contention_error(target.locate())
 
 
-def _address_of(store: Store, owner_id: object) -> str:
+def _address_of(store: TrackerStore, owner_id: object) -> str:
     location = store.locate().gateway.collection.full_name, hashable(owner_id), store.fmt.path
     return blake2b(repr(location).encode(), digest_size=8).hexdigest()
 
@@ -242,7 +244,7 @@ def _store_record(target: _MergeState, source: _MergeState, until: int, digest: 
 
 
 def _add_slots(
-    target: Store, owner_id: object, record_path: str, slots: Iterable[Slot], until: int
+    target: TrackerStore, owner_id: object, record_path: str, slots: Iterable[Slot], until: int
 ) -> None:
     """Steps 4 and 5: add slots to the target, and then mark their record as done up to `until`."""
     ref, storage, fmt = target.locate(), target.storage, target.fmt
@@ -327,7 +329,7 @@ def _forget_earlier_ids(target: _MergeState, source: _MergeState) -> None:
     ref.update(unset_oldest | set_address, {f"{records_path}.{source.id}": {"$exists": True}})
 
 
-def _records_path(store: Store) -> str:
+def _records_path(store: TrackerStore) -> str:
     return f"{store.fmt.merged_path}.from"
 
 

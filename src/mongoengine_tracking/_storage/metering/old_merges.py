@@ -6,13 +6,13 @@ in its slots. A unique count has none, since merging its ids twice changes nothi
 """
 
 from ..documents import Doc
-from ..store import Store
+from ..store import TrackerStore
 
 # In a tracker's merge field, any other name is an address from format 2.
 _FIELDS_OF_FORMAT_3 = ("id", "from")
 
 
-def sources_of(store: Store, owner_id: object, merge_field: Doc | None) -> set[str]:
+def sources_of(store: TrackerStore, owner_id: object, merge_field: Doc | None) -> set[str]:
     """Return the addresses of the sources that format 2 merged into a tracker."""
     if store.fmt.is_in_owner or owner_id is None:
         names = {name.removesuffix("_rows") for name in merge_field or ()}

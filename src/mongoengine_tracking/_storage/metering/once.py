@@ -14,7 +14,7 @@ from ..._time.spans import DAY
 from ...errors import InputError, UsageError
 from ..document_store import DocumentStore
 from ..documents import Doc
-from ..store import Store
+from ..store import TrackerStore
 from ..write import NO_GUARD, Guard, Write
 from .contention import MAX_ATTEMPTS, Backoff, contention_error
 from .ledger import Ledger, charged_amount, new_entry, now_in_milliseconds, read_ledger
@@ -36,16 +36,16 @@ class Once:
         rows = [list(part.key) for part in row_parts if part.key]
         self.entry = new_entry(_hash_key(key), until=until, start=start, amount=amount, rows=rows)
         self._key = key
-        self._earlier_write: Doc = {}  # The write that `check_unused` found to have used the key.
+        self._earlier_write: Doc = {}  # The write that was found to have used the key.
         self._backoff = Backoff()
 
-    def guard(self, store: Store) -> Guard | None:
+    def guard(self, store: TrackerStore) -> Guard | None:
         """Return the guard that records the key, or `None` if the key has already counted.
 
         If the ledger is full, this spills the ledger, or waits for the writer that is doing so.
         """
         for _ in range(MAX_ATTEMPTS):
-            ledger = self.check_unused(store)
+            ledger = self.read_ledger_or_finish_repeat(store)
             if ledger is None:
                 return None
             guard = ledger.prepare_entry(self.entry)
@@ -54,7 +54,7 @@ class Once:
             self._backoff.wait()
         raise contention_error(store.locate())
 
-    def check_unused(self, store: Store) -> Ledger | None:
+    def read_ledger_or_finish_repeat(self, store: TrackerStore) -> Ledger | None:
         """Read the ledger, and return it if the key is free to be used.
 
         Return `None` if an earlier write has counted with this key. That write may have been
@@ -74,7 +74,7 @@ class Once:
                 return None
         raise contention_error(ref)
 
-    def check_repeat(self, store: Store) -> None:
+    def check_repeat(self, store: TrackerStore) -> None:
         """Once the key is known to have counted, refuse a repeat that asks for a larger amount.
 
         A key that was charged 0 was used only to block its repeats, and so ignores all of them.
@@ -165,7 +165,7 @@ def refund(store: DocumentStore, key: str) -> Number:
     raise contention_error(ref)
 
 
-def _number(store: Store, stored_amount: object) -> Number:
+def _number(store: TrackerStore, stored_amount: object) -> Number:
     return cast("Number", store.fmt.codec.amount({"total": stored_amount}))
 
 

@@ -85,7 +85,7 @@ def consume(
             # The key is checked after the counts are read. A racing call with the same key may
             # have used up the room, and this call is then a repeat, which must not be declined.
             if key:
-                ledger = key.check_unused(store)
+                ledger = key.read_ledger_or_finish_repeat(store)
                 if ledger is None:
                     return _repeat(store, key, limits)
                 ledger.finish_claimed_spill()  # Other writers would wait for the claim to lapse.
@@ -125,7 +125,7 @@ def _cached_snapshot(store: DocumentStore) -> Snapshot | None:
         cache = store.cache
         if cache is None or cache.days != ALL_DAYS:
             return None
-        return store.snapshot_of(cache.stored().holder, cache.chunks)
+        return store.snapshot_of(cache.settled_decoder().holder, cache.chunks)
 
 
 def _snapshot_for(

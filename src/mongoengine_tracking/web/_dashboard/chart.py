@@ -189,7 +189,7 @@ class Chart:
             drawn += [
                 float(value) for value in (bar.base, bar.tip, bar.before) if value is not None
             ]
-        only_integers = kind.counts and all(value.is_integer() for value in drawn)
+        only_integers = kind.is_count and all(value.is_integer() for value in drawn)
         self.scale = _scale(
             min(drawn, default=0), max(drawn, default=0), min_step=1 if only_integers else 0
         )
@@ -197,7 +197,7 @@ class Chart:
     @property
     def summary(self) -> str:
         """The caption while no bar is picked: the peak and its date."""
-        empty_values = (None, 0) if self.kind.counts else (None,)
+        empty_values = (None, 0) if self.kind.is_count else (None,)
         bars = [bar for bar in self.bars if bar.value not in empty_values]
         if not bars:
             return "Nothing in this range"

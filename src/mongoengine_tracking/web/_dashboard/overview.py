@@ -118,7 +118,7 @@ class Overview:
         """Return the headline figures by their captions, with the main figure first."""
         kind = self.report.kind
         in_range = self.timeline.total(self.report.period.comparison.current)
-        if not kind.counts:
+        if not kind.is_count:
             return {
                 column_caption(column): measure(in_range)
                 for column, measure in kind.columns.items()

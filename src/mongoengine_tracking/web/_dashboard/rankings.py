@@ -73,7 +73,7 @@ class Listing:
 
         address = report.address
         self.other_orders = list(report.kind.measures)[1:]
-        if report.kind.counts:
+        if report.kind.is_count:
             self.other_orders.append("trending")
         if address.order not in ("", *self.other_orders):
             raise InputError(f"{report.panel.title} cannot be ranked in that order.")
@@ -160,7 +160,7 @@ class Listing:
     def _rank(self, order: Order, answers: Iterable[Answer] | None) -> Iterator[_UnnamedItem]:
         place = order.skip
         for id_or_key, *figures in rank_groups(self.read, order, answers):
-            if all(figure == self.report.kind.nothing for figure in figures):
+            if all(figure == self.report.kind.empty_figure for figure in figures):
                 yield _UnnamedItem(id_or_key, None, *figures)
             else:
                 place += 1

@@ -15,7 +15,7 @@ from mongoengine import Document, QuerySet, StringField, ValidationError
 from mongoengine.base import BaseField
 from werkzeug.exceptions import NotFound
 
-from ..._api.options import TrackerOptions
+from ..._api.options import TrackerDeclaration
 from ..._api.read import Read
 from ..._mongoengine.schema import schema_of
 from ..._mongoengine.selecting import narrowed
@@ -55,9 +55,11 @@ class Report:
         self.panel = panel
         self.address = address
         tracker = getattr(panel.source, panel.tracker)
-        self._options: TrackerOptions = tracker._options
-        self.kind = self._options.kind
-        self.has_totals = bool(self._options.fmt.codecs) and self._options.fmt.codec.has_totals
+        self._declaration: TrackerDeclaration = tracker._declaration
+        self.kind = self._declaration.kind
+        self.has_totals = (
+            bool(self._declaration.fmt.codecs) and self._declaration.fmt.codec.has_totals
+        )
 
         # `_scope_reader` covers all that the request may see, and `_reader` only what is open.
         self._scope_reader = self._reader = tracker
@@ -122,7 +124,7 @@ class Report:
         """Return the period in the calendar of the tracker or of the open document, with notes."""
         # `month_start` is `None` if each document has its own, and no document is open.
         if self.document is None:
-            declared_zone = self._options.zone
+            declared_zone = self._declaration.zone
             month_start = self.read().source.month_start()
         else:
             source = getattr(self.document, self.panel.tracker)._read.source
