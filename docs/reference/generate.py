@@ -23,7 +23,7 @@ PAGES = {
             "_kinds.unique.unique",
             "_kinds.histogram.histogram",
             "_api.aggregates.aggregate",
-            "_time.settings.configure",
+            "_configure.configure",
             "_time.settings.use_timezone",
         ],
     ),

@@ -13,6 +13,7 @@ from ._api.aggregates import aggregate
 from ._api.quotas import Quota, Usage
 from ._api.ranking import Ranking
 from ._api.views import Across, Breakdown, Groups, KeyCounter
+from ._configure import configure
 from ._kinds.counter import Counter, track
 from ._kinds.gauge import Gauge, Reading, gauge
 from ._kinds.histogram import Histogram, Percentile, histogram
@@ -22,7 +23,7 @@ from ._results.day import Day
 from ._results.series import Series
 from ._storage.buffer.blocks import buffered
 from ._storage.buffer.process import flush
-from ._time.settings import configure, use_timezone
+from ._time.settings import use_timezone
 from .errors import (
     CorruptDataError,
     DeclarationError,

@@ -30,7 +30,8 @@ from .._results.summaries import (
 from .._results.timeline import Figure, Number
 from .._storage.codec import Holder, finite
 from .._storage.documents import BsonValue, Doc
-from .._storage.sketches import InSlots, SketchCodec
+from .._storage.sketch_codec import SketchCodec
+from .._storage.sketches import InSlots
 from .._time.moments import When
 from ..errors import InputError
 

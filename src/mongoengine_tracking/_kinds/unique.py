@@ -24,7 +24,8 @@ from .._results.series import Series
 from .._results.timeline import Figure, Number
 from .._storage.codec import Holder
 from .._storage.documents import Doc
-from .._storage.sketches import InSlots, SketchCodec
+from .._storage.sketch_codec import SketchCodec
+from .._storage.sketches import InSlots
 from .._time.moments import When
 from ..errors import DeclarationError, UsageError
 

@@ -15,13 +15,8 @@ from .._storage.collections import ModelCollections
 from .._storage.documents import batches, hashable
 from .._storage.format import WRITERS
 from .._storage.gateway import Change
-from .._storage.refs import (
-    DocumentRef,
-    delete_orphans,
-    delete_side_data_of_missing,
-    document_ref,
-    existing_ids,
-)
+from .._storage.orphans import delete_orphans, delete_side_data_of_missing, existing_ids
+from .._storage.refs import DocumentRef, document_ref
 from ..errors import TrackingError
 from .locating import collections_of, stored_id
 from .schema import schema_of

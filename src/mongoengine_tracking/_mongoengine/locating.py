@@ -21,6 +21,7 @@ from .._storage.collections import ModelCollections
 from .._storage.documents import Doc, check_storable
 from .._storage.format import CHILDREN, TrackerFormat
 from .._storage.gateway import Gateway
+from .._storage.orphans import UpsertRef
 from .._storage.refs import DocumentRef
 from .._storage.type_registry import as_application_reads
 from ..errors import InputError, NotSavedError, TrackingError, UsageError
@@ -217,7 +218,8 @@ def owner_ref(
         conditions: A further filter that the document must match.
         defaults: Returns the other fields of a new document, if a write may create the document.
     """
-    return DocumentRef(
+    ref_class = DocumentRef if defaults is None else UpsertRef
+    return ref_class(
         collections,
         collections.documents,
         key,

@@ -21,7 +21,7 @@ from pymongo.collection import Collection
 from pymongo.cursor import Cursor
 
 from .._storage.documents import Doc, batches
-from .._storage.refs import delete_side_data_of_missing
+from .._storage.orphans import delete_side_data_of_missing
 from .._storage.store import fetch_history
 from .._time.periods import MAX_RANGE_DAYS, whole_number
 from .._time.spans import DAY

@@ -6,7 +6,7 @@ create that document. Making a ref does no I/O.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from hashlib import blake2b
 
@@ -17,7 +17,7 @@ from pymongo.errors import OperationFailure
 from .._time.spans import MINUTE
 from ..errors import RefusedError, TrackingError
 from .collections import ModelCollections
-from .documents import PLAIN_TYPES, BsonValue, Doc, batches, equal_to, hashable
+from .documents import PLAIN_TYPES, BsonValue, Doc, equal_to, hashable
 from .failures import translate_error
 from .gateway import Change, Gateway, Update
 
@@ -27,9 +27,6 @@ RowKey = tuple[str, str]
 
 # A collation changes only how text is compared, so it cannot affect values of these types.
 _NON_TEXT_TYPES = frozenset([ObjectId, int])
-# Orphans are deleted by a filter that quotes each of them whole, so a command names only a few.
-_ORPHANS_PER_DELETE = 20
-_IDS_PER_QUERY = 1000
 
 
 class DocumentRef:
@@ -152,14 +149,8 @@ class DocumentRef:
 
     @property
     def plain_upsert_is_safe(self) -> bool:
-        """Whether a plain MongoDB upsert is a safe way to create the document.
-
-        An upsert is not safe if the caller chose the `_id` and the model has side documents. A
-        deleted document with that id may have left side documents, which `create` removes first.
-        """
-        if not self.can_create:
-            return False
-        return "_id" not in self.match or not self.collections.side_document_collections()
+        """Whether a plain MongoDB upsert may create the document. Otherwise only `create` may."""
+        return self.can_create
 
     def missing_error(self, detail: str | None = None) -> TrackingError:
         """Return the error for a document that was not found. `detail` follows its label."""
@@ -224,8 +215,6 @@ class DocumentRef:
 
     def create(self) -> None:
         """Store the document with empty trackers, unless it already exists."""
-        if not self.plain_upsert_is_safe:
-            delete_orphans(self.collections, [self.match["_id"]])
         self.gateway.apply_all([Change(self, update={}, conditions={}, upsert=True)])
 
 
@@ -283,41 +272,3 @@ def matching_holders(collections: ModelCollections, query: Doc) -> Iterator[Docu
         yield from matching_rows(collections, query)
     for document in collections.documents.find(query, {"_id": 1}, batch_size=100):
         yield document_ref(collections, document["_id"])
-
-
-def existing_ids(collections: ModelCollections, ids: Sequence[object]) -> set[Hashable]:
-    """Return the ids that belong to a stored owner, each in the form that `hashable` gives."""
-    refs = [document_ref(collections, owner_id) for owner_id in ids]
-    stored = collections.documents.find_each(refs, {"_id": 1})
-    return {hashable(ref.match["_id"]) for ref in stored}
-
-
-def delete_side_data_of_missing(collections: ModelCollections, ids: Sequence[object]) -> None:
-    """Delete what the side collections have for each of the ids that no stored owner has."""
-    for batch in batches(ids, _IDS_PER_QUERY):
-        stored_ids = existing_ids(collections, batch)
-        collections.delete_side_data([id_ for id_ in batch if hashable(id_) not in stored_ids])
-
-
-def delete_orphans(collections: ModelCollections, ids: Sequence[object]) -> None:
-    """Delete the side documents that deleted owners left, before their ids are used again.
-
-    A TTL index or a raw command deletes only the owner. Its side documents are then *orphans*, and
-    a new owner with the same id would inherit their counts.
-
-    Another process may be creating the same owner, and writing new side documents. So a side
-    document is read first, its owner is then seen to be missing, and the side document is deleted
-    only if it is still exactly as it was read.
-    """
-    for gateway, owner_field in collections.side_document_collections():
-        query = {owner_field: {"$in": list(ids)}, "ns": {"$exists": True}}
-        for side_documents in batches(gateway.find(query), _ORPHANS_PER_DELETE):
-            stored_ids = existing_ids(collections, [side[owner_field] for side in side_documents])
-            unchanged_orphans = [
-                {"_id": side["_id"], "$expr": {"$eq": ["$$ROOT", {"$literal": side}]}}
-                for side in side_documents
-                if hashable(side[owner_field]) not in stored_ids
-            ]
-            if not unchanged_orphans:
-                break
-            gateway.delete_many({"$or": unchanged_orphans})

@@ -8,21 +8,16 @@ hours begin at :15 or :30 of a UTC hour, so this library keeps a second hash bes
 
 The slot that starts on the hour is not stored. It is the hour's total minus the hour's parts.
 
-The end of this file detects and migrates the layout that the gem used before its version 0.3.
+The end of this file detects the layout that the gem used before its version 0.3.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from datetime import date
+from collections.abc import Collection, Mapping
 from typing import cast
 
 from .._results.timeline import Amount, Number
-from .._time.slots import instant_for_day, round_up_to_minute
-from .._time.spans import ALL_DAYS, DAY, HOUR, MINUTE, to_date, to_day
-from .._time.zones import Zone
-from ..errors import CorruptDataError, RefusedError
+from .._time.spans import ALL_DAYS, DAY, HOUR, MINUTE, to_date
+from ..errors import CorruptDataError
 from .codec import MINUTE_STARTS, NOTHING, Codec, Holder, finite
-from .collections import ModelCollections
-from .decoding import reporting_corruption
 from .documents import BsonValue, Doc
 from .expressions import (
     Expression,
@@ -37,10 +32,7 @@ from .expressions import (
     select,
     within,
 )
-from .format import TrackerFormat
-from .history.chunks import ATTEMPTS
 from .lazy_document import decoded
-from .refs import DocumentRef, matching_holders
 
 # Subtracting an hour's parts from its total can leave a rounding error in a float. A remainder
 # under this share of the hour's largest amount counts as 0.
@@ -113,7 +105,7 @@ class CounterCodec(Codec):
 
     def check(self, holder: Holder) -> None:
         data = holder.get(self.data, NOTHING)
-        if not _OLD_YEAR_KEYS.isdisjoint(data) and _old_years_in(data):
+        if not _OLD_YEAR_KEYS.isdisjoint(data) and old_years_in(data):
             raise CorruptDataError(
                 f"{self.name}_data is in the year, month and day layout of Trackoid before 0.3. "
                 f"Convert it with Model.{self.name}.migrate(zone)."
@@ -125,7 +117,7 @@ class CounterCodec(Codec):
         return days
 
     def replaceable(self, source: str) -> Expression:
-        return {"$not": [_has_old_layout(source + self.data)]}
+        return {"$not": [has_old_layout(source + self.data)]}
 
     def left_on_server(self, source: str, hash_: str, day: int, minutes: range) -> Expression:
         if hash_ == self.parts:
@@ -210,7 +202,7 @@ _OLD_YEARS = range(1970, 2071)
 _OLD_YEAR_KEYS = frozenset(map(str, _OLD_YEARS))
 
 
-def _old_years_in(data: Holder) -> Doc:
+def old_years_in(data: Holder) -> Doc:
     """Return the entries of a `_data` hash that are years of months, and not days of hours."""
     years = {}
     for key in _OLD_YEAR_KEYS.intersection(data):
@@ -220,8 +212,8 @@ def _old_years_in(data: Holder) -> Doc:
     return years
 
 
-def _has_old_layout(data: str) -> Doc:
-    """Return a server expression that is true if `_old_years_in` would find a year in a hash."""
+def has_old_layout(data: str) -> Doc:
+    """Return a server expression that is true if `old_years_in` would find a year in a hash."""
     months = select(entries("$$year.v"), is_hash("$$this.v"))
     # The length rules out present-day keys, without the cost of converting each key to a number.
     is_year = {"$and": [{"$eq": [{"$strLenBytes": "$$this.k"}, 4]}, key_within(_OLD_YEARS)]}
@@ -236,38 +228,3 @@ def _years_to_probe(days: range) -> list[int]:
     """
     years = range(to_date(days.start - 1).year, to_date(days.stop).year + 1)
     return sorted({2010, 2011, *years})
-
-
-def migrate_all(collections: ModelCollections, name: str, zone: Zone) -> Iterator[bool]:
-    """Convert each document and row that has the old layout, and yield whether it changed."""
-    fmt = TrackerFormat(name, [CounterCodec(name)], None)
-    for ref in matching_holders(collections, {"$expr": _has_old_layout(f"${fmt.main}")}):
-        yield _migrate(ref, fmt, zone)
-
-
-def _migrate(ref: DocumentRef, fmt: TrackerFormat, zone: Zone) -> bool:
-    """Swap a holder's old years for their counts in the present layout, in one update."""
-    for _ in range(ATTEMPTS):
-        document = ref.find({fmt.main: 1}) or {}
-        years = _old_years_in(document.get(fmt.main, {}))
-        if not years:
-            return False
-        with reporting_corruption(fmt, f"{ref.label} has a date or a value that is not valid"):
-            addition = fmt.encode(_slots_of_old_years(years, zone))
-        unchanged: Doc = {f"{fmt.main}.{year}": months for year, months in years.items()}
-        update = fmt.extend_update({"$unset": dict.fromkeys(unchanged, 1)}, addition)
-        if ref.update(update, unchanged) is not None:
-            return True
-    raise RefusedError(f"{ref.label} keeps changing. Stop the old gem's writers, then migrate.")
-
-
-def _slots_of_old_years(years: Holder, zone: Zone) -> dict[int, Number]:
-    """Return the total of each old day, keyed by the start of the slot that receives it."""
-    slots: dict[int, Number] = {}
-    for year, months in years.items():
-        for month, days in months.items():
-            for day, total in days.items():
-                local_day = to_day(date(int(year), int(month), int(day)))
-                start = round_up_to_minute(instant_for_day(local_day, zone))
-                slots[start] = slots.get(start, 0) + finite(total)
-    return slots

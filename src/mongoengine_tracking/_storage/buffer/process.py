@@ -6,10 +6,10 @@ import signal
 import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import NoReturn
 
-from ..._time.settings import settings
 from ...errors import FlushError, RefusedError
 from ..collections import ModelCollections
 from ..deferring import run_deferred
@@ -26,6 +26,14 @@ _LAST_EXIT_SECONDS = 5.0
 # Buffers belong to a process id, so that a forked child starts with none and stamps its writes
 # under names of its own. `os.register_at_fork` is not enough, as uWSGI forks without running it.
 _buffers_by_pid: dict[int, dict[Hashable, CollectionBuffer]] = {}
+
+
+@dataclass(slots=True)
+class _ExitSettings:
+    flush_on_hard_exit: bool = True  # `configure` sets this.
+
+
+exit_settings = _ExitSettings()
 
 
 def buffers() -> dict[Hashable, CollectionBuffer]:
@@ -185,7 +193,7 @@ def _ignore_sigterm_and_flush() -> None:
 
 def _prepare_for_hard_exit() -> None:
     """Before a timer starts, see that `os._exit` will not lose the writes that wait for it."""
-    if settings.flush_on_hard_exit:
+    if exit_settings.flush_on_hard_exit:
         _wrap_hard_exit()
 
 
@@ -199,7 +207,7 @@ def _wrap_hard_exit() -> None:
 
     def flush_and_exit(status: int) -> NoReturn:
         try:
-            if settings.flush_on_hard_exit:
+            if exit_settings.flush_on_hard_exit:
                 _ignore_sigterm_and_flush()
         finally:
             hard_exit(status)
