@@ -18,7 +18,7 @@ from pymongo import monitoring
 from mongoengine_tracking import configure, flush
 from mongoengine_tracking._mongoengine.schema import with_subclasses
 from mongoengine_tracking._storage.buffer.process import buffers
-from mongoengine_tracking._storage.history import upkeep
+from mongoengine_tracking._storage.writing import upkeep
 from tests.support import servers
 from tests.support.embedded import embedded_server
 from tests.support.helpers import NOW, ROOT, utc, written

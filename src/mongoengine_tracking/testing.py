@@ -14,7 +14,7 @@ from pymongo.database import Database
 
 from ._mongoengine.connections import aliases_in_use, disconnect_models, portable_options
 from ._storage.buffer.process import flush
-from ._storage.documents import Doc
+from ._storage.values.bson_values import Doc
 
 _ClientOptions = dict[str, object]
 

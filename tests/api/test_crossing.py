@@ -19,7 +19,7 @@ from mongoengine_tracking import (
     track,
     unique,
 )
-from mongoengine_tracking._storage.metering import ledger
+from mongoengine_tracking._storage.ledger import ledger
 from mongoengine_tracking.events import Rollup
 from tests.kinds.cases import assert_ranks, assert_reads, every_kind
 from tests.support.helpers import NOW, TODAY, ago, collection, everything

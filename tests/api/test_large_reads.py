@@ -7,7 +7,7 @@ from pymongo.errors import CursorNotFound, PyMongoError
 
 from mongoengine_tracking import InputError, Tracking, aggregate, track
 from mongoengine_tracking._api import read
-from mongoengine_tracking._storage import scope
+from mongoengine_tracking._storage.reading import scope
 from tests.conftest import RECORDER
 from tests.kinds.cases import every_kind
 from tests.support.helpers import TODAY, ago, key

@@ -10,7 +10,7 @@ from mongoengine import Document, IntField, PointField, StringField
 from mongoengine.context_managers import switch_collection
 
 from mongoengine_tracking import Tracking, aggregate, buffered, track, unique
-from mongoengine_tracking._storage import scope
+from mongoengine_tracking._storage.reading import scope
 from tests.conftest import RECORDER
 from tests.support.helpers import TODAY, ago
 from tests.support.servers import wait_until

@@ -8,7 +8,7 @@ from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from mongoengine import Document, IntField, StringField
 
 from mongoengine_tracking import Tracking, aggregate, track
-from mongoengine_tracking._storage.format import WRITERS
+from mongoengine_tracking._storage.encoding.format import WRITERS
 from tests.benchmarks.data import PEAK, dense, today
 from tests.support.helpers import finish, start_script
 

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 )
 
 from mongoengine_tracking import UsageError, buffered, configure, flush
-from mongoengine_tracking._storage.metering import ledger
+from mongoengine_tracking._storage.ledger import ledger
 from tests.kinds.cases import CASES, WITH_TOTALS, assert_ranks, assert_reads
 from tests.support.helpers import NOW, ago, collection, everything, fresh
 from tests.support.oracle import Events, local_date

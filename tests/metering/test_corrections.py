@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from mongoengine_tracking import InputError
-from mongoengine_tracking._storage.metering import ledger
+from mongoengine_tracking._storage.ledger import ledger
 from tests.support.helpers import NOW, TODAY, ago, everything, fresh
 from tests.support.models import Account
 from tests.support.steps import killed_at

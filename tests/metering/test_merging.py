@@ -16,8 +16,8 @@ from mongoengine_tracking import (
     buffered,
     track,
 )
-from mongoengine_tracking._storage.gateway import Gateway
-from mongoengine_tracking._storage.metering import merging
+from mongoengine_tracking._storage.merging import merge as merging
+from mongoengine_tracking._storage.server.gateway import Gateway
 from tests.kinds.cases import assert_reads, every_kind
 from tests.support.helpers import (
     NOW,

@@ -8,7 +8,7 @@ import bson
 import pytest
 
 from mongoengine_tracking import InputError, PartialWriteError, UsageError, buffered
-from mongoengine_tracking._storage.metering import ledger
+from mongoengine_tracking._storage.ledger import ledger
 from tests.metering.test_once import ANY_CASE, Member, fill
 from tests.support.helpers import NOW, TODAY, ago, collection, everything, fresh, race, stored
 from tests.support.models import Account

@@ -20,7 +20,7 @@ from mongoengine import (
 )
 
 from mongoengine_tracking import Tracking, buffered, track
-from mongoengine_tracking._storage.history import upkeep
+from mongoengine_tracking._storage.writing import upkeep
 from mongoengine_tracking.events import Rollup
 from tests.support.helpers import NOW, ago, collection, fresh, insert, key, store, stored
 from tests.support.models import Blog, Book, Page, Room

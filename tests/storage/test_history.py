@@ -16,7 +16,7 @@ from mongoengine_tracking import (
     buffered,
     track,
 )
-from mongoengine_tracking._storage.history import upkeep
+from mongoengine_tracking._storage.writing import upkeep
 from mongoengine_tracking.events import Rollup
 from tests.support import steps
 from tests.support.helpers import TODAY, ago, collection, fresh, insert, key, race, store, stored

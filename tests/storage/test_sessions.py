@@ -7,7 +7,7 @@ import pytest
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 
-from mongoengine_tracking._storage.sessions import bound_session, in_transaction
+from mongoengine_tracking._storage.server.sessions import bound_session, in_transaction
 
 needs_bind = pytest.mark.skipif(not hasattr(ClientSession, "bind"), reason="Needs session.bind()")
 

@@ -16,9 +16,9 @@ from mongoengine import Document
 from .._mongoengine.fields import AggregateField, check_name, stored_names
 from .._mongoengine.schema import Model, Schema, schema_of
 from .._mongoengine.state import state_of
-from .._storage import rows
-from .._storage.refs import RowKey
-from .._storage.rows import RowFilter, pair_row
+from .._storage.server import rows
+from .._storage.server.refs import RowKey
+from .._storage.server.rows import RowFilter, pair_row
 from ..errors import DeclarationError, InputError, UsageError
 from .keys import key_texts
 from .options import AppDefined

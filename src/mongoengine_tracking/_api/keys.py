@@ -12,7 +12,7 @@ from bson import DBRef, ObjectId
 from mongoengine import Document
 from mongoengine.base import BaseDocument
 
-from .._storage.documents import check_storable
+from .._storage.values.bson_values import check_storable
 from ..errors import InputError, UsageError
 
 LONGEST_KEY = 8192

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import AmountT, Figure, Number, Timeline
-from .._storage.documents import INT64
-from .._storage.store import StorageLayout
+from .._storage.stores.store import StorageLayout
+from .._storage.values.bson_values import INT64
 from .._time.comparing import Comparison
 from .._time.periods import Bucket
 from .._time.zones import Zone

@@ -15,11 +15,11 @@ from .._mongoengine.upserting import new_document, upsert_ref
 from .._results.timeline import FigureT, Number
 from .._storage.buffer.blocks import current_block
 from .._storage.history.archiving import archive_all
-from .._storage.migrating import migrate_all
-from .._storage.refs import DocumentRef
-from .._storage.scope import Scope
-from .._storage.selection import Selection
-from .._storage.total_field import recount
+from .._storage.in_document.migrating import migrate_all
+from .._storage.in_document.total_field import recount
+from .._storage.reading.scope import Scope
+from .._storage.reading.selection import Selection
+from .._storage.server.refs import DocumentRef
 from .._time.moments import When
 from .._time.zones import ZoneLike, zone_of
 from ..errors import UsageError

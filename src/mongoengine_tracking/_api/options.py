@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias  # noqa: TID251
 from mongoengine.base import BaseDocument
 
 from .._mongoengine.fields import TrackerField
-from .._storage.format import TrackerFormat
+from .._storage.encoding.format import TrackerFormat
 from .._time.periods import whole_number
 from .._time.zones import Zone, ZoneLike, zone_of
 from ..errors import DeclarationError

@@ -10,9 +10,9 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from .._mongoengine.selecting import load_ranked
 from .._results.timeline import Amount, Figure, FigureT, add_up
-from .._storage.documents import BsonValue, sort_key
-from .._storage.request import Answer, AnswerSum, Request
-from .._storage.scope import BY_ID
+from .._storage.encoding.request import Answer, AnswerSum, Request
+from .._storage.reading.scope import BY_ID
+from .._storage.values.bson_values import BsonValue, sort_key
 from .._time.comparing import Comparison, chosen_comparison
 from .._time.moments import When
 from .._time.periods import whole_number

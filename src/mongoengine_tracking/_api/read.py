@@ -14,11 +14,11 @@ from typing import NamedTuple, Protocol, TypeVar
 from mongoengine import QuerySet
 
 from .._mongoengine.schema import Model, schema_of
-from .._storage.documents import BsonValue, sort_key
-from .._storage.failures import reporting_refused_read
-from .._storage.request import Answer, AnswerSum, Request
-from .._storage.rows import RowFilter
-from .._storage.scope import TOGETHER, Grouping, Scope
+from .._storage.encoding.request import Answer, AnswerSum, Request
+from .._storage.reading.scope import TOGETHER, Grouping, Scope
+from .._storage.server.failures import reporting_refused_read
+from .._storage.server.rows import RowFilter
+from .._storage.values.bson_values import BsonValue, sort_key
 from .._time.moments import When
 from .._time.periods import chosen_span
 from .._time.settings import zone_in_force

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast, overload
 
 from .._results.day import Day
 from .._results.timeline import Timeline
-from .._storage.request import End, Request
+from .._storage.encoding.request import End, Request
 from .._time import periods
 from .._time.moments import When, bound_of, day_of, zone_carried_by
 from .._time.periods import Bucket, Unit, whole_number

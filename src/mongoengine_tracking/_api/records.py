@@ -8,9 +8,9 @@ from operator import attrgetter
 
 from .._mongoengine.schema import schema_of
 from .._results.timeline import Amount
-from .._storage.documents import BsonValue, sort_key
-from .._storage.request import Answer, Request
-from .._storage.scope import BY_ID
+from .._storage.encoding.request import Answer, Request
+from .._storage.reading.scope import BY_ID
+from .._storage.values.bson_values import BsonValue, sort_key
 from .._time import periods
 from .._time.periods import Unit
 from .._time.spans import Span

@@ -12,14 +12,14 @@ from .._mongoengine.access import with_all_fields
 from .._mongoengine.locating import load_without_trackers, primary_key, shard_key_paths
 from .._mongoengine.schema import Model, schema_of
 from .._mongoengine.selecting import scope_of
-from .._storage.documents import BsonValue, Doc
-from .._storage.erasing import Erasure
-from .._storage.format import TrackerFormat
-from .._storage.refs import DocumentRef, RowKey
-from .._storage.request import Answer, Request
-from .._storage.rows import RowFilter
-from .._storage.store import TrackerStore
-from .._storage.type_registry import as_application_reads
+from .._storage.encoding.format import TrackerFormat
+from .._storage.encoding.request import Answer, Request
+from .._storage.server.refs import DocumentRef, RowKey
+from .._storage.server.rows import RowFilter
+from .._storage.stores.erasing import Erasure
+from .._storage.stores.store import TrackerStore
+from .._storage.values.bson_values import BsonValue, Doc
+from .._storage.values.type_registry import as_application_reads
 from .._time.spans import FOREVER, Span
 from .._time.zones import Zone, zone_of
 from ..errors import InputError, UsageError

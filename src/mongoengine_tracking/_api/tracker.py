@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NoReturn
 from .._mongoengine.access import not_assignable
 from .._mongoengine.schema import Model, schema_of
 from .._results.timeline import Amount, FigureT
-from .._storage.metering import merging
-from .._storage.refs import RowKey
-from .._storage.store import TrackerStore
+from .._storage.merging import merge as merging
+from .._storage.server.refs import RowKey
+from .._storage.stores.store import TrackerStore
 from .._time.moments import When, instant_of
 from .._time.periods import span_to_erase
 from .._time.slots import slot_at, slot_in

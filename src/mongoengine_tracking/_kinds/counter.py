@@ -21,13 +21,13 @@ from .._mongoengine.fields import TotalFieldOption
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Amount, FigureT, Number
-from .._storage.document_store import DocumentStore
-from .._storage.failures import reporting_partial_write
-from .._storage.in_document import InDocument
+from .._storage.encoding.counter_codec import CounterCodec
+from .._storage.encoding.request import Request
+from .._storage.in_document.document_store import DocumentStore
+from .._storage.in_document.layout import InDocument
 from .._storage.metering.once import Once, add_once, refund
 from .._storage.metering.quotas import consume
-from .._storage.request import Request
-from .._storage.trackoid import CounterCodec
+from .._storage.server.failures import reporting_partial_write
 from .._time.moments import When, is_date_only, span_of
 from .._time.slots import round_up_to_minute
 from .._time.spans import Span, to_date

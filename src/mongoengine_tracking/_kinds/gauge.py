@@ -22,9 +22,9 @@ from .._results.summaries import (
     min_of,
 )
 from .._results.timeline import Amount, Figure, Number
-from .._storage.codec import MAX, MIN, SUM, Fields, FieldsCodec, Holder
-from .._storage.in_document import InDocument
-from .._storage.trackoid import CounterCodec
+from .._storage.encoding.codec import MAX, MIN, SUM, Fields, FieldsCodec, Holder
+from .._storage.encoding.counter_codec import CounterCodec
+from .._storage.in_document.layout import InDocument
 from .._time.moments import When, instant_of
 
 # The order of this process's latest reading. Of two readings for the same instant, the reading

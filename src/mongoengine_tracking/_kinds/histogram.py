@@ -28,10 +28,10 @@ from .._results.summaries import (
     min_of,
 )
 from .._results.timeline import Figure, Number
-from .._storage.codec import Holder, finite
-from .._storage.documents import BsonValue, Doc
-from .._storage.sketch_codec import SketchCodec
-from .._storage.sketches import InSlots
+from .._storage.encoding.codec import Holder, finite
+from .._storage.sketches.codec import SketchCodec
+from .._storage.sketches.layout import InSlots
+from .._storage.values.bson_values import BsonValue, Doc
 from .._time.moments import When
 from ..errors import InputError
 

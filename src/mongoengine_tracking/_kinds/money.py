@@ -13,10 +13,10 @@ from .._api.kind import Kind, checked_number
 from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Figure
-from .._storage.codec import Holder, finite
-from .._storage.documents import BsonValue, Doc
-from .._storage.in_document import InDocument
-from .._storage.trackoid import CounterCodec
+from .._storage.encoding.codec import Holder, finite
+from .._storage.encoding.counter_codec import CounterCodec
+from .._storage.in_document.layout import InDocument
+from .._storage.values.bson_values import BsonValue, Doc
 from ..errors import InputError, UsageError
 
 _DECIMAL128 = Context(prec=34)

@@ -22,10 +22,10 @@ from .._api.tracker import Tracker
 from .._results.day import Day, Piece, amounts_in
 from .._results.series import Series
 from .._results.timeline import Figure, Number
-from .._storage.codec import Holder
-from .._storage.documents import Doc
-from .._storage.sketch_codec import SketchCodec
-from .._storage.sketches import InSlots
+from .._storage.encoding.codec import Holder
+from .._storage.sketches.codec import SketchCodec
+from .._storage.sketches.layout import InSlots
+from .._storage.values.bson_values import Doc
 from .._time.moments import When
 from ..errors import DeclarationError, UsageError
 

@@ -12,10 +12,10 @@ from typing import NoReturn
 from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseDocument
 
-from .._storage.child_store import ChildStore
-from .._storage.refs import document_ref
-from .._storage.sessions import in_transaction
-from .._storage.store import TrackerStore
+from .._storage.in_document.child_store import ChildStore
+from .._storage.server.refs import document_ref
+from .._storage.server.sessions import in_transaction
+from .._storage.stores.store import TrackerStore
 from ..errors import DeclarationError, NotSavedError, UsageError
 from . import children
 from .context import Refresh, running_refresh, set_to

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mongoengine import Decimal128Field, Document, EmbeddedDocument, FloatField, IntField
 from mongoengine.base import BaseField
 
-from .._storage.format import TotalField
+from .._storage.encoding.format import TotalField
 from ..errors import DeclarationError
 from .fields import (
     AggregateField,

@@ -25,8 +25,8 @@ from mongoengine import (
 )
 from mongoengine.base import BaseField, ComplexBaseField
 
-from .._storage.child_store import Position
-from .._storage.documents import equal_to
+from .._storage.in_document.child_store import Position
+from .._storage.values.bson_values import equal_to
 from .schema import Model, schema_of, with_subclasses
 from .state import ChildState, State
 

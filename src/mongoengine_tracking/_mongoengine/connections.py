@@ -9,7 +9,7 @@ from bson.codec_options import DEFAULT_CODEC_OPTIONS, CodecOptions
 from mongoengine import Document, QuerySet, connection
 from pymongo import MongoClient
 
-from .._storage.documents import Doc
+from .._storage.values.bson_values import Doc
 from .pinning import alias_of
 from .schema import Model, with_subclasses
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from mongoengine import Document
 from pymongo.collection import Collection
 
-from .._storage.documents import Doc
+from .._storage.values.bson_values import Doc
 from .fields import TrackerField
 from .schema import Model
 from .state import Loading

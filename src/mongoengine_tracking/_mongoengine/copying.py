@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from mongoengine import Document
 from pymongo.errors import ConnectionFailure, PyMongoError
 
-from .._storage.collections import ModelCollections
-from .._storage.documents import batches, hashable
-from .._storage.format import WRITERS
-from .._storage.gateway import Change
-from .._storage.orphans import delete_orphans, delete_side_data_of_missing, existing_ids
-from .._storage.refs import DocumentRef, document_ref
+from .._storage.encoding.format import WRITERS
+from .._storage.server.collections import ModelCollections
+from .._storage.server.gateway import Change
+from .._storage.server.orphans import delete_orphans, delete_side_data_of_missing, existing_ids
+from .._storage.server.refs import DocumentRef, document_ref
+from .._storage.values.bson_values import batches, hashable
 from ..errors import TrackingError
 from .locating import collections_of, stored_id
 from .schema import schema_of

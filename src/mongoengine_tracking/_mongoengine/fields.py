@@ -13,8 +13,8 @@ from typing import NamedTuple, NoReturn
 from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseField
 
-from .._storage.format import TrackerFormat
-from .._storage.store import StorageLayout
+from .._storage.encoding.format import TrackerFormat
+from .._storage.stores.store import StorageLayout
 from ..errors import DeclarationError, UsageError
 
 # The attribute of a model that holds its `Schema`.

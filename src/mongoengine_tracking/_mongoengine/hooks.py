@@ -15,9 +15,9 @@ from mongoengine import Document, EmbeddedDocument
 from mongoengine.base import BaseDocument
 from mongoengine.context_managers import set_write_concern
 
-from .._storage.documents import Doc
-from .._storage.format import WRITERS
-from .._storage.lazy_document import LazyDocument, decoded
+from .._storage.encoding.format import WRITERS
+from .._storage.values.bson_values import Doc
+from .._storage.values.lazy_document import LazyDocument, decoded
 from . import children, queryset
 from .access import not_assignable, refreshing
 from .checks import check_meta

@@ -9,11 +9,11 @@ from bson.codec_options import CodecOptions
 from mongoengine import Document
 from pymongo.collection import Collection
 
-from .._storage.documents import Doc
-from .._storage.format import WRITERS
-from .._storage.lazy_document import LazyDocument
-from .._storage.refs import document_ref
-from .._storage.type_registry import as_stored, converted, has_codecs, without_decoders
+from .._storage.encoding.format import WRITERS
+from .._storage.server.refs import document_ref
+from .._storage.values.bson_values import Doc
+from .._storage.values.lazy_document import LazyDocument
+from .._storage.values.type_registry import as_stored, converted, has_codecs, without_decoders
 from .connections import codec_options_of
 from .context import Query, parsing_json
 from .locating import collections_of

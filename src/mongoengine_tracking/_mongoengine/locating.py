@@ -17,13 +17,13 @@ from pymongo import IndexModel
 from pymongo.collection import Collection
 
 from .._storage.buffer.process import flush_before
-from .._storage.collections import ModelCollections
-from .._storage.documents import Doc, check_storable
-from .._storage.format import CHILDREN, TrackerFormat
-from .._storage.gateway import Gateway
-from .._storage.orphans import UpsertRef
-from .._storage.refs import DocumentRef
-from .._storage.type_registry import as_application_reads
+from .._storage.encoding.format import CHILDREN, TrackerFormat
+from .._storage.server.collections import ModelCollections
+from .._storage.server.gateway import Gateway
+from .._storage.server.orphans import UpsertRef
+from .._storage.server.refs import DocumentRef
+from .._storage.values.bson_values import Doc, check_storable
+from .._storage.values.type_registry import as_application_reads
 from ..errors import InputError, NotSavedError, TrackingError, UsageError
 from .schema import Model, schema_of, topmost_model, trackers_in, with_subclasses
 from .using import is_inherited

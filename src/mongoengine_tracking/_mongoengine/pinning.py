@@ -14,7 +14,7 @@ from mongoengine import Document, connection
 from mongoengine.context_managers import switch_collection
 from pymongo.collection import Collection
 
-from .._storage.documents import Doc
+from .._storage.values.bson_values import Doc
 from .schema import Model
 
 # The attribute in which a model remembers the alias that it was defined with.

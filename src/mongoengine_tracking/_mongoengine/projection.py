@@ -10,8 +10,8 @@ as `{"url": 0}` does. MongoDB does not allow a mixture, except for `_id`.
 from functools import lru_cache
 from typing import NamedTuple
 
-from .._storage.documents import Doc
-from .._storage.format import CHILDREN, WRITERS, loaded_days
+from .._storage.encoding.format import CHILDREN, WRITERS, loaded_days
+from .._storage.values.bson_values import Doc
 from ..errors import UsageError
 from .children import id_field_of, models_in_tracked_field
 from .fields import TrackerField

@@ -20,9 +20,9 @@ from mongoengine.queryset.base import BaseQuerySet
 from pymongo.collection import Collection
 from pymongo.cursor import Cursor
 
-from .._storage.documents import Doc, batches
-from .._storage.orphans import delete_side_data_of_missing
-from .._storage.store import fetch_history
+from .._storage.server.orphans import delete_side_data_of_missing
+from .._storage.stores.store import fetch_history
+from .._storage.values.bson_values import Doc, batches
 from .._time.periods import MAX_RANGE_DAYS, whole_number
 from .._time.spans import DAY
 from . import children

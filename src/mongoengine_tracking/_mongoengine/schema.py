@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from mongoengine import Document, EmbeddedDocument
 
-from .._storage.format import CHILDREN, WRITERS, TotalField
+from .._storage.encoding.format import CHILDREN, WRITERS, TotalField
 from ..errors import DeclarationError
 from .checks import Relative, check_declarations
 from .fields import SCHEMA_ATTRIBUTE, AggregateField, Declaration, TrackerField, crossed_pairs

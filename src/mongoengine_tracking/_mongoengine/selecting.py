@@ -25,11 +25,11 @@ from mongoengine.base import BaseField, ComplexBaseField, GeoJsonBaseField, get_
 from mongoengine.errors import LookUpError
 from mongoengine.queryset.base import BaseQuerySet
 
-from .._storage.documents import BsonValue, Doc, get_path, hashable
-from .._storage.format import TrackerFormat
-from .._storage.scope import Grouping, Scope
-from .._storage.selection import Selection
-from .._storage.type_registry import as_application_reads
+from .._storage.encoding.format import TrackerFormat
+from .._storage.reading.scope import Grouping, Scope
+from .._storage.reading.selection import Selection
+from .._storage.values.bson_values import BsonValue, Doc, get_path, hashable
+from .._storage.values.type_registry import as_application_reads
 from ..errors import InputError, UsageError
 from .fields import TrackerField
 from .locating import collections_of, primary_key, stored_id

@@ -17,13 +17,13 @@ from typing import NamedTuple
 from mongoengine import Document
 from pymongo.collection import Collection
 
-from .._storage.cache import Cache
-from .._storage.child_store import ChildStore, Position
-from .._storage.document_store import DocumentStore
-from .._storage.documents import Doc
-from .._storage.format import CHILDREN, TotalField, TrackerFormat
-from .._storage.refs import DocumentRef
-from .._storage.store import TrackerStore
+from .._storage.encoding.format import CHILDREN, TotalField, TrackerFormat
+from .._storage.in_document.child_store import ChildStore, Position
+from .._storage.in_document.document_store import DocumentStore
+from .._storage.server.refs import DocumentRef
+from .._storage.stores.cache import Cache
+from .._storage.stores.store import TrackerStore
+from .._storage.values.bson_values import Doc
 from .._time.spans import ALL_DAYS
 from .fields import TrackerField
 from .locating import Locator

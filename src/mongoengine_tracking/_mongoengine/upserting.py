@@ -6,8 +6,8 @@ together with `defaults` they become the document that the first write creates i
 
 from mongoengine import Document, FieldDoesNotExist, ValidationError
 
-from .._storage.documents import Doc, check_storable
-from .._storage.refs import DocumentRef
+from .._storage.server.refs import DocumentRef
+from .._storage.values.bson_values import Doc, check_storable
 from ..errors import InputError
 from .locating import class_filter, collections_of, owner_ref, valid_value
 from .schema import Model, schema_of

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import pymongo
 
 from .._api.keys import key_text
-from .._storage import rows
 from .._storage.buffer.blocks import run_block
 from .._storage.buffer.process import buffer_of
 from .._storage.buffer.writes import Block
-from .._storage.refs import DocumentRef
-from .._storage.sessions import detached
+from .._storage.server import rows
+from .._storage.server.refs import DocumentRef
+from .._storage.server.sessions import detached
 from ..errors import FlushError, TrackingError
 from ._rollup import Event, EventKeys, Rollup
 

@@ -18,7 +18,7 @@ from .._results.day import Day
 from .._results.series import Series
 from .._results.timeline import Timeline
 from .._storage.buffer.process import buffer_of
-from .._storage.collections import ModelCollections
+from .._storage.server.collections import ModelCollections
 from .._time.periods import whole_number
 from .._time.settings import zone_in_force
 from .._time.spans import MINUTE

@@ -24,9 +24,9 @@ from .._mongoengine.fields import check_name
 from .._mongoengine.locating import collections_of
 from .._mongoengine.schema import Model
 from .._storage.buffer.blocks import buffered
-from .._storage.collections import ModelCollections
-from .._storage.documents import get_path
 from .._storage.history.archiving import archive_all
+from .._storage.server.collections import ModelCollections
+from .._storage.values.bson_values import get_path
 from .._time.moments import When
 from .._time.zones import ZoneLike
 from ..errors import DeclarationError, FlushError, InputError, UsageError

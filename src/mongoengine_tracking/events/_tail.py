@@ -21,9 +21,9 @@ from pymongo.errors import OperationFailure
 from .._api.keys import key_text
 from .._api.kind import writer
 from .._mongoengine.fields import check_name
-from .._storage.documents import Doc, check_storable
-from .._storage.failures import TOO_LARGE, is_final, is_retryable, server_message
-from .._storage.sessions import bound_session
+from .._storage.server.failures import TOO_LARGE, is_final, is_retryable, server_message
+from .._storage.server.sessions import bound_session
+from .._storage.values.bson_values import Doc, check_storable
 from .._time.periods import whole_number
 from ..errors import RefusedError, UsageError
 

@@ -36,7 +36,7 @@ from werkzeug.exceptions import (
 )
 
 from .._api.keys import LONGEST_KEY
-from .._storage.documents import INT64
+from .._storage.values.bson_values import INT64
 from .._time.periods import whole_number
 from .._time.zones import UTC
 from ..errors import DeclarationError, InputError, TrackingError, UsageError

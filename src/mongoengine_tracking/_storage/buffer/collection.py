@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from ...errors import FlushError
-from ..collections import ModelCollections
-from ..deferring import defer, is_interrupting, run_uninterrupted
-from ..gateway import Gateway, Target
-from ..locks import new_lock
-from ..refs import DocumentRef, document_ref
-from ..sessions import detached, in_transaction
-from ..write import Amounts
+from ..interrupts.deferring import defer, is_interrupting, run_uninterrupted
+from ..interrupts.locks import new_lock
+from ..server.collections import ModelCollections
+from ..server.gateway import Gateway, Target
+from ..server.refs import DocumentRef, document_ref
+from ..server.sessions import detached, in_transaction
+from ..writing.write import Amounts
 from .outbox import Failures, Outbox, log
 from .sender import Sender
 from .timer import FlushTimer

@@ -30,12 +30,12 @@ from pymongo.errors import (
 
 from ..._time.spans import DAY
 from ...errors import DeclarationError, RefusedError, TrackingError
-from ..documents import BsonValue, Doc, get_path
-from ..failures import translate_error
-from ..format import WRITERS
-from ..gateway import Change
-from ..refs import DocumentRef
-from ..write import Guard
+from ..encoding.format import WRITERS
+from ..server.failures import translate_error
+from ..server.gateway import Change
+from ..server.refs import DocumentRef
+from ..values.bson_values import BsonValue, Doc, get_path
+from ..writing.write import Guard
 from .writes import BufferedWrite
 
 # A document's stamps are pruned after this many buffered writes. The newest `ALWAYS_KEPT` stamps

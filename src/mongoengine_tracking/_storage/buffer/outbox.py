@@ -12,11 +12,11 @@ from contextlib import nullcontext
 
 import pymongo
 
-from ..commit import upkeep
-from ..failures import TooLargeError
-from ..history.upkeep import make_room
-from ..refs import RowKey
-from ..write import Write, WritePart
+from ..server.failures import TooLargeError
+from ..server.refs import RowKey
+from ..writing.commit import upkeep
+from ..writing.upkeep import make_room
+from ..writing.write import Write, WritePart
 from .delivery import deliver
 from .writes import Block, BufferedWrite
 

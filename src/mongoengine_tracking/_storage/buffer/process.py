@@ -11,9 +11,9 @@ from functools import cache
 from typing import NoReturn
 
 from ...errors import FlushError, RefusedError
-from ..collections import ModelCollections
-from ..deferring import run_deferred
-from ..gateway import Gateway, Target
+from ..interrupts.deferring import run_deferred
+from ..server.collections import ModelCollections
+from ..server.gateway import Gateway, Target
 from .collection import CollectionBuffer
 from .outbox import Failures, log
 from .timer import exiting

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pymongo.errors import PyMongoError
 
 from ...errors import FlushError
-from ..sessions import detached
+from ..server.sessions import detached
 from .outbox import Failures, Outbox
 
 

@@ -9,9 +9,9 @@ from typing import Literal
 from ..._results.timeline import Amount
 from ..._time.zones import UTC
 from ...errors import TrackingError
-from ..format import TrackerFormat
-from ..refs import DocumentRef, RowKey
-from ..write import Accumulated, Write, WritePart, WritingLayout
+from ..encoding.format import TrackerFormat
+from ..server.refs import DocumentRef, RowKey
+from ..writing.write import Accumulated, Write, WritePart, WritingLayout
 
 # These two are plain tuples because every buffered call builds them, and a NamedTuple is slower.
 # Unpack them by the names that are given here.

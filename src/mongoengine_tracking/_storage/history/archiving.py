@@ -18,13 +18,13 @@ import bson
 from bson import ObjectId
 
 from ..._time.spans import ALL_DAYS, DAY, FOREVER
-from ..collections import ModelCollections
-from ..decoding import Decoder
-from ..documents import Doc, batches, get_path, storable
-from ..expressions import inside, is_hash
-from ..failures import TooLargeError
-from ..format import TrackerFormat
-from ..refs import DocumentRef, document_ref, matching_holders
+from ..encoding.decoding import Decoder
+from ..encoding.format import TrackerFormat
+from ..server.collections import ModelCollections
+from ..server.failures import TooLargeError
+from ..server.refs import DocumentRef, document_ref, matching_holders
+from ..values.bson_values import Doc, batches, get_path, storable
+from ..values.expressions import inside, is_hash
 from . import chunks
 
 # On "auto", a busy tracker archives once its document is past this size. A `$inc` then costs the

@@ -17,12 +17,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from ..._time.spans import ALL_DAYS, Span
 from ...errors import CorruptDataError
-from ..collections import ModelCollections
-from ..decoding import MALFORMED, corrupt
-from ..documents import Doc, batches, get_path
-from ..format import TrackerFormat
-from ..gateway import Change, Gateway
-from ..refs import DocumentRef, document_ref, row_ref
+from ..encoding.decoding import MALFORMED, corrupt
+from ..encoding.format import TrackerFormat
+from ..server.collections import ModelCollections
+from ..server.gateway import Change, Gateway
+from ..server.refs import DocumentRef, document_ref, row_ref
+from ..values.bson_values import Doc, batches, get_path
 
 # How many times a step is tried when other processes keep changing what the step has read.
 ATTEMPTS = 8

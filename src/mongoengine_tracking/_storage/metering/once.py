@@ -12,12 +12,12 @@ from typing import cast
 from ..._results.timeline import Number
 from ..._time.spans import DAY
 from ...errors import InputError, UsageError
-from ..document_store import DocumentStore
-from ..documents import Doc
-from ..store import TrackerStore
-from ..write import NO_GUARD, Guard, Write
-from .contention import MAX_ATTEMPTS, Backoff, contention_error
-from .ledger import Ledger, charged_amount, new_entry, now_in_milliseconds, read_ledger
+from ..in_document.document_store import DocumentStore
+from ..ledger.ledger import Ledger, charged_amount, new_entry, now_in_milliseconds, read_ledger
+from ..stores.store import TrackerStore
+from ..values.bson_values import Doc
+from ..writing.contention import MAX_ATTEMPTS, Backoff, contention_error
+from ..writing.write import NO_GUARD, Guard, Write
 
 
 class Once:

@@ -17,12 +17,12 @@ from typing import cast
 from ..._results.timeline import Number
 from ..._time.slots import slot_at
 from ..._time.spans import DAY, HOUR, MINUTE, Span
-from ..codec import NOTHING
-from ..documents import Doc, equal_to, get_path, storable
-from ..expressions import entries, let
-from ..request import Request
-from ..snapshot import Snapshot
-from ..write import Guard
+from ..encoding.codec import NOTHING
+from ..encoding.request import Request
+from ..reading.snapshot import Snapshot
+from ..values.bson_values import Doc, equal_to, get_path, storable
+from ..values.expressions import entries, let
+from ..writing.write import Guard
 
 # The path of each cell, with 1 if a total adds the cell and -1 if it subtracts the cell.
 _Cells = frozenset[tuple[str, int]]

@@ -11,12 +11,12 @@ from typing import Literal, NamedTuple, cast
 
 from ..._results.timeline import Number
 from ..._time.spans import ALL_DAYS, DAY, FOREVER, Span
-from ..document_store import DocumentStore
-from ..documents import Doc
-from ..request import Request
-from ..snapshot import Snapshot, with_chunks
-from ..write import NO_GUARD, Write
-from .contention import MAX_ATTEMPTS, contention_error
+from ..encoding.request import Request
+from ..in_document.document_store import DocumentStore
+from ..reading.snapshot import Snapshot, with_chunks
+from ..values.bson_values import Doc
+from ..writing.contention import MAX_ATTEMPTS, contention_error
+from ..writing.write import NO_GUARD, Write
 from .once import Once, add_once
 from .quota_guard import quota_guard, slots_of_changed_days
 

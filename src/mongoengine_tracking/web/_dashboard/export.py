@@ -16,7 +16,7 @@ from werkzeug.utils import secure_filename
 
 from ..._api.kind import Kind
 from ..._results.timeline import Figure
-from ..._storage.documents import batches
+from ..._storage.values.bson_values import batches
 from ..._time.zones import Zone
 from ...events import LiveCounter
 from .address import Address, page_zone

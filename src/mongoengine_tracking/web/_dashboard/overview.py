@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ..._api.ranking import earlier_total
 from ..._results.timeline import NO_SLOTS, Amount, Figure
-from ..._storage.request import Answer, AnswerSum, Request
+from ..._storage.encoding.request import Answer, AnswerSum, Request
 from ..._time.periods import cuts_utc_hours
 from ..._time.spans import FOREVER, Span
 from .address import DOCUMENT_RANKING

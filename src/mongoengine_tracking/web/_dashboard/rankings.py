@@ -16,8 +16,8 @@ from werkzeug.exceptions import NotFound
 from ..._api.ranking import Order, rank_groups, to_rank
 from ..._mongoengine.selecting import load_ranked
 from ..._results.timeline import Figure
-from ..._storage.documents import BsonValue, batches
-from ..._storage.request import Answer
+from ..._storage.encoding.request import Answer
+from ..._storage.values.bson_values import BsonValue, batches
 from ...errors import InputError
 from .address import DOCUMENT_RANKING
 from .report import Report, document_label, id_text, searchable_texts

@@ -19,8 +19,8 @@ from ..._api.options import TrackerDeclaration
 from ..._api.read import Read
 from ..._mongoengine.schema import schema_of
 from ..._mongoengine.selecting import narrowed
-from ..._storage.documents import Doc
-from ..._storage.request import Request
+from ..._storage.encoding.request import Request
+from ..._storage.values.bson_values import Doc
 from ..._time.settings import zone_in_force
 from .address import (
     ALL_TIME,
