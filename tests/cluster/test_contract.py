@@ -5,7 +5,7 @@ from pymongo import MongoClient, ReadPreference, monitoring
 
 from tests.conftest import RECORDER
 from tests.kinds.test_contract import *  # noqa: F403
-from tests.support.codecs import DECIMALS
+from tests.support.type_registries import DECIMALS
 
 
 class CatchUp(monitoring.CommandListener):

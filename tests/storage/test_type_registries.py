@@ -13,9 +13,9 @@ from mongoengine.base import BaseField
 from pymongo.errors import OperationFailure
 
 from mongoengine_tracking import Tracking, aggregate, buffered, track
-from tests.support.codecs import DECIMALS, DecimalCodec
 from tests.support.helpers import ago, fresh
 from tests.support.models import Account, Blog, Page
+from tests.support.type_registries import DECIMALS, DecimalCodec
 
 PRECISE = Decimal("1.000000000000000000001")
 
