@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 from .._mongoengine.access import not_assignable
 from .._mongoengine.schema import Model, schema_of
 from .._results.timeline import Amount, FigureT
-from .._storage.merging import merge as merging
+from .._storage.merging.merge import merge
 from .._storage.server.refs import RowKey
 from .._storage.stores.store import TrackerStore
 from .._time.moments import When, instant_of
@@ -173,7 +173,7 @@ class Tracker(TotalReader[DayT, SeriesT, FigureT]):
         if self._keys is not None or source._keys is not None:
             raise UsageError("merge takes every key along, so give neither tracker any.")
         shared_rows = rows_to_merge(self._model(), source._model())
-        merging.merge(self._store(), source._store(), shared_rows, force=force)
+        merge(self._store(), source._store(), shared_rows, force=force)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._model().__name__}.{self._declaration.name}>"

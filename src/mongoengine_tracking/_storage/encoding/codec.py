@@ -1,10 +1,8 @@
 """Codecs, which convert between amounts and the hashes in which a document stores them.
 
-A *hash* is an embedded document whose keys are UTC days, counted from 1970. Each day has *cells*,
-and a cell stores the amount of one hour or one slot. A *holder* is any mapping that has a tracker's
-hashes, such as the user's document or an aggregate row.
+format.py explains hashes and their cells.
 
-A counter uses `CounterCodec`, in `trackoid.py`. Any other kind with small amounts subclasses
+A counter uses `CounterCodec`, in `counter_codec.py`. Any other kind with small amounts subclasses
 `Fields`, and uses `FieldsCodec`.
 """
 

@@ -8,7 +8,6 @@ The value of `visits_data` is a *hash*, which is the word of the Ruby gem Tracko
 document. The keys of a hash are UTC days, numbered from 1 January 1970. Each day has *cells*, such
 as `"12": 3`. The tracker's codec decides which hashes there are, and what their cells look like.
 
-A *holder* is a mapping that has a tracker's fields: an owner, a row, a child's entry or a chunk.
 An *addition* is a holder with only the amounts that are to be added to another holder. Since both
 have the same shape, one piece of code serves a write, a flush, a migration and the return of
 archived days.

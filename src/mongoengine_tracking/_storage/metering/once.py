@@ -1,6 +1,6 @@
 """A counter's write with an idempotency key, as in `add(n, once=key)`, and its refund.
 
-Both read the ledger, and then commit with the ledger's guard. ledger.py explains the terms.
+Both read the ledger, and then commit with the ledger's guard. ledger/ledger.py has the terms.
 """
 
 from __future__ import annotations
