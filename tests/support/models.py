@@ -1,4 +1,4 @@
-"""The models that several test modules share. The benchmark also loads them in 0.2.0."""
+"""The models that several test modules share."""
 
 from bson import ObjectId
 from mongoengine import (

@@ -5,27 +5,17 @@ from itertools import count
 
 import bson
 import pytest
-from mongoengine import Document, StringField
 
 from mongoengine_tracking import (
     InputError,
     PartialWriteError,
-    Tracking,
     UsageError,
-    aggregate,
     buffered,
-    track,
 )
 from tests.support.helpers import NOW, ago, collection, fresh, race, stored
 from tests.support.models import Account
+from tests.support.once_keys import FULL, Member, fill
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
-
-FULL = 32  # The keys that a document holds before they move out.
-ANY_CASE = {"locale": "en", "strength": 2}
-
-
-def fill(tracker, count=FULL):
-    assert all(tracker.inc(once=f"filler {n}") for n in range(count))
 
 
 @pytest.mark.parametrize("others", [0, 2 * FULL], ids=["in the document", "moved out"])
@@ -252,13 +242,6 @@ def test_a_spill_records_no_key_that_was_rolled_back(account):
     with at_step(1, restore(on_new_primary), EVERY_COMMAND):
         assert account.calls.inc(once="new")
     assert [account.calls.inc(once=key) for key in ("winner", "lost")] == [False, True]
-
-
-class Member(Tracking, Document):
-    meta = {"indexes": [{"fields": ["name"], "unique": True, "collation": ANY_CASE}]}
-    name = StringField()
-    calls = track()
-    endpoints = aggregate()
 
 
 @pytest.mark.mongod("has no profiler")

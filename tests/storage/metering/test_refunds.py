@@ -9,9 +9,9 @@ import pytest
 
 from mongoengine_tracking import InputError, PartialWriteError, UsageError, buffered
 from mongoengine_tracking._storage.ledger import ledger
-from tests.storage.metering.test_once import ANY_CASE, Member, fill
 from tests.support.helpers import NOW, TODAY, ago, collection, everything, fresh, race, stored
 from tests.support.models import Account
+from tests.support.once_keys import ANY_CASE, Member, fill
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at, time_out
 
 REAL_LENGTH = ledger.MAX_LEDGER_ENTRIES
