@@ -99,6 +99,7 @@ def test_every_private_name_that_the_source_uses_is_checked_here():
     theirs = private_names_in(Path(mongoengine.__file__).parent)
     checked = {name for names in SIGNATURES.values() for name in names}
     checked |= {*" ".join(ATTRIBUTES.values()).split(), "__auto_convert"}
-    stored_fields = {"_cls", "_id", "_ref"}
-    assert (ours & theirs) - stored_fields - checked == set()
+    # These are the names of stored or projected fields, and one attribute of our own.
+    unrelated = {"_cls", "_id", "_ref", "_text_score", "_name"}
+    assert (ours & theirs) - unrelated - checked == set()
     assert len(ours & checked) > 50
