@@ -6,14 +6,16 @@ import platform
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import mean, median
+from typing import NamedTuple
 
 import pytest
 
 from mongoengine_tracking import configure
-from tests.support.helpers import ROOT
+from tests.benchmarks.tables import Section
 
-_lines = []
+MACHINE = pytest.StashKey[str]()
+SECTIONS = pytest.StashKey[list[Section]]()
 
 
 @pytest.fixture(autouse=True)
@@ -53,91 +55,88 @@ def server(request):
 
 
 @pytest.fixture(autouse=True)
-def _real_server(db, embedded):
+def _real_server(db, embedded, pytestconfig):
     if embedded:
         pytest.skip("The embedded server runs in this process, so its CPU time would count")
-    if not _lines:
-        server = db.client.server_info()
-        _lines.append(
-            f"Python {platform.python_version()} on {platform.machine()}, MongoDB "
-            f"{server['version']} built for {server['buildEnvironment']['target_arch']}"
-        )
+    server = db.client.server_info()
+    pytestconfig.stash[MACHINE] = (
+        f"Python {platform.python_version()} on {platform.machine()}, MongoDB "
+        f"{server['version']} built for {server['buildEnvironment']['target_arch']}"
+    )
+
+
+class Costs(NamedTuple):
+    """What one call of each contender costs. Times are medians, and commands are an average."""
+
+    cpu: dict  # Microseconds of the client's CPU time.
+    wall: dict  # Microseconds.
+    commands: dict
 
 
 @pytest.fixture
-def measure():
-    """Return each contender's median microseconds a call, of client CPU time unless told."""
+def measure(commands):
+    """Return the `Costs` of contenders, each of which is an action and its calls in one turn."""
 
-    def run(contenders, *, rounds, timer=time.process_time):
-        samples = {name: [] for name in contenders}
-        for number in range(rounds + 1):
-            turns = list(contenders.items())
-            for name, (action, calls) in turns[:: -1 if number % 2 else 1]:
-                gc.collect(1)
-                start = timer()
-                for _ in range(calls):
-                    action()
-                samples[name].append((timer() - start) / calls * 1e6)
-        return {name: median(values[1:]) for name, values in samples.items()}  # After a warm-up.
+    def take_turn(action, calls):
+        gc.collect(1)
+        with commands() as sent:
+            cpu, wall = time.process_time(), time.perf_counter()
+            for _ in range(calls):
+                action()
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        return cpu / calls * 1e6, wall / calls * 1e6, len(sent) / calls
+
+    def run(contenders, *, rounds, warm_ups=1, before_round=lambda: None):
+        turns = {name: [] for name in contenders}
+        for number in range(warm_ups + rounds):
+            before_round()
+            for name in reversed(contenders) if number % 2 else contenders:
+                turns[name].append(take_turn(*contenders[name]))
+        costs = Costs({}, {}, {})
+        for name in contenders:
+            cpu, wall, sent = zip(*turns[name][warm_ups:], strict=True)
+            costs.cpu[name], costs.wall[name] = median(cpu), median(wall)
+            costs.commands[name] = mean(sent)
+            # pytest shows these lines if the test fails, or with `-rP`.
+            print(f"{name}: {median(cpu):,.1f} µs of CPU time, {median(wall):,.1f} µs of wall time")
+        return costs
 
     return run
 
 
-@pytest.fixture
-def costs(db):
-    """Print what one call costs the server and the client in CPU time, and the bytes received."""
-
-    def used():
-        status = db.command("serverStatus")
-        cpu = status["extra_info"]["user_time_us"] + status["extra_info"]["system_time_us"]
-        return cpu / 1000, status["network"]["bytesOut"] / 1000
-
-    def line(label, action, calls):
-        idle, before, start = used(), used(), time.process_time()
-        for _ in range(calls):
-            action()
-        client, after = (time.process_time() - start) * 1000, used()
-        # Asking costs something too, and `before - idle` is how much.
-        server, kilobytes = (c - b - (b - a) for a, b, c in zip(idle, before, after, strict=True))
-        _lines.append(
-            f"    {label:<12} server {server / calls:8.1f} ms, client {client / calls:7.1f} ms, "
-            f"{kilobytes / calls:8.1f} kB"
-        )
-
-    return line
-
-
-@pytest.fixture(scope="session")
-def last_release(tmp_path_factory):
-    """The environment in which a script imports release 0.2.0, taken from the git history."""
-    folder = tmp_path_factory.mktemp("release")
-    export = ["git", "-C", ROOT, "archive", "-o", folder / "src.tar", "31ee5ed", "src"]
-    subprocess.run(export, check=True)
-    subprocess.run(["tar", "-xf", "src.tar"], cwd=folder, check=True)
-    return {"PYTHONPATH": os.pathsep.join([str(folder / "src"), str(ROOT)])}
+@pytest.fixture(scope="module", autouse=True)
+def section(request):
+    """Each module is one section of docs/performance.md, whose heading is its `HEADING`."""
+    section, start = Section(request.module.HEADING), time.monotonic()
+    request.config.stash.setdefault(SECTIONS, []).append(section)
+    yield section
+    section.seconds = time.monotonic() - start
 
 
 @pytest.fixture
-def report():
-    """Print a ratio and, given `at_most`, hold it to that. All are printed before any fails."""
-    misses = []
-
-    def line(label, cost, base, *, at_most=None, unit="µs"):
-        def shown(ratio):
-            return f"1/{1 / ratio:.3g}" if 0 < ratio < 0.4 else f"{ratio:.2f}"
-
-        target = f"(at most {shown(at_most)})" if at_most else ""
-        _lines.append(
-            f"{label:<72}{cost:9.1f} /{base:9.1f} {unit} = {shown(cost / base):<7}{target}"
-        )
-        if at_most and cost / base > at_most:
-            misses.append(_lines[-1])
-
-    yield line
-    assert not misses
+def report(section):
+    return section.report
 
 
-def pytest_terminal_summary(terminalreporter):
+@pytest.fixture
+def tabulate(section):
+    return section.tabulate
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Fail a test on its floors only when it ends, so that all of its figures are printed."""
+    failures = item.funcargs["section"].failures
+    failures.clear()
+    yield
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if MACHINE not in config.stash:
+        return
     terminalreporter.section("benchmark")
-    for line in _lines:
-        terminalreporter.write_line(line)
+    terminalreporter.write_line(config.stash[MACHINE])
+    for section in config.stash[SECTIONS]:
+        terminalreporter.write_line("\n".join(["", *section.lines()]))
