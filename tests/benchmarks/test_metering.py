@@ -1,6 +1,6 @@
 import time
-from datetime import datetime, timedelta
-from itertools import count
+from datetime import datetime, timedelta, timezone
+from itertools import count, cycle
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -13,6 +13,9 @@ from mongoengine_tracking import Tracking, buffered, configure, track
 from tests.benchmarks.data import Tracked, dense, raw_write
 from tests.support.models import Page
 
+HEADING = "Metering"
+CALLS = 20
+
 
 class Billed(Tracking, Document):
     meta = {"strict": False}
@@ -20,98 +23,118 @@ class Billed(Tracking, Document):
     visits = track(month_start=lambda account: account.billing_day)
 
 
-@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
-def test_a_quota(db, server, measure, report, commands, zone):
-    configure(timezone=zone)
+@pytest.fixture
+def limiter(db, server):
     storage = MongoDBStorage(server, database_name=db.name)
-    limiter, items = FixedWindowRateLimiter(storage), [parse("99999/day"), parse("99999/month")]
+    yield FixedWindowRateLimiter(storage)
+    storage.storage.close()
+
+
+# The floors of a quota's wall time. Each is one number, or a number for UTC and one for Kolkata.
+QUOTA_FLOORS = {
+    ("new", "loaded"): None,
+    ("new", "through `of(pk)`"): None,
+    ("new", "stale"): None,
+    ("dense", "loaded"): None,
+    ("dense", "through `of(pk)`"): None,
+    ("dense", "stale"): None,
+}
+QUOTA_GOALS = {"new": 1, "dense": 2.5}
+
+
+def measure_quotas(db, measure, limiter, zone):
+    configure(timezone=zone)
     # So that today is the last day of a billing month, whenever this runs.
     billing_day = (datetime.now(ZoneInfo(zone)) + timedelta(1)).day
-    new = Billed(billing_day=billing_day).save()
-    pk = db.billed.insert_one({"billing_day": billing_day, **dense(36)}).inserted_id
-    busy = Billed.objects.get(pk=pk)
-    days = len(busy.visits.this_month)
+    items = [parse("99999/day"), parse("99999/month")]
 
-    def consume(tracker):
-        assert tracker.consume(day=99_999, month=99_999)
+    def consume_in_turn(trackers):
+        turns = cycle(trackers)
 
-    rival = "two hits of limits"
-    contenders = {
-        rival: (lambda: all(limiter.hit(item, "account") for item in items), 20),
-        "a new account": (lambda: consume(new.visits), 20),
-        f"{days} dense days": (lambda: consume(busy.visits), 20),
-        "a new one by of(pk)": (lambda: consume(unloaded[new.pk]), 20),
-        "a dense one by of(pk)": (lambda: consume(unloaded[busy.pk]), 20),
-    }
-    unloaded = {each: Billed.visits.of(each) for each in (new.pk, busy.pk)}
-    wall = measure(contenders, rounds=15, timer=time.perf_counter)
-    cpu = measure(contenders, rounds=5)
-    storage.storage.close()
-    for name, most in zip(list(contenders)[1:], (1, 2.5, None, None), strict=True):
-        label = f"consume in {zone}, {name} / {rival}"
-        report(f"{label}, wall", wall[name], wall[rival], at_most=most)
-        report(f"{label}, CPU", cpu[name], cpu[rival])
-    consume(busy.visits)
-    with commands() as sent:
-        consume(busy.visits)
-    assert sent == ["findAndModify"]
+        def consume():
+            assert next(turns).consume(day=99_999, month=99_999)
+
+        return consume, CALLS
+
+    contenders = {"limits": (lambda: all(limiter.hit(item, zone) for item in items), CALLS)}
+    other_writers = []
+    for age, counts in (("new", {}), ("dense", dense(36))):
+        accounts = [{"billing_day": billing_day, **counts} for _ in range(2)]
+        pk, shared_pk = db.billed.insert_many(accounts).inserted_ids
+        contenders[age, "loaded"] = consume_in_turn([Billed.objects.get(pk=pk).visits])
+        contenders[age, "through `of(pk)`"] = consume_in_turn([Billed.visits.of(pk)])
+        # A call brings its instance up to date, so each call of a turn has an instance of its own.
+        instances = [Billed.objects.get(pk=shared_pk) for _ in range(CALLS)]
+        contenders[age, "stale"] = consume_in_turn([each.visits for each in instances])
+        other_writers.append(Billed.visits.of(shared_pk))
+
+    def make_stale():
+        for writer in other_writers:
+            writer.inc(datetime.now(timezone.utc) - timedelta(hours=1))
+
+    return measure(contenders, rounds=11, before_round=make_stale)
 
 
-def test_counting_once(db, measure, report, commands):
+def test_a_quota(db, measure, report, tabulate, limiter):
+    by_zone = [measure_quotas(db, measure, limiter, zone) for zone in ("UTC", "Asia/Kolkata")]
+    for case, floor in QUOTA_FLOORS.items():
+        age, way = case
+        wall = [cost.wall[case] / cost.wall["limits"] for cost in by_zone]
+        cpu = [cost.cpu[case] / cost.cpu["limits"] for cost in by_zone]
+        sent = [cost.commands[case] for cost in by_zone]
+        label = f"`consume` on a {age} account, {way} / `limits`, wall"
+        report(label, *wall, floor=floor, goal=QUOTA_GOALS[age])
+        tabulate({"Account": f"{age}, {way}", "Commands": sent, "CPU / `limits`": cpu})
+        if way == "loaded":
+            assert max(sent) < 1.1  # A write sometimes checks for days to archive.
+
+
+def test_counting_once(measure, report):
     page, new, old = Tracked().save(), count(), count()
-    contenders = {
-        "raw": (raw_write(db.raw), 32),
-        "a new once key": (lambda: page.visits.inc(once=next(new)), 32),
-    }
-    cost = measure(contenders, rounds=9)
-    report("a new once key / raw update_one", cost["a new once key"], cost["raw"])
-    for name, keys, most in (("a new once key", new, 3), ("a repeat", old, 2)):
-        with commands() as sent:
-            for _ in range(320):
-                page.visits.inc(once=next(keys))
-        report(f"commands for {name}", len(sent), 320, at_most=most, unit="  ")
+    sent = measure({"new": (lambda: page.visits.inc(once=next(new)), 32)}, rounds=9).commands
+    report("commands of a write with a new `once` key", sent["new"], floor=2.5, goal=3)
+    sent = measure({"repeat": (lambda: page.visits.inc(once=next(old)), 32)}, rounds=4).commands
+    report("commands of a write with a repeated `once` key", sent["repeat"], floor=1.2, goal=2)
 
 
 def test_refunding(db, measure, report, commands):
-    page, charged = Page().save(), count()
-    for key in range(1000):
+    page, charged, lengths = Page().save(), count(), []
+    for key in range(300):
         page.visits(browsers="a").inc(once=key)
-    contenders = {
-        "raw": (raw_write(db.raw), 32),
-        "a refund": (lambda: page.visits.refund(next(charged)), 32),
-    }
-    for label, timer in (("CPU", time.process_time), ("wall", time.perf_counter)):
-        cost = measure(contenders, rounds=7, timer=timer)
-        report(f"a refund with a key / raw update_one, {label}", cost["a refund"], cost["raw"])
-    lengths = []
-    for _ in range(320):
+
+    def refund():
         with commands() as sent:
             assert page.visits.refund(next(charged)) == 1
         lengths.append(len(sent))
-    report("commands for a refund", sum(lengths), 320, unit="  ")
-    report("the most commands for a refund", max(lengths), 1, at_most=6, unit="  ")
+
+    cpu, wall, sent = measure({"raw": (raw_write(db.raw), 32), "refund": (refund, 32)}, rounds=7)
+    report("commands of a refund with an aggregate key", sent["refund"])
+    # The longest refund may also be one that checks its document and its row for days to archive.
+    report("the most commands of such a refund", max(lengths), floor=8, goal=6)
+    report("that refund / a raw write, wall", wall["refund"] / wall["raw"])
+    report("that refund / a raw write, CPU", cpu["refund"] / cpu["raw"])
 
 
-@pytest.mark.parametrize(("keys", "days"), [(300, 1), (300, 30), (3, 365)])
-def test_merging(db, report, commands, keys, days):
+@pytest.mark.parametrize(("keys", "days", "floor"), [(300, 1, 21), (300, 30, 25), (3, 365, 23)])
+def test_merging(report, commands, keys, days, floor):
     source, copy, target = (Page().save() for _ in range(3))
-    now = datetime.now(ZoneInfo("UTC"))
+    now = datetime.now(timezone.utc)
 
     def fill(page):
         with buffered():
             for day in range(days):
                 page.visits(browsers=list(range(keys))).inc(now - timedelta(day))
 
-    def milliseconds(call):
+    def seconds(call):
         started = time.perf_counter()
         call()
-        return (time.perf_counter() - started) * 1000
+        return time.perf_counter() - started
 
     fill(source)
-    writing = milliseconds(lambda: fill(copy))
+    writing = seconds(lambda: fill(copy))
     with commands() as sent:
-        merging = milliseconds(lambda: target.visits.merge(source.visits))
+        merging = seconds(lambda: target.visits.merge(source.visits))
     assert target.visits.browsers.sum == source.visits.browsers.sum
-    label = f"merge of {keys} keys and {days} days"
-    report(f"{label} / writing them buffered, wall", merging, writing, unit="ms")
-    report(f"commands for a {label}", len(sent), 1, at_most=36, unit="  ")
+    label = f"commands of a merge of {keys} keys and {days} {'day' if days == 1 else 'days'}"
+    report(label, len(sent), floor=floor, goal=36)
+    report("that merge / writing the same counts in `buffered()`, wall", merging / writing)
