@@ -2,7 +2,9 @@
 
 import random
 import time
+from collections import defaultdict
 from datetime import datetime, timedelta, timezone
+from hashlib import blake2b
 from itertools import accumulate
 from zoneinfo import ZoneInfo
 
@@ -13,6 +15,8 @@ from mongoengine_tracking import Tracking, aggregate, buffered, track, unique
 DAYS, COUNTRIES, VISITORS = 30, 40, 40_000
 # The number of pages and of hits.
 SITES = {"long tail": (1000, 150_000), "busy": (20, 300_000)}
+# A slot with more visitors than this holds a sketch in place of their hashes.
+MOST_HASHES = 64
 
 
 class Article(Tracking, Document):
@@ -62,9 +66,8 @@ def build(db, site):
     by_pk, publisher = {article.pk: article for article in articles}, Publisher().save()
     with buffered():
         for event in events:
-            article = by_pk[event["page"]]
-            article.views(countries=event["country"]).inc(event["at"])
-            article.visitors.add(event["visitor"], event["at"])
+            by_pk[event["page"]].views(countries=event["country"]).inc(event["at"])
+    store_visitors(db, events)
     with buffered():
         for event in events:
             publisher.visitors.add(event["visitor"], event["at"])
@@ -72,6 +75,45 @@ def build(db, site):
     # By hours, a bucket spans 30 days, so the server has the fewest buckets to unpack.
     layout = {"timeField": "at", "metaField": "page", "granularity": "hours"}
     db.create_collection("hits", timeseries=layout).insert_many(events)
+
+
+def store_visitors(db, events):
+    """Store each page's visitors as the library would, but insert the small slots directly.
+
+    The server takes ten times as long to upsert a slot, and the long tail has 100,000 slots.
+    """
+    visitors = defaultdict(set)
+    for event in events:
+        visitors[event["page"], slot_of(event["at"])].add(event["visitor"])
+    first, *small = [slot for slot, ids in visitors.items() if len(ids) <= MOST_HASHES]
+    large = [slot for slot, ids in visitors.items() if len(ids) > MOST_HASHES]
+
+    def write(slots):
+        with buffered():
+            for page, at in slots:
+                for visitor in visitors[page, at]:
+                    Article.visitors.of(page).add(visitor, at)
+
+    def fields(page, at):
+        hashes = sorted(map(hash_of, visitors[page, at]))
+        return {"tracked_id": page, "minute": int(at.timestamp()) // 60, "hashes": hashes}
+
+    # The library writes the first slot, which is the pattern for the others and a check on them.
+    write([first])
+    pattern = db.article_sketches.find_one({}, {"_id": 0})
+    pattern["hashes"].sort()
+    assert pattern == pattern | fields(*first)
+    db.article_sketches.insert_many(pattern | fields(*slot) for slot in small)
+    write(large)
+
+
+def slot_of(at):
+    return at.replace(minute=min(at.minute // 15 * 15, 30), second=0)
+
+
+def hash_of(visitor):
+    digest = blake2b(str(visitor).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
 class RawEvents:
@@ -97,17 +139,10 @@ class RawEvents:
         counts = {found["_id"]: found["n"] for found in self._run(days, self._count_by(day))}
         return [counts.get(n, 0) for n in range(days)]
 
-    def last_days_as_usual(self, days):
-        day = {"$dateTrunc": {"date": "$at", "unit": "day", "timezone": self.zone.key}}
-        return [found["n"] for found in self._run(days, self._count_by(day), {"$sort": {"_id": 1}})]
-
     def visitors(self, days):
         """One set of all visitors is much the fastest, though it must fit in 100 MB."""
         everyone = {"$group": {"_id": None, "ids": {"$addToSet": "$visitor"}}}
         return self._run(days, everyone, {"$project": {"n": {"$size": "$ids"}}})[0]["n"]
-
-    def visitors_as_usual(self, days):
-        return self._run(days, {"$group": {"_id": "$visitor"}}, {"$count": "n"})[0]["n"]
 
     def _top(self, field, days):
         first_ten = {"$sort": {"n": -1, "_id": 1}}, {"$limit": 10}

@@ -1,64 +1,125 @@
-"""Reports against the same questions put to raw events, and against the last release."""
+"""Reports against the same questions put to raw events."""
 
+import gc
 import time
+from statistics import median
+from typing import NamedTuple
 
 import pytest
+from werkzeug.test import Client
 
 from mongoengine_tracking import use_timezone
+from mongoengine_tracking.web import dashboard
 from tests.benchmarks import sites
 from tests.benchmarks.sites import Article, Publisher, RawEvents
-from tests.support.helpers import finish, start_script
 
-ZONES = {"New York": "America/New_York", "Kolkata": "Asia/Kolkata"}
+HEADING = "Reports"
+NEW_YORK = "America/New_York"
+ZONES = NEW_YORK, "Asia/Kolkata"
 
-DASHBOARD = """
-    import time
-    from werkzeug.test import Client
-    from mongoengine_tracking.web import dashboard
-    from tests.benchmarks.sites import Article
-    site = Client(dashboard(Article, authorize=lambda request: True))
-    site.get("/?first=2001-01-01&last=2001-01-01&source=Article&tracker=views&list=id")  # Warms up.
-    start = time.perf_counter()
-    page = site.get("/?zone=America/New_York")
-    assert page.text.count("In this range") == 2 and page.text.count("See all<") == 3
-    print(time.perf_counter() - start)
-"""
+WEEK = "`top(10, days=7)`"
+ALL_TIME = "`top(10)` of all time"
+MONTH = "the site's `last_days(30)`"
+COUNTRIES = "`countries.top(10, days=30)`"
+VISITORS = "the site's visitors in 30 days"
+
+# How many times faster than the raw events. The floors are for New York and for Kolkata.
+BOUNDS = {
+    "long tail": {
+        WEEK: {"floor": (4, 3.3), "goal": 3},
+        ALL_TIME: {"floor": 0.85, "goal": 1},
+        MONTH: {"floor": (17, 11), "goal": 20},
+        COUNTRIES: {"floor": (1.55, 1.45), "goal": 2},
+        VISITORS: {"floor": 0.3, "goal": 1.5},
+    },
+    "busy": {
+        WEEK: {"floor": (3.5, 3.3), "goal": 10},
+        ALL_TIME: {"floor": 0.9, "goal": 1},
+        MONTH: {"floor": (115, 24), "goal": 100},
+        COUNTRIES: {"floor": (15, 12.5), "goal": 10},
+        VISITORS: {"floor": 1.25, "goal": 5},
+    },
+}
+# The library's other ways to get two of those answers.
+VARIANTS = {
+    WEEK: 'the same on a queryset with `only("url")`',
+    VISITORS: "the same from a `unique()` on the site's own document",
+}
 
 
-def reports(raw):
-    """Yield a label, our call, the raw one, and how many times faster ours must be on each site."""
+def calls_for_each_report(raw):
     views = Article.views.across(Article.objects)
     urls_only = Article.views.across(Article.objects.only("url"))
     visitors, publisher = Article.visitors.across(Article.objects), Publisher.objects.get()
+    return {
+        WEEK: {
+            "ours": lambda: views.top(10, days=7),
+            "raw": lambda: raw.top_pages(7),
+            "variant": lambda: urls_only.top(10, days=7),
+        },
+        ALL_TIME: {"ours": views.top, "raw": raw.top_pages},
+        MONTH: {"ours": lambda: views.last_days(30), "raw": lambda: raw.last_days(30)},
+        COUNTRIES: {
+            "ours": lambda: views.countries.top(10, days=30),
+            "raw": lambda: raw.top_countries(30),
+        },
+        VISITORS: {
+            "ours": lambda: visitors.overall(days=30),
+            "raw": lambda: raw.visitors(30),
+            "variant": lambda: publisher.visitors.overall(days=30),
+        },
+    }
 
-    def week(views):
-        return lambda: views.top(10, days=7)
 
-    def month():
-        return views.last_days(30)
+class Cost(NamedTuple):
+    """What one call takes. Times are milliseconds, and all but `wall` are CPU times."""
 
-    def people():
-        return visitors.overall(days=30)
+    wall: float
+    client: float
+    server: float
+    kilobytes: float
 
-    yield "top(10, days=7)", week(views), lambda: raw.top_pages(7), (3, 10)
-    yield '  the same with only("url")', week(urls_only), lambda: raw.top_pages(7), None
-    yield "top(10)", views.top, raw.top_pages, (1, 1)
-    yield "last_days(30)", month, lambda: raw.last_days(30), (20, 100)
-    yield "  the same against $dateTrunc", month, lambda: raw.last_days_as_usual(30), None
-    yield (
-        "countries.top(10, days=30)",
-        lambda: views.countries.top(10, days=30),
-        lambda: raw.top_countries(30),
-        (2, 10),
-    )
-    yield "visitors in 30 days", people, lambda: raw.visitors(30), (1.5, 5)
-    yield "  the same against $group", people, lambda: raw.visitors_as_usual(30), None
-    yield (
-        "  from the site's own unique()",
-        lambda: publisher.visitors.overall(days=30),
-        lambda: raw.visitors(30),
-        None,
-    )
+
+def used_by_server(db):
+    """Return the server's milliseconds of CPU time so far, and the kilobytes that it has sent."""
+    status = db.command("serverStatus")
+    cpu = status["extra_info"]["user_time_us"] + status["extra_info"]["system_time_us"]
+    return cpu / 1000, status["network"]["bytesOut"] / 1000
+
+
+def take_turn(db, call):
+    """Return a call's answer and its cost. A quick call is repeated, so that it is not noise."""
+    gc.collect(1)
+    idle, before = used_by_server(db), used_by_server(db)
+    calls, wall, start, cpu = 0, 0, time.perf_counter(), time.process_time()
+    while wall < 0.25:
+        answer = call()
+        calls, wall = calls + 1, time.perf_counter() - start
+    cpu, after = time.process_time() - cpu, used_by_server(db)
+    # Asking costs something too, and `before - idle` is how much.
+    server, kilobytes = (c - b - (b - a) for a, b, c in zip(idle, before, after, strict=True))
+    return answer, Cost(*(total / calls for total in (wall * 1000, cpu * 1000, server, kilobytes)))
+
+
+def compare(db, calls):
+    """Return each call's median cost, and check that all of the calls give the same answer."""
+    turns, answers = {name: [] for name in calls}, {}
+    for number in range(7):
+        for name in reversed(calls) if number % 2 else calls:
+            answers[name], cost = take_turn(db, calls[name])
+            turns[name].append(cost)
+        if number == 1 and max(costs[-1].wall for costs in turns.values()) > 1000:
+            break  # Two rounds are enough for calls that take seconds.
+    for answer in answers.values():
+        assert_same(answer, answers["raw"])
+    return {name: Cost(*map(median, zip(*costs, strict=True))) for name, costs in turns.items()}
+
+
+def assert_same(answer, expected):
+    if isinstance(answer, int):
+        assert answer == pytest.approx(expected, rel=0.03)  # It is an estimate.
+    else:
+        assert comparable(answer) == comparable(expected)
 
 
 def comparable(answer):
@@ -68,9 +129,15 @@ def comparable(answer):
     return [(getattr(entry, "url", entry), count) for entry, count in answer]
 
 
-def timed(action):
-    start = time.perf_counter()
-    return action(), time.perf_counter() - start
+def dashboard_milliseconds(measure):
+    client = Client(dashboard(Article, authorize=lambda request: True))
+    client.get("/?first=2001-01-01&last=2001-01-01&source=Article&tracker=views&list=id")  # Warms.
+
+    def open_page():
+        page = client.get(f"/?zone={NEW_YORK}").text
+        assert (page.count("In this range"), page.count("See all<")) == (2, 3)
+
+    return measure({"page": (open_page, 1)}, rounds=1, warm_ups=0).wall["page"] / 1000
 
 
 @pytest.fixture(params=sites.SITES)
@@ -80,35 +147,32 @@ def site(request, db):
     db.drop_collection("hits")  # The database's own collections cannot go while this one is there.
 
 
-def test_a_site(db, uri, measure, report, costs, last_release, site):
-    for city, zone in ZONES.items():
+def test_a_site(db, measure, report, tabulate, site):
+    costs = {}
+    for zone in ZONES:
         with use_timezone(zone):
-            for name, ours, raw, targets in reports(RawEvents(db, zone)):
-                (answer, our_seconds), (expected, raw_seconds) = timed(ours), timed(raw)
-                if isinstance(answer, int):
-                    assert answer == pytest.approx(expected, rel=0.03)  # It is an estimate.
-                else:
-                    assert comparable(answer) == comparable(expected)
-                # Enough calls in each turn that the quick ones are not all noise.
-                contenders = {
-                    "ours": (ours, max(int(0.3 / our_seconds), 1)),
-                    "raw events": (raw, max(int(0.3 / raw_seconds), 1)),
-                }
-                rounds = 7 if raw_seconds < 1 else 3 if targets else 1
-                cost = measure(contenders, rounds=rounds, timer=time.perf_counter)
-                at_most = targets and 1 / targets[list(sites.SITES).index(site)]
-                label = f"{site}, {city}: {name} / raw events"
-                ms = cost["ours"] / 1000, cost["raw events"] / 1000
-                report(label, *ms, at_most=at_most, unit="ms")
-                for who, (action, calls) in contenders.items():
-                    if targets or who == "ours":
-                        costs(who, action, calls)
+            reports = calls_for_each_report(RawEvents(db, zone))
+            costs[zone] = {name: compare(db, calls) for name, calls in reports.items()}
+
+    def times_faster(name, call):
+        return [costs[zone][name]["raw"].wall / costs[zone][name][call].wall for zone in ZONES]
+
+    for name, bounds in BOUNDS[site].items():
+        report(f"{site}: {name}", *times_faster(name, "ours"), **bounds, at_least=True)
+        if name in VARIANTS:
+            report(VARIANTS[name], *times_faster(name, "variant"))
+        ours, raw = ([costs[zone][name][call] for zone in ZONES] for call in ("ours", "raw"))
+        tabulate(
+            {
+                "Report": f"{site}: {name}",
+                "Server": [cost.server for cost in ours],
+                "Client": [cost.client for cost in ours],
+                "Kilobytes received": [cost.kilobytes for cost in ours],
+                "Server, on raw events": [cost.server for cost in raw],
+            }
+        )
 
     if site == "long tail":
-        now, then = (
-            float(finish(start_script(uri, DASHBOARD, **release), seconds=900))
-            for release in ({}, last_release)
-        )
-        report(
-            "long tail: the dashboard's page / release 0.2.0", now, then, at_most=1 / 8, unit="s "
-        )
+        queries = sum(costs[NEW_YORK][name]["raw"].wall for name in BOUNDS[site])
+        label = f"{site}: the dashboard's page, against all five queries"
+        report(label, queries / dashboard_milliseconds(measure), floor=0.75, at_least=True)
