@@ -1,7 +1,7 @@
 """Every writer but the plain ones, on a new document and on one with ten dense years."""
 
 import json
-import time
+from functools import partial
 from itertools import count
 
 import pytest
@@ -13,9 +13,10 @@ from mongoengine_tracking.events import Rollup, Tail
 from mongoengine_tracking.web import collector
 from tests.benchmarks.data import dense, raw_write
 
-ROUNDS, CALLS = 7, 8
+HEADING = "Other writers"
+ROUNDS, CALLS = 5, 8
 KEYS = {"browsers": "a", "countries": "a"}
-every_age = pytest.mark.parametrize("days", [0, 3650], ids=["new", "old"])
+OLD_DAYS = 3650
 
 
 class Keyed(Tracking, Document):
@@ -26,19 +27,21 @@ class Keyed(Tracking, Document):
 
 
 @pytest.fixture
-def compare(db, measure, report, commands):
-    """Report a writer's commands, and its wall time and client CPU time against a raw write."""
+def compare(db, measure, tabulate):
+    """Print what `write` costs in raw writes, on a new target and on an old target."""
 
-    def run(name, days, write, calls=CALLS):
-        contenders = {"raw": (raw_write(db.raw), 20), "ours": (write, calls)}
-        wall = measure(contenders, rounds=ROUNDS, timer=time.perf_counter)
-        cpu = measure(contenders, rounds=ROUNDS)
-        with commands() as sent:
-            for _ in range(calls):
-                write()
-        label = f"{name}, {'old' if days else 'new'}, {len(sent) / calls:.3g} commands:"
-        report(f"{label} wall / a raw write", wall["ours"], wall["raw"])
-        report(f"{label} CPU / a raw write", cpu["ours"], cpu["raw"])
+    def run(name, write, targets, calls=CALLS):
+        ages = {"new": targets[0], "old": targets[1]}
+        contenders = {age: (partial(write, target), calls) for age, target in ages.items()}
+        cpu, wall, sent = measure({"raw": (raw_write(db.raw), 20), **contenders}, rounds=ROUNDS)
+        tabulate(
+            {
+                "Writer": name,
+                "Commands": [sent[age] for age in ages],
+                "Wall": [wall[age] / wall["raw"] for age in ages],
+                "CPU": [cpu[age] / cpu["raw"] for age in ages],
+            }
+        )
 
     return run
 
@@ -52,80 +55,96 @@ def with_two_rows(db, days):
     return Keyed.objects.get(pk=pk)
 
 
-@every_age
-def test_the_writers_of_a_document(db, compare, days):
-    page, keys = with_two_rows(db, days), count()
-    visits = page.visits
-    compare("two keys", days, lambda: visits(**KEYS).inc())
-    compare("refresh", days, lambda: visits.inc(refresh=True))
-    compare("set", days, lambda: visits.set(5))
-    compare("set with two keys", days, lambda: visits(**KEYS).set(5))
-    assert visits.last_hours(1) == visits.browsers("a").last_hours(1) == [5]
-    now = visits.last_hours(1).dates[0]
-    compare("erase", days, lambda: visits.erase(now))
-    assert visits.last_hours(1) == visits.browsers("a").last_hours(1) == [0]
-    compare("once", days, lambda: visits.inc(once=next(keys)), calls=32)
-    compare("once with two keys", days, lambda: visits(**KEYS).inc(once=next(keys)), calls=32)
-    compare("erase with once keys", days, lambda: visits.erase(now))
+def test_the_writers_of_a_document(db, compare):
+    both, keys = [with_two_rows(db, days).visits for days in (0, OLD_DAYS)], count()
+
+    def assert_this_hour_has(amount):
+        for visits in both:
+            assert visits.last_hours(1) == visits.browsers("a").last_hours(1) == [amount]
+
+    compare("`inc()` with two keys", lambda visits: visits(**KEYS).inc(), both)
+    compare("`inc(refresh=True)`", lambda visits: visits.inc(refresh=True), both)
+    compare("`set`", lambda visits: visits.set(5), both)
+    compare("`set` with two keys", lambda visits: visits(**KEYS).set(5), both)
+    assert_this_hour_has(5)
+    now = both[0].last_hours(1).dates[0]
+    compare("`erase` of an hour, with both keys", lambda visits: visits.erase(now), both)
+    assert_this_hour_has(0)
+    compare("`inc(once=)`", lambda visits: visits.inc(once=next(keys)), both, 32)
+    label = "`inc(once=)` with two keys"
+    compare(label, lambda visits: visits(**KEYS).inc(once=next(keys)), both, 32)
+    compare("`erase` on a counter that has `once` keys", lambda visits: visits.erase(now), both)
 
 
-@every_age
-def test_a_delete(db, compare, measure, report, days):
-    """Each call needs a document of its own, so all are copies of the first."""
-    first, pages = with_two_rows(db, days), []
+def test_a_delete(db, compare, measure, tabulate):
+    """Each call needs a document of its own, so the calls delete copies."""
     owned = {db.keyed_aggregates: "keyed_id", db.keyed_history: "tracked_id"}
-    originals = {side: list(side.find({}, {"_id": 0})) for side in owned}
-    for _ in range(2 * ROUNDS + 3 + 2 * 4):
-        pk = db.keyed.insert_one(db.keyed.find_one(first.pk, {"_id": 0})).inserted_id
-        for side, owner in owned.items():
-            if originals[side]:
-                side.insert_many({**each, owner: pk} for each in originals[side])
-        pages.append(Keyed.objects.get(pk=pk))
-    compare("delete", days, lambda: pages.pop().delete(), calls=1)
 
-    def raw_deletes():
+    def copies_of(page):
+        originals = {
+            side: list(side.find({owner: page.pk}, {"_id": 0})) for side, owner in owned.items()
+        }
+        copies = []
+        for _ in range(ROUNDS + 1 + 2 * 4):
+            pk = db.keyed.insert_one(db.keyed.find_one(page.pk, {"_id": 0})).inserted_id
+            for side, owner in owned.items():
+                if originals[side]:
+                    side.insert_many({**each, owner: pk} for each in originals[side])
+            copies.append(Keyed.objects.get(pk=pk))
+        return copies
+
+    def delete(pages):
+        pages.pop().delete()
+
+    def delete_with_pymongo(pages):
         pk = pages.pop().pk
         db.keyed.delete_one({"_id": pk})
         for side, owner in owned.items():
             side.delete_many({owner: pk})
 
-    contenders = {"raw": (raw_deletes, 1), "ours": (lambda: pages.pop().delete(), 1)}
-    wall = measure(contenders, rounds=3, timer=time.perf_counter)
-    label = f"delete, {'old' if days else 'new'}: wall / raw deletes of the same data"
-    report(label, wall["ours"], wall["raw"])
-    assert (db.keyed.count_documents({}), db.keyed_aggregates.count_documents({})) == (1, 2)
+    both = [copies_of(with_two_rows(db, days)) for days in (0, OLD_DAYS)]
+    compare("`delete()` of the document", delete, both, calls=1)
+    ratios = []
+    for pages in both:
+        contenders = {
+            "raw": (partial(delete_with_pymongo, pages), 1),
+            "ours": (partial(delete, pages), 1),
+        }
+        wall = measure(contenders, rounds=3).wall
+        ratios.append(wall["ours"] / wall["raw"])
+    label = "`delete()` / deleting the same data with PyMongo"
+    tabulate({"Writer": label, "Commands": "", "Wall": ratios, "CPU": ""})
+    assert (db.keyed.count_documents({}), db.keyed_aggregates.count_documents({})) == (2, 4)
 
 
-@every_age
-def test_the_writers_of_events(db, compare, days):
-    rollup = Rollup("site", dimensions={"types": "type", "ids": "eventId"})
-    event = {"type": "click", "eventId": "buy"}
-    if days:
-        counts = {f"total_{name}": dense(days)[f"visits_{name}"] for name in ("data", "parts")}
-        db.rollups.insert_one({"_id": "site", **counts})
-        for ns, key in (("types", "click"), ("ids", "buy")):
-            db.rollups_aggregates.insert_one({"rollup_id": "site", "ns": ns, "key": key, **counts})
-        rollup.archive()
-    before = rollup.total.sum
-    compare("a rollup's record", days, lambda: rollup.record(event))
-    compare("record_many of 1,000", days, lambda: rollup.record_many([event] * 1000), calls=1)
+def test_the_writers_of_events(db, compare):
+    dimensions, event = {"types": "type", "ids": "eventId"}, {"type": "click", "eventId": "buy"}
+    new, old = both = [Rollup(name, dimensions=dimensions) for name in ("new", "old")]
+    counts = {f"total_{name}": dense(OLD_DAYS)[f"visits_{name}"] for name in ("data", "parts")}
+    db.rollups.insert_one({"_id": "old", **counts})
+    for ns, key in (("types", "click"), ("ids", "buy")):
+        db.rollups_aggregates.insert_one({"rollup_id": "old", "ns": ns, "key": key, **counts})
+    old.archive()
+    before = old.total.sum
+    compare("a rollup's `record`, with two dimensions", lambda rollup: rollup.record(event), both)
+    events = [event] * 1000
+    compare("`record_many` of 1,000 events", lambda rollup: rollup.record_many(events), both, 1)
 
-    app, statuses = collector(rollup, {"click"}, max_rate=None), set()
+    apps, statuses = [collector(rollup, {"click"}, max_rate=None) for rollup in both], set()
 
-    def post():
+    def post(app):
         request = EnvironBuilder("/events", method="POST", data=json.dumps(event))
         list(app(request.get_environ(), lambda status, _: statuses.add(status[:3])))
 
-    compare("the collector", days, post)
+    compare("one request to the collector", post, apps)
     assert statuses == {"202"}
-    assert rollup.total.sum - before == (2 * ROUNDS + 3) * (2 * CALLS + 1000)
+    assert new.total.sum == old.total.sum - before == (ROUNDS + 1) * (2 * CALLS + 1000)
 
 
-@pytest.mark.parametrize("is_full", [False, True], ids=["new", "old"])
-def test_tails(db, compare, is_full):
-    tail, entry = Tail("latest", size=1000), {"type": "click", "eventId": "buy"}
-    for name, each in (("a tail's append", tail), ("a scoped tail's append", tail.scoped("ann"))):
-        if is_full:
-            each.extend([entry] * 1000)
-        compare(name, is_full, lambda each=each: each.append(entry))
-        assert each.last(1) == [entry]
+def test_tails(compare):
+    tails = [Tail(name, size=1000) for name in ("new", "old")]
+    entry = {"type": "click", "eventId": "buy"}
+    for name, both in (("a tail", tails), ("a scoped tail", [t.scoped("ann") for t in tails])):
+        both[1].extend([entry] * 1000)
+        compare(f"{name}'s `append`", lambda tail: tail.append(entry), both)
+        assert [tail.last(1) for tail in both] == [[entry], [entry]]
