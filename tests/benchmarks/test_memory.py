@@ -7,8 +7,9 @@ import pytest
 
 from tests.benchmarks.data import PEAK, today
 from tests.support.helpers import finish, start_script
-from tests.support.models import Meter, Page
+from tests.support.models import Page
 
+HEADING = "Memory"
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc")
 
 
@@ -25,9 +26,9 @@ def test_ten_million_buffered_events(uri, report):
     assert Page.visits.across(Page.objects).sum == 10**7
     """
     one, ten = map(float, finish(start_script(uri, PEAK + script)).split())
-    report("memory for a million buffered events / the allowance", one, 50, at_most=1, unit="MB")
-    report("memory for ten million / the allowance", ten, 50, at_most=1, unit="MB")
-    assert ten - one < 2  # Whole pages of memory, and a second slot if the hour changes.
+    report("a million buffered events over 1,000 documents", one, floor=8, goal=50, unit="MB")
+    # Memory grows by whole pages, and the buffer has a second slot if the hour changes.
+    report("what nine million more events add to that", ten - one, floor=2, goal=2, unit="MB")
 
 
 def test_a_full_buffer_with_the_server_away(report):
@@ -53,7 +54,8 @@ def test_a_full_buffer_with_the_server_away(report):
         away = f"mongodb://127.0.0.1:{closed.getsockname()[1]}/away?serverSelectionTimeoutMS=1"
         accepted, grown = finish(start_script(away, PEAK + script)).split()
     assert accepted == "20000"
-    report("memory for a full buffer / the stated bound", float(grown), 100, at_most=1, unit="MB")
+    label = "a full buffer while the server is away, with each amount for a different document"
+    report(label, float(grown), floor=75, goal=100, unit="MB")
 
 
 def test_a_year_of_a_breakdown_with_many_sparse_keys(db, uri, report):
@@ -74,8 +76,8 @@ def test_a_year_of_a_breakdown_with_many_sparse_keys(db, uri, report):
     """
     keys, total, grown = finish(start_script(uri, PEAK + script)).split()
     assert keys == total == "10000"
-    label = "memory for a year of 10,000 sparse keys / the allowance"
-    report(label, float(grown), 100, at_most=1, unit="MB")
+    label = "a year of a breakdown with 10,000 sparse keys"
+    report(label, float(grown), floor=52, goal=100, unit="MB")
 
 
 def test_ranking_one_documents_many_keys(db, uri, report):
@@ -90,29 +92,4 @@ def test_ranking_one_documents_many_keys(db, uri, report):
     print(peak() - before)
     """
     grown = float(finish(start_script(uri, PEAK + script)))
-    report("memory for the top ten of 50,000 keys / allowed", grown, 10, at_most=1, unit="MB")
-
-
-def test_reports_over_many_documents(db, uri, report):
-    days = {str(today() - n): {"12": 1} for n in range(30)}
-    script = """
-    meters = Meter.objects.limit(int(sys.argv[1]))
-    Meter.visitors.across(meters[:1]).top(), list(Meter.calls.across(meters[:1]).records(days=1))
-    before = peak()
-    assert sum(1 for _ in Meter.calls.across(meters).records(days=31)) == 30 * int(sys.argv[1])
-    records = peak() - before
-    assert len(Meter.visitors.across(meters).top(10, days=7)) == 10
-    print(records, peak() - before - records)
-    """
-    ids = db.meter.insert_many({"calls_data": days} for _ in range(10_000)).inserted_ids
-    Meter.visitors.of(ids[0]).add(0)
-    slot = db.meter_sketches.find_one({}, {"_id": 0})
-    db.meter_sketches.insert_many({**slot, "tracked_id": id_} for id_ in ids[1:])
-    small, large = (
-        finish(start_script(uri, PEAK + script, n), 0, 900).split() for n in (1000, 10_000)
-    )
-    for label, few, many in zip(
-        ("records(days=30)", "a unique top(10)"), small, large, strict=True
-    ):
-        label = f"more memory for {label} over 10,000 documents than 1,000 / allowed"
-        report(label, float(many) - float(few), 2, at_most=1, unit="MB")
+    report("the top ten of one document's 50,000 keys", grown, floor=3, goal=10, unit="MB")

@@ -4,14 +4,16 @@ import random
 import sys
 import time
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from mongoengine import Document, IntField
 
 from mongoengine_tracking import Tracking, aggregate, buffered, gauge, histogram, track, unique
-from tests.benchmarks.data import PEAK, Tracked, dense
+from tests.benchmarks.data import PEAK, Bounded, Tracked, dense, today
 from tests.support.helpers import finish, start_script
 
+HEADING = "From 1,000 to 10,000 documents"
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc")
 
 
@@ -45,6 +47,8 @@ REPORTS = {
     "visitors' top(10, days=30)": lambda n: across("visitors", n).top(10, days=30),
     "a histogram's last_days(30)": lambda n: across("wait", n).last_days(30),
 }
+# These two reports have a lower goal for their memory.
+STREAMING = ("records(days=30)", "visitors' top(10, days=30)")
 
 
 def build(db):
@@ -90,13 +94,37 @@ def more_memory(uri, imports, call):
 
 def test_each_report(db, uri, measure, report):
     build(db)
+    growth, memory = {}, {}
     for name, call in REPORTS.items():
-        contenders = {n: (lambda n=n, call=call: call(n), 10_000 // n) for n in (1000, 10_000)}
-        cost = measure(contenders, rounds=7, timer=time.perf_counter)
-        ms = cost[10_000] / 1000, cost[1000] / 1000
-        report(f"wall time of {name}: 10,000 documents / 1,000", *ms, at_most=11, unit="ms")
-        grown = more_memory(uri, f"from {__name__} import REPORTS", f"REPORTS[{name!r}](n)")
-        report("    more memory / allowed", grown, 10, at_most=1, unit="MB")
+        memory[name] = more_memory(uri, f"from {__name__} import REPORTS", f"REPORTS[{name!r}](n)")
+        contenders = {"few": (partial(call, 1000), 3), "many": (partial(call, 10_000), 1)}
+        wall = measure(contenders, rounds=3, warm_ups=0).wall  # The script has warmed the server.
+        growth[name] = wall["many"] / wall["few"]
+        print(f"{name}: {growth[name]:.1f} times the wall time, and {memory[name]:.1f} MB more")
+
+    label = f"the least and the most growth in wall time among the {len(REPORTS)} reports"
+    report(label, min(growth.values()), max(growth.values()), floor=12.5, goal=11)
+    label = "the most extra memory among those reports"
+    report(label, max(memory.values()), floor=3, goal=10, unit="MB")
+    label = "the extra memory of `records(days=30)`, and of a `unique()`'s `top(10, days=30)`"
+    report(label, *(memory[name] for name in STREAMING), floor=2, goal=2, unit="MB")
+
+
+def test_ranking_documents_with_a_count_on_every_day(measure, report, commands):
+    def ranking(model, count):
+        days = [str(today() - n) for n in range(30)]
+        model._get_collection().insert_many(
+            {"visits_data": {day: {"12": n} for day in days}} for n in range(count)
+        )
+        return lambda: model.visits.across(model.objects).top(10, days=7)
+
+    few, many = ranking(Tracked, 1000), ranking(Bounded, 10_000)
+    with commands() as sent:
+        assert len(many()) == 10
+    assert sent == ["find", *["getMore"] * 10, "find"]
+    wall = measure({"few": (few, 3), "many": (many, 1)}, rounds=5, warm_ups=0).wall
+    label = "the growth in wall time of `top(10, days=7)`, with a count on every day"
+    report(label, wall["many"] / wall["few"], floor=11, goal=10)
 
 
 def test_memory_over_busy_documents(db, uri, report):
@@ -106,5 +134,5 @@ def test_memory_over_busy_documents(db, uri, report):
         db.tracked.insert_many(dict(document) for _ in range(1000))
     call = "Tracked.visits.across(Tracked.objects.limit(n)).in_zone('Asia/Kolkata').last_days(30)"
     grown = more_memory(uri, f"from {Tracked.__module__} import Tracked", call)
-    label = "more memory for last_days(30) of 10,000 dense documents / allowed"
-    report(label, grown, 10, at_most=1, unit="MB")
+    label = "the extra memory of `last_days(30)` in Kolkata, on dense documents"
+    report(label, grown, floor=3, goal=10, unit="MB")

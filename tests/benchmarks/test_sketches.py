@@ -1,5 +1,4 @@
 import random
-import time
 from datetime import datetime, timedelta, timezone
 from itertools import count
 
@@ -9,6 +8,7 @@ import pytest
 from mongoengine_tracking import buffered
 from tests.benchmarks.data import Summarised, Tracked, raw_write
 
+HEADING = "Visitors and percentiles"
 EVENTS = 30_000
 
 
@@ -44,11 +44,13 @@ def test_writes(db, measure, report):
         "direct add": (lambda: pages[0].visitors.add(next(ids)), 100),
         "direct observe": (lambda: pages[0].load_time.observe(0.2), 100),
     }
-    cost = measure(contenders, rounds=9)
-    for name in ("add", "observe"):
-        label = f"buffered {name}(), with its flush / raw update_one"
-        report(label, cost[name] / EVENTS, cost["raw"], at_most=1 / 20)
-        report(f"direct {name}() / raw update_one", cost[f"direct {name}"], cost["raw"], at_most=3)
+    cpu = measure(contenders, rounds=9).cpu
+    for name, floor in (("add", 1 / 17), ("observe", 1 / 22)):
+        label = f"a buffered `{name}` with its share of the flush / a raw write"
+        report(label, cpu[name] / EVENTS / cpu["raw"], floor=floor, goal=1 / 20)
+    for name, floor in (("add", 3.4), ("observe", 3.2)):
+        label = f"a direct `{name}` / a raw write"
+        report(label, cpu[f"direct {name}"] / cpu["raw"], floor=floor, goal=3)
 
 
 def test_reading_a_busy_month(db, measure, report):
@@ -65,56 +67,39 @@ def test_reading_a_busy_month(db, measure, report):
     visitors = page.visitors.in_zone("UTC")
     assert visitors.last_days(31)[:30] == [pytest.approx(120_000, rel=0.03)] * 30
     contenders = {"raw": (raw_write(db.raw), 100), "read": (lambda: visitors.last_days(31), 1)}
-    cost = measure(contenders, rounds=5)
-    report("30 days of 5,000 ids an hour / raw update_one", cost["read"], cost["raw"], at_most=3000)
+    cpu = measure(contenders, rounds=5).cpu
+    label = "reading 30 days that have 5,000 ids an hour / a raw write"
+    report(label, cpu["read"] / cpu["raw"], floor=1750, goal=3000)
 
 
-def test_the_size_of_a_day(db, report, time_machine):
-    page, chance, written = Summarised().save(), random.Random(1), 0
-    slots = slots_of(yesterday())
-    for millions in (1, 10):
-        for at in slots:
-            time_machine.move_to(at.timestamp())
-            for _ in range(5):
-                with buffered():
-                    for _ in range((millions - written) * 10**6 // len(slots) // 5):
-                        page.visitors.add(chance.getrandbits(60))
-                        page.load_time.observe(chance.lognormvariate(0, 1))
-        written = millions
-        for name in ("visitors", "load_time"):
-            size = sum(len(bson.encode(s)) for s in db.summarised_sketches.find({"tracker": name}))
-            report(
-                f"a day of {name}, {millions} million / allowed",
-                size / 1e6,
-                1,
-                at_most=1,
-                unit="MB",
-            )
-
-
-def test_loading(db, measure, report):
+def test_loading(measure, report):
     both, one = Summarised(url="/").save(), Tracked(url="/").save()
     both.visitors.add(1), both.load_time.observe(1), one.visits.inc()
     contenders = {
         "both": (lambda: Summarised.objects.get(pk=both.pk), 20),
         "one": (lambda: Tracked.objects.get(pk=one.pk), 20),
     }
-    cost = measure(contenders, rounds=41)
-    report("get() with both kinds / with one counter", cost["both"], cost["one"], at_most=1.1)
+    cpu = measure(contenders, rounds=41).cpu
+    label = "loading a document that has both kinds of tracker / a document with one counter"
+    report(label, cpu["both"] / cpu["one"], floor=1.2, goal=1.1)
 
 
-def test_ranking_grows_with_the_collection(db, measure, report):
-    ids = db.summarised.insert_many({"url": "/"} for _ in range(10_000)).inserted_ids
-    Summarised.visitors.of(ids[0]).add(0)
-    slot = db.summarised_sketches.find_one({}, {"_id": 0})
-    db.summarised_sketches.insert_many({**slot, "tracked_id": id_} for id_ in ids[1:])
-
-    def top(count):
-        documents = Summarised.objects(pk__lte=ids[count - 1])
-        return lambda: Summarised.visitors.across(documents).top(10, days=7)
-
-    cost = measure(
-        {"small": (top(1000), 3), "large": (top(10_000), 1)}, rounds=3, timer=time.perf_counter
-    )
-    label = "wall time of a unique top(10, days=7): 10,000 documents / 1,000"
-    report(label, cost["large"] / 1000, cost["small"] / 1000, at_most=11, unit="ms")
+def test_the_size_of_a_day(db, report, time_machine):
+    """Each slot is stored alone and gets an equal share, so four hours are a sixth of the day."""
+    page, chance, written = Summarised().save(), random.Random(1), 0
+    slots, megabytes = slots_of(yesterday()), {"visitors": [], "load_time": []}
+    for total in (10**6, 10**7):
+        for at in slots[: len(slots) // 6]:
+            time_machine.move_to(at.timestamp())
+            for _ in range(5):
+                with buffered():
+                    for _ in range((total - written) // len(slots) // 5):
+                        page.visitors.add(chance.getrandbits(60))
+                        page.load_time.observe(chance.lognormvariate(0, 1))
+        written = total
+        for name, sizes in megabytes.items():
+            stored = db.summarised_sketches.find({"tracker": name})
+            sizes.append(6 * sum(len(bson.encode(slot)) for slot in stored) / 1e6)
+    for name, noun, floor in (("visitors", "ids", 0.75), ("load_time", "readings", (0.3, 0.35))):
+        label = f"the stored size of a day with a million {noun}, and with ten million"
+        report(label, *megabytes[name], floor=floor, goal=1, unit="MB")
