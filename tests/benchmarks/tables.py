@@ -49,7 +49,7 @@ def shown(numbers, unit=""):
 
 
 def _rounded(number, unit):
-    if not unit and 0 < number < 0.35:
+    if not unit and (0 < number <= 1 / 4 or number == 1 / 3):
         return f"1/{_rounded(1 / number, unit)}"
     return f"{number:,.0f}" if number >= 100 else f"{round(number, 2):.3g}"
 

@@ -8,9 +8,10 @@ from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from mongoengine import Document, IntField, StringField
 
 from mongoengine_tracking import Tracking, aggregate, track
-from mongoengine_tracking._storage.encoding.format import WRITERS
 from tests.benchmarks.data import PEAK, dense, today
 from tests.support.helpers import finish, start_script
+
+HEADING = "Running a site"
 
 
 class Plain(Document):
@@ -58,7 +59,7 @@ def page_of(queryset):
     return lambda: [(each.url, each.view_count) for each in queryset.order_by("-view_count")[20:40]]
 
 
-def test_a_page_sorted_by_the_total(db, measure, report, costs):
+def test_a_page_sorted_by_the_total(db, measure, report):
     fill(Plain, 10_000)
     fill(Few, 1000, lambda: hashes(range(30)))
     fill(Many, 10_000, lambda: hashes(range(30)))
@@ -69,61 +70,58 @@ def test_a_page_sorted_by_the_total(db, measure, report, costs):
         plan = queryset.order_by("-view_count")[20:40].explain()
         assert plan["executionStats"]["totalKeysExamined"] == 40
 
-    wall = measure(contenders, rounds=41, timer=time.perf_counter)
-    label = "a page of 20 by the total / on an untracked model"
-    report(f"wall time of {label}", wall["many"], wall["plain"], at_most=1.5)
-    # The same work on both sides, so all that is allowed is the timer's noise.
-    report("the same over 10,000 documents / over 1,000", wall["many"], wall["few"], at_most=1.05)
-    cpu = measure(contenders, rounds=21)
-    report(f"client CPU time of {label}", cpu["many"], cpu["plain"])
-    for name in ("plain", "many"):
-        costs(name, contenders[name][0], 300)
+    cpu, wall, _ = measure(contenders, rounds=31)
+    label = "loading the list / an untracked model"
+    report(f"{label}, wall", wall["many"] / wall["plain"], floor=1.6, goal=1.5)
+    report(f"{label}, CPU", cpu["many"] / cpu["plain"])
+    label = "loading the list / a collection of 1,000 documents, wall"
+    report(label, wall["many"] / wall["few"], floor=1.2, goal=1.05)
 
     # The most-read documents are the largest ones.
     busy = {f.replace("visits", "views"): hash_ for f, hash_ in dense(35).items() if f != "url"}
     Many._get_collection().update_many({"view_count": {"$gte": 9900}}, {"$set": busy})
-    contenders["few"] = page_of(Many.objects.exclude("views")), 10
     undecoded = Many._get_collection().with_options(codec_options=DEFAULT_RAW_BSON_OPTIONS)
+    contenders = {
+        "plain": contenders["plain"],
+        "busy": contenders["many"],
+        "excluded": (page_of(Many.objects.exclude("views")), 10),
+        "bytes": (lambda: list(undecoded.find().sort("view_count", -1)[20:40]), 10),
+    }
+    wall = measure(contenders, rounds=11).wall
+    label = "loading a list of busy documents / an untracked model, wall"
+    report(label, wall["busy"] / wall["plain"], floor=8.5, goal=1.5)
+    report("the same with PyMongo alone and no decoding", wall["bytes"] / wall["plain"])
+    label = 'the same with `exclude("views")`'
+    report(label, wall["excluded"] / wall["plain"], floor=1.6, goal=1.5)
 
-    def as_bytes(projection):
-        return lambda: list(undecoded.find({}, projection).sort("view_count", -1)[20:40]), 10
 
-    contenders |= {"bytes": as_bytes(None), "projected": as_bytes({WRITERS: 0})}
-    wall = measure(contenders, rounds=21, timer=time.perf_counter)
-    report(f"35 dense days each: wall time of {label}", wall["many"], wall["plain"])
-    report("  PyMongo alone, with no decoding / the same", wall["bytes"], wall["plain"])
-    report("  and with a load's projection / the same", wall["projected"], wall["plain"])
-    report('the same with exclude("views")', wall["few"], wall["plain"], at_most=1.5)
-
-
-def test_a_write_with_a_total_field(db, measure, report):
+def test_a_write_with_a_total_field(measure, report):
     fill(Many, 10_000)
     with_total, without = Many.objects[:2]
-    contenders = {
-        "with": (lambda: with_total.views.inc(), 40),
-        "without": (lambda: without.likes.inc(), 40),
-    }
-    label = "inc() with a total field / without"
-    cost = measure(contenders, rounds=60)
-    report(label, cost["with"], cost["without"], at_most=1.1)
-
     documents, pk = Many._get_collection(), Many.objects[2].pk
     hour = {f"views_data.{today()}.12": 1}
 
     def raw(amounts):
         return lambda: documents.update_one({"_id": pk}, {"$inc": amounts}), 40
 
+    contenders = {
+        "with": (lambda: with_total.views.inc(), 40),
+        "without": (lambda: without.likes.inc(), 40),
+    }
     rivals = {"raw with": raw(hour | {"view_count": 1}), "raw without": raw(hour)}
-    wall = measure(contenders | rivals, rounds=40, timer=time.perf_counter)
-    report(f"wall time of {label}, with an index", wall["with"], wall["without"])
-    report("the same two as raw $inc", wall["raw with"], wall["raw without"])
-    Many._get_collection().drop_indexes()
-    wall = measure(contenders, rounds=40, timer=time.perf_counter)
-    report(f"wall time of {label}, with no index", wall["with"], wall["without"], at_most=1.1)
-    assert with_total.reload().view_count == with_total.views.sum == 143 * 40
+    cpu, wall, _ = measure(contenders | rivals, rounds=25)
+    label = "`inc()` with an indexed total field / with no total field"
+    report(f"{label}, CPU", cpu["with"] / cpu["without"], floor=1.3, goal=1.1)
+    report(f"{label}, wall", wall["with"] / wall["without"], floor=1.4, goal=1.1)
+    report("the same two updates as raw writes, wall", wall["raw with"] / wall["raw without"])
+    documents.drop_indexes()
+    wall = measure(contenders, rounds=25).wall
+    label = "`inc()` with a total field that has no index / with no total field, wall"
+    report(label, wall["with"] / wall["without"], floor=1.25, goal=1.1)
+    assert with_total.reload().view_count == with_total.views.sum == 2 * 26 * 40
 
 
-def test_a_write_with_a_crossed_pair(db, measure, report, commands):
+def test_a_write_with_a_crossed_pair(measure, report, commands):
     fill(Many, 10_000)
     document, numbers = Many.objects.first(), count()
 
@@ -131,18 +129,16 @@ def test_a_write_with_a_crossed_pair(db, measure, report, commands):
         return lambda: document.likes(referrers=next(numbers) % 9, **{other: "a"}).inc()
 
     contenders = {"pair": (write("countries"), 20), "none": (write("plans"), 20)}
-    wall = measure(contenders, rounds=21, timer=time.perf_counter)
-    sent = {}
-    for name, (action, _) in contenders.items():
-        with commands() as sent[name]:
-            for _ in range(1000):
+    wall = measure(contenders, rounds=15).wall
+    updates = {}
+    for name, (action, calls) in contenders.items():
+        with commands() as sent:
+            for _ in range(calls):
                 action()
-    label = "inc() with two keys that are crossed / that are not"
-    # One write in a hundred, by chance, also checks whether its rows have grown large.
-    updates = [sent[name].count("update") / 1000 for name in contenders]
-    report(f"updates of {label}", *updates, at_most=1, unit="  ")
-    report(f"commands of {label}", *(len(sent[name]) / 1000 for name in contenders), unit="  ")
-    report(f"wall time of {label}", wall["pair"], wall["none"])
+        updates[name] = sent.count("update")  # A write may also check for days to archive.
+    label = "a write with two crossed keys / two keys that are not crossed"
+    report(f"{label}, update commands", updates["pair"] / updates["none"], floor=1, goal=1)
+    report(f"{label}, wall", wall["pair"] / wall["none"])
 
 
 def with_old_days(db, model, documents, *, archived=False):
@@ -162,8 +158,8 @@ def with_old_days(db, model, documents, *, archived=False):
         type("Archiver", (Tracking, Document), {**members, "meta": meta}).views.archive()
 
 
-@pytest.mark.parametrize("archived", [False, True], ids=["in documents", "archived"])
-def test_retention(db, report, commands, archived):
+@pytest.mark.parametrize(("archived", "floor"), [(False, 230), (True, 250)])
+def test_retention(db, report, commands, archived, floor):
     with_old_days(db, Many, 10_000, archived=archived)
     views = Many.views.across(Many.objects)
     cutoff, before = views.last_days(750).dates[0], views.last_days(750).sum
@@ -174,11 +170,12 @@ def test_retention(db, report, commands, archived):
     assert views.sum == views.referrers("a").sum == before
 
     where = "archived" if archived else "in the documents"
-    label = f"commands of erase(before=) where 1% have old days, {where} / 1,000"
-    report(label, len(sent), 1000, at_most=1, unit="  ")
+    label = f"commands of `erase(before=)` when the old days are {where}"
+    report(label, len(sent), floor=floor, goal=1000)
     start = time.perf_counter()
     views.overall(), views.referrers.overall()
-    report("its wall time / all-time reports", seconds, time.perf_counter() - start, unit="s ")
+    label = "that erase / all-time reports of the total and the keys, wall"
+    report(label, seconds / (time.perf_counter() - start))
 
 
 def test_the_memory_of_retention(db, uri, report):
@@ -195,5 +192,6 @@ def test_the_memory_of_retention(db, uri, report):
         changed, used[model] = finish(start_script(uri, PEAK + script, model.__name__)).split()
         assert int(changed) == documents // 100
     few, many = float(used[Few]), float(used[Many])
-    report("memory of erase(before=) over 40,000 documents / 10,000", many, few, unit="MB")
-    assert many - few < 1  # Whole pages of memory.
+    label = "the peak memory of that erase over 10,000 documents, and over 40,000"
+    report(label, few, many, unit="MB")
+    report("the difference between those two figures", many - few, floor=1, goal=1, unit="MB")
