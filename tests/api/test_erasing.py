@@ -6,7 +6,8 @@ import pytest
 from mongoengine import Document, IntField, Q, StringField
 
 from mongoengine_tracking import CorruptDataError, Tracking, UsageError, aggregate, buffered, track
-from mongoengine_tracking._storage import erasing, scope
+from mongoengine_tracking._storage.reading import scope
+from mongoengine_tracking._storage.stores import erasing
 from tests.kinds.cases import every_kind
 from tests.support.articles import Article
 from tests.support.helpers import TODAY, ago, collection, everything, fresh, insert, stored, utc

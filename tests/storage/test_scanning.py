@@ -8,8 +8,9 @@ from mongoengine import BinaryField, DateTimeField, DictField, Document, UUIDFie
 from pymongo.collection import Collection
 
 from mongoengine_tracking import CorruptDataError, Tracking, aggregate, buffered
-from mongoengine_tracking._storage import scanning, scope, sketches
 from mongoengine_tracking._storage.history import chunks
+from mongoengine_tracking._storage.reading import scanning, scope
+from mongoengine_tracking._storage.sketches import scanning as sketch_scanning
 from tests.kinds.cases import every_kind
 from tests.support.helpers import NOW, TODAY, ago, collection, insert, key, store
 from tests.support.models import Blog, Page
@@ -30,10 +31,10 @@ def finds(monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    for module in (scope, scanning, sketches):
+    for module in (scope, scanning, sketch_scanning):
         monkeypatch.setattr(module, "BATCH", 2)
     monkeypatch.setattr(scanning, "_MAX_WAITING", 2)
-    monkeypatch.setattr(sketches, "_SLOTS_PER_ANSWER", 2)
+    monkeypatch.setattr(sketch_scanning, "_SLOTS_PER_ANSWER", 2)
 
 
 def archived_blog():

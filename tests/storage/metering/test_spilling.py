@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from mongoengine_tracking._storage.metering import contention, ledger
+from mongoengine_tracking._storage.ledger import ledger
+from mongoengine_tracking._storage.writing import contention
 from tests.support.helpers import fresh, race, store, stored
 from tests.support.models import Account
 from tests.support.steps import EVERY_COMMAND, at_step, killed_at

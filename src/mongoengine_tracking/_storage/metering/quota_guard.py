@@ -21,7 +21,7 @@ from ..encoding.codec import NOTHING
 from ..encoding.request import Request
 from ..reading.snapshot import Snapshot
 from ..values.bson_values import Doc, equal_to, get_path, storable
-from ..values.expressions import entries, let
+from ..values.expressions import each, entries
 from ..writing.write import Guard
 
 # The path of each cell, with 1 if a total adds the cell and -1 if it subtracts the cell.
@@ -43,7 +43,7 @@ def quota_guard(snapshot: Snapshot, spare: Mapping[Span, Number], open_slots: se
     # The history's revision would not do, because `clear` starts the revisions again.
     conditions: Doc = {fmt.history_path: equal_to(holder.get(fmt.history))}
     # `actual` has expressions for the server, and `expected` has the value that each must give.
-    actual: list[Doc] = [let("days", entries(f"${fmt.main_path}"), "$$days.k")]
+    actual: list[Doc] = [each(entries(f"${fmt.main_path}"), "day", "$$day.k")]
     expected: list[object] = [list(holder.get(fmt.main, ()))]
 
     # Second, each day must be unchanged outside the open slots. Setting their cells to 0 on both
