@@ -181,23 +181,26 @@ def test_a_handler_may_read_but_not_replace_counts(page, monkeypatch):
     assert page.reload().slow.sum == 2
 
 
-def test_a_handler_that_ends_the_process_sends_what_is_buffered(page, uri):
+@pytest.mark.parametrize("tracker", ["slow", "visits"], ids=["with a timer", "in a block"])
+def test_a_handler_that_ends_the_process_sends_what_is_buffered(page, uri, tracker):
     script = """
+        from contextlib import nullcontext
         from mongoengine_tracking._storage.buffer.writes import BufferedWrite
 
         def handler(*_):
             BufferedWrite.add = add
-            page.slow.add(10)
+            counter.add(10)
             flush()
             os._exit(0)
 
-        page, add = Page.objects.get(), BufferedWrite.add
-        page.slow.inc()
-        BufferedWrite.add = handler
-        page.slow.add(100)
+        counter, add = getattr(Page.objects.get(), sys.argv[1]), BufferedWrite.add
+        with buffered() if sys.argv[1] == "visits" else nullcontext():
+            counter.inc()
+            BufferedWrite.add = handler
+            counter.add(100)
     """
-    finish(start_script(uri, script))
-    assert fresh(page).slow.sum == 11
+    finish(start_script(uri, script, tracker))
+    assert getattr(fresh(page), tracker).sum == 11
 
 
 def test_every_point_of_an_instance_reading_its_own_writes(page):

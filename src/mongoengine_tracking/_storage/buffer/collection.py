@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from ...errors import FlushError
-from ..interrupts.deferring import defer, is_interrupting, run_uninterrupted
+from ..interrupts.deferring import defer, is_interrupting, run_exclusively
 from ..interrupts.locks import new_lock
 from ..server.collections import ModelCollections
 from ..server.gateway import Gateway, Target
@@ -36,13 +36,14 @@ class CollectionBuffer:
 
     Args:
         collections: The model's collections.
-        on_timer: Called before each timer starts.
+        on_delay: Called whenever a flush is put off, by a timer or by a signal handler.
     """
 
-    def __init__(self, collections: ModelCollections, on_timer: Callable[[], None]) -> None:
+    def __init__(self, collections: ModelCollections, on_delay: Callable[[], None]) -> None:
         self.name = collections.documents.collection.full_name
         self.merge_lock = new_lock()
         self._client = collections.client
+        self._on_delay = on_delay
         self._outbox = Outbox()
         # The write that each document's amounts go to, by the identity of the document's ref. The
         # write may have closed since it was listed here.
@@ -52,7 +53,7 @@ class CollectionBuffer:
         self._sender = Sender(self._outbox, self._kept_error)
         self._timer = FlushTimer(
             self.merge_lock,
-            on_start=on_timer,
+            on_start=on_delay,
             flush=self._flush_and_log,
             after_flush=self._schedule_next_flush,
         )
@@ -89,7 +90,7 @@ class CollectionBuffer:
         if self.is_full:
             self._make_room()
         self._client = ref.collections.client  # The application may have reconnected.
-        run_uninterrupted(self._merge, ref, call, block, shares)
+        run_exclusively(self._merge, ref, call, block, shares)
 
         if block is not None:
             # The block's end flushes, unless another thread has just ended the block.
@@ -147,6 +148,7 @@ class CollectionBuffer:
             FlushError: The server cannot be reached. The unsent writes are kept.
         """
         if is_interrupting():
+            self._on_delay()
             defer(partial(self._flush_and_log, timeout))
             return {}
         if not self._outbox.writes and not self.size:
@@ -155,7 +157,7 @@ class CollectionBuffer:
             # A write to a document that the caller's transaction has changed would wait for the
             # end of that transaction.
             timeout = SHORT_TIMEOUT
-        return run_uninterrupted(self._send_all, timeout)
+        return run_exclusively(self._send_all, timeout)
 
     def _send_all(self, timeout: float | None) -> Failures:
         failed: Failures = {}

@@ -79,7 +79,8 @@ def flush() -> None:
 
     A flush is outside the caller's transaction and `pymongo.timeout()`. It cannot write to a
     document that an open transaction has changed, so inside a transaction it waits for a second
-    at most, and then raises `FlushError`.
+    at most, and then raises `FlushError`. In a signal handler that has interrupted a buffered write
+    or a flush, the call returns at once, and the flush follows when the interrupted call ends.
 
     Raises:
         FlushError: Some writes could not be sent, as when the server is away. They are kept and
@@ -192,7 +193,7 @@ def _ignore_sigterm_and_flush() -> None:
 
 
 def _prepare_for_hard_exit() -> None:
-    """Before a timer starts, see that `os._exit` will not lose the writes that wait for it."""
+    """When a flush is put off, see that `os._exit` will not lose the writes that wait for it."""
     if exit_settings.flush_on_hard_exit:
         _wrap_hard_exit()
 

@@ -2,7 +2,7 @@
 
 A handler runs in the middle of whatever its thread was doing, so no lock keeps it out. The same is
 true of a finalizer, and of a logging handler. The buffer therefore runs each of its operations
-through `run_uninterrupted`. An operation that finds another one under way on its own thread calls
+through `run_exclusively`. An operation that finds another one under way on its own thread calls
 `defer`, and then runs as soon as that other operation has ended.
 """
 
@@ -46,7 +46,7 @@ def defer(work: Callable[[], object]) -> None:
     _thread.deferred.append(work)
 
 
-def run_uninterrupted(
+def run_exclusively(
     operation: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
 ) -> ResultT:
     """Run an operation of the buffer, and then any work that was deferred meanwhile."""

@@ -1,4 +1,4 @@
-"""Sending commands to MongoDB. Nothing here knows how a tracker's amounts are stored.
+"""Sending commands to MongoDB. Nothing here knows how amounts are encoded.
 
 gateway.py      the wrapper around one PyMongo collection
 mocked.py       the same for mongomock
