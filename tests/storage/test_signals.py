@@ -1,6 +1,7 @@
 """A signal handler may flush, write or raise at any point of a buffered write or of a flush."""
 
 import linecache
+import os
 import re
 import signal
 import sys
@@ -15,6 +16,7 @@ from mongoengine_tracking._storage.buffer.process import buffer_of
 from mongoengine_tracking._storage.buffer.writes import BufferedWrite
 from tests.support.helpers import finish, fresh, start_script
 from tests.support.models import Meter, Page
+from tests.support.steps import at_step
 
 KEEPS_STATE = r"_storage.*(buffer.\w+|deferring|cache|store)\.py$"
 
@@ -126,6 +128,13 @@ def test_every_point_of_a_write(page, handler, keys, earlier):
     assert page.slow.referrers.sum == dict.fromkeys(keys, total)
 
 
+def test_a_handlers_own_write_counts_wherever_it_raises(page):
+    for point in count():
+        if not interrupted(point, lambda: (page.slow.add(1000), alarm()), page.slow.inc):
+            break
+    assert page.reload().slow.sum // 1000 == point > 30
+
+
 @pytest.mark.parametrize("handler", ["flush", "write", "raise"])
 def test_every_point_of_a_flush(page, handler):
     write, runs = page.slow(referrers="a").inc, []
@@ -167,6 +176,44 @@ def test_a_handler_that_writes_flushes_and_raises_loses_nothing_of_its_own(page,
     with pytest.raises(Alarm):
         page.slow.add(1000)
     assert (fresh(page).visits.sum, fresh(page).slow.sum) == (10, 101)
+
+
+def test_a_second_signal_loses_none_of_the_first_handlers_writes(page, monkeypatch):
+    def handler():
+        page.slow.add(10)
+        flush()
+        page.slow.add(100)
+
+    interrupt_merging(monkeypatch, handler)
+    with at_step(0, alarm), pytest.raises(Alarm):
+        page.slow.inc()
+    assert page.reload().slow.sum == 111
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Needs fork")
+def test_a_child_that_a_handler_forks_sends_its_own_writes_and_no_others(page, uri):
+    script = """
+        import warnings
+        from mongoengine_tracking._storage.buffer.writes import BufferedWrite
+
+        def handler(*arguments):
+            BufferedWrite.add = add
+            page.slow.add(10)
+            warnings.simplefilter("ignore")
+            if os.fork() == 0:
+                with buffered():
+                    page.visits.add(100)
+                print(Page.objects.get().visits.sum, flush=True)
+                os._exit(0)
+            os.wait()
+            return add(*arguments)
+
+        page, add = Page.objects.get(), BufferedWrite.add
+        BufferedWrite.add = handler
+        page.slow.inc()
+    """
+    assert finish(start_script(uri, script)).strip() == "100"
+    assert (fresh(page).slow.sum, fresh(page).visits.sum) == (11, 100)
 
 
 def test_a_handler_may_read_but_not_replace_counts(page, monkeypatch):

@@ -177,6 +177,26 @@ def test_a_late_call_gets_through_while_others_keep_counting_elsewhere(account, 
     assert (quota.allowed, quota.remaining, len(rivals)) == (True, 93, 6)
 
 
+def test_new_hours_of_a_day_that_is_open_cause_no_conflict(account, monkeypatch):
+    send, hours = Collection.find_one_and_update, [9, 3, 7, 1, 5]
+
+    def after_a_rival(*arguments, **options):
+        Account.calls.of(account.pk).inc(ago(1).replace(hour=hours.pop()))
+        return send(*arguments, **options)
+
+    monkeypatch.setattr(Collection, "find_one_and_update", after_a_rival)
+    Account.calls.of(account.pk).inc()
+    assert Account.calls.of(account.pk).consume(month=100).remaining == 96
+
+
+def test_a_stale_instance_sees_that_a_negative_hour_was_erased(account):
+    account.calls.add(10, ago(hours=3))
+    account.calls.add(-5)
+    Account.calls.of(account.pk).erase(NOW)
+    assert not account.calls.consume(day=8)
+    assert fresh(account).calls.sum == 10
+
+
 @given(data=st.data(), edge=st.sampled_from(AWKWARD), name=st.sampled_from(["hour", "day", "week"]))
 def test_the_guard_adds_up_open_slots_exactly(db, commands, data, edge, name):
     """The hits arrive after the last read, so only the server's sum can refuse."""

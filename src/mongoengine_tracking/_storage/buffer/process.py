@@ -11,7 +11,7 @@ from functools import cache
 from typing import NoReturn
 
 from ...errors import FlushError, RefusedError
-from ..interrupts.deferring import run_deferred
+from ..interrupts.deferring import abandon_interrupted_operation
 from ..server.collections import ModelCollections
 from ..server.gateway import Gateway, Target
 from .collection import CollectionBuffer
@@ -147,7 +147,7 @@ def flush_at_exit() -> None:
     There is a short attempt and then a longer attempt. The unsent amounts are logged between the
     two, because the process may be killed while it waits.
     """
-    run_deferred()  # A signal handler may be ending the process in the middle of the buffer's work.
+    abandon_interrupted_operation()  # A signal handler may be ending the process.
     waiting = [buffer for buffer in list(buffers().values()) if buffer.unsent()]
     for buffer in waiting:
         with suppress(FlushError):

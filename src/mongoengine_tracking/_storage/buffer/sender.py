@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from pymongo.errors import PyMongoError
@@ -60,8 +59,12 @@ class Sender:
             self._outage_count += 1
             raise self._kept_error(error) from error
         finally:
-            with suppress(RuntimeError):  # The lock is not held if the wait for it ended early.
+            # The lock is not held if the wait for it ended early. With `suppress`, Ctrl+C could
+            # arrive during that call, and the lock would never be released.
+            try:  # noqa: SIM105
                 self._lock.release()
+            except RuntimeError:
+                pass
 
     def _acquire_lock(self, timeout: float | None) -> bool:
         """Wait for another thread's flush, for as long as the server keeps answering that thread.

@@ -2,78 +2,89 @@
 
 A handler runs in the middle of whatever its thread was doing, so no lock keeps it out. The same is
 true of a finalizer, and of a logging handler. The buffer therefore runs each of its operations
-through `run_exclusively`. An operation that finds another one under way on its own thread calls
-`defer`, and then runs as soon as that other operation has ended.
+through `run_exclusively`. A call that finds such an operation further up its own call stack passes
+its work to `defer`, and that work runs as soon as the operation has ended.
+
+Unlike a flag, the call stack is right in any thread or greenlet, and after any exception.
 """
 
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable
 from inspect import currentframe
-from typing import ParamSpec, TypeVar
+from os import getpid
+from types import FrameType
+from typing import TypeVar
 
 from ...errors import TrackingError
 
-Params = ParamSpec("Params")
 ResultT = TypeVar("ResultT")
+_Deferred = deque[Callable[[], object]]
 
 _log = logging.getLogger("mongoengine_tracking")
 
-
-class _ThisThread(threading.local):
-    def __init__(self) -> None:
-        self.may_be_busy = False
-        self.deferred: deque[Callable[[], object]] = deque()
+# The work that waits for each operation, by the frame of `_run` and by the process's id.
+# A child that was forked in a handler inherits that frame, and must neither wait nor run the work.
+_operations: dict[tuple[FrameType | None, int], _Deferred] = {}
 
 
-_thread = _ThisThread()
+def run_exclusively(operation: Callable[..., ResultT], *arguments: object) -> ResultT:
+    """Run an operation of the buffer, and then any work that was deferred meanwhile."""
+    pid = getpid()
+    deferred: _Deferred = deque()
+    try:
+        return _run(operation, arguments, pid, deferred)
+    finally:
+        if deferred and pid == getpid():
+            _run_all(deferred)
+
+
+def _run(
+    operation: Callable[..., ResultT], arguments: tuple[object, ...], pid: int, deferred: _Deferred
+) -> ResultT:
+    try:
+        _operations[currentframe(), pid] = deferred
+        return operation(*arguments)
+    finally:
+        _operations.pop((currentframe(), pid), None)
 
 
 def is_interrupting() -> bool:
     """Return whether the caller has interrupted an operation of the buffer."""
-    if not _thread.may_be_busy:
-        return False
-    # A handler that raised may have left the flag set, so the call stack decides.
-    frame = currentframe()
-    while frame is not None and frame.f_code is not _run.__code__:
-        frame = frame.f_back
-    return frame is not None
+    return bool(_operations) and _interrupted_operation() is not None
 
 
 def defer(work: Callable[[], object]) -> None:
     """Have `work` run once the interrupted operation has ended, even if that operation raises."""
-    _thread.deferred.append(work)
+    key = _interrupted_operation()
+    assert key is not None
+    _operations[key].append(work)
 
 
-def run_exclusively(
-    operation: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
-) -> ResultT:
-    """Run an operation of the buffer, and then any work that was deferred meanwhile."""
+def abandon_interrupted_operation() -> None:
+    """Run the deferred work now, because the process is ending and the operation never resumes."""
+    if key := _interrupted_operation():
+        _run_all(_operations.pop(key))
+
+
+def _interrupted_operation() -> tuple[FrameType, int] | None:
+    pid = getpid()
+    frame = currentframe()
+    while frame is not None:
+        if (frame, pid) in _operations:
+            return frame, pid
+        frame = frame.f_back
+    return None
+
+
+def _run_all(deferred: _Deferred) -> None:
     try:
-        return _run(operation, *args, **kwargs)
+        while deferred:
+            work = deferred.popleft()
+            try:
+                work()
+            except TrackingError:  # The handler has returned, so nobody can be told.
+                _log.exception("Could not finish a call that a signal handler had made.")
     finally:
-        run_deferred()
-
-
-def _run(
-    operation: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
-) -> ResultT:
-    _thread.may_be_busy = True
-    return operation(*args, **kwargs)
-
-
-def run_deferred() -> None:
-    """End the operation that is under way, and run the deferred work in order.
-
-    The last flush of a process calls this too, because an interrupted operation never resumes then.
-    """
-    _thread.may_be_busy = False
-    if not _thread.deferred:
-        return
-    waiting, _thread.deferred = _thread.deferred, deque()
-    for work in waiting:
-        try:
-            work()
-        except TrackingError:  # The caller has returned, and the interrupted call is not at fault.
-            _log.exception("Could not finish a call that a signal handler had made.")
+        if deferred:  # Another signal must not lose the rest.
+            _run_all(deferred)

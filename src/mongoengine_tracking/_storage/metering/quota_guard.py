@@ -53,8 +53,10 @@ def quota_guard(snapshot: Snapshot, spare: Mapping[Span, Number], open_slots: se
         path = f"{fmt.prefix}{field}.{day}"
         cells = holder.get(field, NOTHING).get(day)
         if zeroed := zeros.get(field, NOTHING).get(day):
-            actual.append({"$mergeObjects": [f"${path}", {"$literal": zeroed}]})
-            expected.append({**(cells or NOTHING), **zeroed})
+            # The zeros also go first, since the server compares the order of the cells too.
+            mask = {"$literal": zeroed}
+            actual.append({"$mergeObjects": [mask, f"${path}", mask]})
+            expected.append({**zeroed, **(cells or NOTHING), **zeroed})
         else:
             conditions[path] = {"$eq": cells}
 
@@ -120,11 +122,12 @@ def _grown_at_most(snapshot: Snapshot, cells: _Cells, room: Number) -> Doc:
     fmt = snapshot.fmt
     if len(cells) == 1:  # The usual case. The server parses this filter faster than an expression.
         ((path, _sign),) = cells
-        most = get_path(snapshot.holder, path) or 0
-        if room:
-            value = cast("Number", fmt.codec.amount({"total": most}))
-            most = storable(max(value, value + room))
-        return {fmt.prefix + path: {"$not": {"$gt": most}}}
+        cell = get_path(snapshot.holder, path)
+        if cell is None:
+            return {fmt.prefix + path: {"$not": {"$gt": storable(room)}}}  # It may still be absent.
+        value = cast("Number", fmt.codec.amount({"total": cell}))
+        most = storable(max(value, value + room)) if room else cell
+        return {fmt.prefix + path: {"$lte": most}}
 
     growth = []
     for path, sign in cells:
