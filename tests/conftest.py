@@ -49,7 +49,8 @@ settings.load_profile("seeded")
 # that it starts would ignore the signal too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# Emptied after each test. Any other collection is dropped, which is slower.
+# Creating and dropping a collection takes as long as a hundred writes. So after each test these
+# collections are only emptied, and their models stay connected.
 STANDING = {
     f"{name}{side}"
     for name in (
@@ -66,6 +67,19 @@ STANDING = {
         "scoped_tails",
     )
     for side in ("", "_aggregates", "_history", "_once", "_sketches")
+}
+# These are emptied too, but their models connect anew, because some of their side collections must
+# be dropped: a test needs `account_once` absent, and each kind has its own index on its rows.
+REUSED = {
+    "account",
+    "account_aggregates",
+    "account_history",
+    "contract",
+    "contract_history",
+    "contract_sketches",
+    "story",
+    "story_aggregates",
+    "story_sketches",
 }
 
 
@@ -182,7 +196,9 @@ def db(request, uri, embedded):
     buffers().clear()  # A timer that this test started must not flush the next test's writes.
     for database in (mongoengine.get_db(), mongoengine.get_db("other")):
         for name in database.list_collection_names():
-            if name not in STANDING:
+            if name in REUSED:
+                database[name].delete_many({})
+            elif name not in STANDING:
                 database.drop_collection(name)
             elif written & {name, "*"}:
                 database[name].delete_many({})
