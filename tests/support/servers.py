@@ -49,6 +49,8 @@ class Process:
         self.command = [program, "--port", str(self.port), "--bind_ip", "127.0.0.1", *flags]
         self.command += ["--nounixsocket", "--setParameter", "enableTestCommands=1"]
         self.command += ["--setParameter", "diagnosticDataCollectionEnabled=false"]
+        # On a busy machine most commands count as slow, and logging them makes it busier.
+        self.command += ["--slowms", "10000"]
         if program == "mongos":
             self.command += ["--setParameter", "mongosShutdownTimeoutMillisForSignaledShutdown=0"]
         else:
