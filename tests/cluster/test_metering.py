@@ -105,7 +105,8 @@ def test_each_key_counts_once_whatever_happens(db, uri, replica_set, tmp_path):
     assert len(bson.encode(stored(meter))) < 8000
 
 
-REFUNDED_KEYS, LIMIT = 300, 400
+REFUNDED_KEYS = min(KEYS, 300)
+LIMIT = REFUNDED_KEYS * 4 // 3  # The keys that end up consumed ask for half as much again.
 
 # It does its share of a list of calls, and notes each answer once it has one.
 BILLER = """
