@@ -49,11 +49,11 @@ def kill_mid_run(uri, tmp_path, victim):
         before = wait_until(lambda: (total := totals()[0]) > 300 and total)
         victim.kill()
         victim.start()
-        victim.wait()
         wait_until(lambda: totals()[0] > before + 1000)
     finally:
         (tmp_path / "stop").touch()
         written = sum(int(finish(writer)) for writer in writers)
+    victim.wait()  # Only now, because busy writers can make its recovery take minutes.
     views = Article.views.across(Article.objects)
     pairs = sum(views.countries("x").referrers.sum.values())
     assert Article.objects.sum("view_count") == views.sum == pairs == written
