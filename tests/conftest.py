@@ -219,6 +219,12 @@ def clock():
 
 
 @pytest.fixture
+def checked(monkeypatch):
+    """Make each write check for days to archive, so that one write can stand for a hundred."""
+    monkeypatch.setattr(upkeep, "SLOTS_PER_CHECK", 1)
+
+
+@pytest.fixture
 def machine_zone():
     """`machine_zone(name)` sets the process's own time zone."""
     with pytest.MonkeyPatch.context() as patch:

@@ -57,7 +57,7 @@ def test_each_child_at_each_depth_has_its_own_counts(book, commands):
     with commands() as sent:
         for number, child in enumerate(children(book), 1):
             child.clicks.add(number)
-    assert sent == ["update"] * 9
+    assert sorted(sent) == ["find"] + ["update"] * 9  # One in ten checks for days to archive.
     copies = [book, fresh(book), fresh(book).reload(), copy.deepcopy(book)]
     copies += [pickle.loads(pickle.dumps(book)), Book.objects.only("cover", "sections").get()]
     with commands() as sent:
@@ -214,7 +214,7 @@ def test_counts_inside_a_child_can_be_erased_for_good(gem_book):
     assert racing.sections[1].clicks.last_days(2) == [4, 1]
 
 
-def test_a_childs_old_days_are_archived_and_deleted_with_the_root(book):
+def test_a_childs_old_days_are_archived_and_deleted_with_the_root(book, checked):
     clicks = book.sections[0].clicks
     for days in range(45):
         clicks.inc(ago(days))

@@ -20,7 +20,6 @@ from mongoengine import (
 )
 
 from mongoengine_tracking import Tracking, buffered, track
-from mongoengine_tracking._storage.writing import upkeep
 from mongoengine_tracking.events import Rollup
 from tests.support.helpers import NOW, ago, collection, fresh, insert, key, store, stored
 from tests.support.models import Blog, Book, Page, Room
@@ -52,12 +51,6 @@ def one_dense_day(path, at):
     """Return the paths and values that `store` needs to give a tracker a dense day."""
     days = {name.removeprefix("visits"): hash_[key(NOW)] for name, hash_ in dense(1).items()}
     return {f"{path}{suffix}.{key(at)}": cells for suffix, cells in days.items()}
-
-
-@pytest.fixture
-def checked(monkeypatch):
-    """Make each write check its document. One write stands for those that stored many days."""
-    monkeypatch.setattr(upkeep, "SLOTS_PER_CHECK", 1)
 
 
 def size(holder):

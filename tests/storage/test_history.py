@@ -38,12 +38,6 @@ def blog(db):
     return blog
 
 
-@pytest.fixture
-def checked(monkeypatch):
-    """Make each write check whether its documents have days to archive."""
-    monkeypatch.setattr(upkeep, "SLOTS_PER_CHECK", 1)
-
-
 def chunks(**query):
     return list(collection(Blog, "_history").find(query))
 
