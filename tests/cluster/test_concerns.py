@@ -9,9 +9,8 @@ from pymongo import MongoClient
 
 from mongoengine_tracking import Tracking, aggregate, buffered, track, unique
 from mongoengine_tracking.events import Tail
-from tests.cluster.test_transactions import needs_bind
 from tests.support.helpers import TODAY, fresh
-from tests.support.servers import wait_until
+from tests.support.servers import needs_bind, wait_until
 
 
 class Stand(Tracking, Document):

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import pymongo
 import pytest
 from mongoengine import Document
-from pymongo.client_session import ClientSession
 
 from mongoengine_tracking import (
     FlushError,
@@ -22,8 +21,7 @@ from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.support.articles import Article
 from tests.support.helpers import fresh, race
 from tests.support.models import Meter, Site
-
-needs_bind = pytest.mark.skipif(not hasattr(ClientSession, "bind"), reason="Needs session.bind()")
+from tests.support.servers import needs_bind
 
 
 class Booth(Tracking, Document):

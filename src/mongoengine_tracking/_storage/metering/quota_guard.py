@@ -5,7 +5,7 @@ slots. Together, the open slots may have grown by as much as each period has to 
 the write's own slot is open, since that is where most other writers count. If they turn out to be
 counting on other days too, every slot of those days is opened.
 
-Comparing a dense month costs the server about half as much as adding it up would.
+docs/internals.md says why the server does not simply add up the periods.
 
 A counter has two hashes, each by UTC day. The *data* hash has a cell for each hour. The *parts*
 hash has a cell for each slot that starts inside an hour, and the hour's cell includes that amount.
