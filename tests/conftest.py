@@ -19,6 +19,7 @@ from mongoengine_tracking import configure, flush
 from mongoengine_tracking._mongoengine.schema import with_subclasses
 from mongoengine_tracking._storage.buffer.process import buffers
 from mongoengine_tracking._storage.writing import upkeep
+from mongoengine_tracking.web._dashboard import outages
 from tests.support import servers
 from tests.support.embedded import embedded_server
 from tests.support.helpers import NOW, ROOT, utc, written
@@ -216,6 +217,13 @@ def clock():
     upkeep.chance.seed(5)  # So that the commands of a test are always the same.
     with time_machine.travel(NOW.timestamp(), tick=False) as traveller:
         yield lambda at: traveller.move_to((utc(at) if isinstance(at, str) else at).timestamp())
+
+
+@pytest.fixture(autouse=True)
+def _patient_dashboard(request, monkeypatch):
+    """Keep a dashboard from taking a busy machine for an outage, except in a test of outages."""
+    if "proxy" not in request.fixturenames:
+        monkeypatch.setattr(outages, "_PROBE_TIMEOUT_SECONDS", 60)
 
 
 @pytest.fixture
