@@ -55,7 +55,7 @@ def test_a_full_buffer_with_the_server_away(report):
         accepted, grown = finish(start_script(away, PEAK + script)).split()
     assert accepted == "20000"
     label = "a full buffer while the server is away, with each amount for a different document"
-    report(label, float(grown), floor=75, goal=100, unit="MB")
+    report(label, float(grown), floor=78, goal=100, unit="MB")
 
 
 def test_a_year_of_a_breakdown_with_many_sparse_keys(db, uri, report):
@@ -77,7 +77,7 @@ def test_a_year_of_a_breakdown_with_many_sparse_keys(db, uri, report):
     keys, total, grown = finish(start_script(uri, PEAK + script)).split()
     assert keys == total == "10000"
     label = "a year of a breakdown with 10,000 sparse keys"
-    report(label, float(grown), floor=52, goal=100, unit="MB")
+    report(label, float(grown), floor=55, goal=100, unit="MB")
 
 
 def test_ranking_one_documents_many_keys(db, uri, report):

@@ -30,14 +30,14 @@ def limiter(db, server):
     storage.storage.close()
 
 
-# The floors of a quota's wall time. Each is one number, or a number for UTC and one for Kolkata.
+# The floors of a quota's wall time. Each has a number for UTC and one for Kolkata.
 QUOTA_FLOORS = {
-    ("new", "loaded"): None,
-    ("new", "through `of(pk)`"): None,
-    ("new", "stale"): None,
-    ("dense", "loaded"): None,
-    ("dense", "through `of(pk)`"): None,
-    ("dense", "stale"): None,
+    ("new", "loaded"): (1.2, 1.3),
+    ("new", "through `of(pk)`"): (1.65, 1.75),
+    ("new", "stale"): (2.7, 2.9),
+    ("dense", "loaded"): (2.65, 3.1),
+    ("dense", "through `of(pk)`"): (3.25, 3.7),
+    ("dense", "stale"): (5.4, 6.2),
 }
 QUOTA_GOALS = {"new": 1, "dense": 2.5}
 

@@ -21,7 +21,7 @@ def test_ten_dense_years_with_default_settings(db, measure, report):
 
     # A turn is long enough to include a write that checks for days to archive.
     wall = measure({"old": (old.visits.inc, 100), "new": (new.visits.inc, 100)}, rounds=9).wall
-    report("a write / a new document, wall", wall["old"] / wall["new"], floor=3.1, goal=2.2)
+    report("a write / a new document, wall", wall["old"] / wall["new"], floor=1.6, goal=2.2)
     assert len(db.tracked.find_one(pk)["visits_data"]) == len(stored["visits_data"])
 
     def load_and_save(model, pk):
@@ -40,7 +40,7 @@ def test_ten_dense_years_with_default_settings(db, measure, report):
     cpu = measure(loads, rounds=31).cpu
     report("`get()` / an untracked `get()`, CPU", cpu["get"] / cpu["plain"], floor=1.65, goal=1.6)
     label = "`get()` and `last_days(7)` / an untracked `get()`, CPU"
-    report(label, cpu["week"] / cpu["plain"], floor=2.6, goal=2.2)
+    report(label, cpu["week"] / cpu["plain"], floor=3, goal=2.2)
     label = "`get()` and `save()` / the same calls untracked, CPU"
     report(label, cpu["save"] / cpu["plain save"], floor=1.65, goal=1.8)
 
@@ -53,7 +53,7 @@ def test_loading_a_year_that_is_never_archived(db, measure, report):
     }
     cpu = measure(loads, rounds=31).cpu
     label = "`get()` of a dense year with `keep_days=None` / an untracked `get()`, CPU"
-    report(label, cpu["get"] / cpu["plain"], floor=2.5, goal=2.2)
+    report(label, cpu["get"] / cpu["plain"], floor=2.15, goal=2.2)
 
 
 def test_keep_days_makes_the_cost_flat(db, measure, report):

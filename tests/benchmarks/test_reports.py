@@ -26,18 +26,18 @@ VISITORS = "the site's visitors in 30 days"
 # How many times faster than the raw events. The floors are for New York and for Kolkata.
 BOUNDS = {
     "long tail": {
-        WEEK: {"floor": (4, 3.3), "goal": 3},
-        ALL_TIME: {"floor": 0.85, "goal": 1},
-        MONTH: {"floor": (17, 11), "goal": 20},
-        COUNTRIES: {"floor": (1.55, 1.45), "goal": 2},
+        WEEK: {"floor": (4.4, 3.6), "goal": 3},
+        ALL_TIME: {"floor": 1.2, "goal": 1},
+        MONTH: {"floor": (23, 12), "goal": 20},
+        COUNTRIES: {"floor": 1.75, "goal": 2},
         VISITORS: {"floor": 0.3, "goal": 1.5},
     },
     "busy": {
-        WEEK: {"floor": (3.5, 3.3), "goal": 10},
-        ALL_TIME: {"floor": 0.9, "goal": 1},
-        MONTH: {"floor": (115, 24), "goal": 100},
-        COUNTRIES: {"floor": (15, 12.5), "goal": 10},
-        VISITORS: {"floor": 1.25, "goal": 5},
+        WEEK: {"floor": (6.1, 5), "goal": 10},
+        ALL_TIME: {"floor": (2.3, 2.1), "goal": 1},
+        MONTH: {"floor": (92, 31), "goal": 100},
+        COUNTRIES: {"floor": 16.5, "goal": 10},
+        VISITORS: {"floor": 1.3, "goal": 5},
     },
 }
 # The library's other ways to get two of those answers.
@@ -175,4 +175,4 @@ def test_a_site(db, measure, report, tabulate, site):
     if site == "long tail":
         queries = sum(costs[NEW_YORK][name]["raw"].wall for name in BOUNDS[site])
         label = f"{site}: the dashboard's page, against all five queries"
-        report(label, queries / dashboard_milliseconds(measure), floor=0.75, at_least=True)
+        report(label, queries / dashboard_milliseconds(measure), floor=0.88, at_least=True)

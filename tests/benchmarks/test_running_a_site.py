@@ -89,7 +89,7 @@ def test_a_page_sorted_by_the_total(db, measure, report):
     }
     wall = measure(contenders, rounds=11).wall
     label = "loading a list of busy documents / an untracked model, wall"
-    report(label, wall["busy"] / wall["plain"], floor=8.5, goal=1.5)
+    report(label, wall["busy"] / wall["plain"], floor=2.55, goal=1.5)
     report("the same with PyMongo alone and no decoding", wall["bytes"] / wall["plain"])
     label = 'the same with `exclude("views")`'
     report(label, wall["excluded"] / wall["plain"], floor=1.6, goal=1.5)
@@ -112,7 +112,7 @@ def test_a_write_with_a_total_field(measure, report):
     cpu, wall, _ = measure(contenders | rivals, rounds=25)
     label = "`inc()` with an indexed total field / with no total field"
     report(f"{label}, CPU", cpu["with"] / cpu["without"], floor=1.3, goal=1.1)
-    report(f"{label}, wall", wall["with"] / wall["without"], floor=1.4, goal=1.1)
+    report(f"{label}, wall", wall["with"] / wall["without"], floor=1.45, goal=1.1)
     report("the same two updates as raw writes, wall", wall["raw with"] / wall["raw without"])
     documents.drop_indexes()
     wall = measure(contenders, rounds=25).wall
@@ -194,4 +194,4 @@ def test_the_memory_of_retention(db, uri, report):
     few, many = float(used[Few]), float(used[Many])
     label = "the peak memory of that erase over 10,000 documents, and over 40,000"
     report(label, few, many, unit="MB")
-    report("the difference between those two figures", many - few, floor=1, goal=1, unit="MB")
+    report("the difference between those two figures", many - few, floor=2, goal=1, unit="MB")

@@ -45,7 +45,7 @@ def test_writes(db, measure, report):
         "direct observe": (lambda: pages[0].load_time.observe(0.2), 100),
     }
     cpu = measure(contenders, rounds=9).cpu
-    for name, floor in (("add", 1 / 17), ("observe", 1 / 22)):
+    for name, floor in (("add", 1 / 12), ("observe", 1 / 15)):
         label = f"a buffered `{name}` with its share of the flush / a raw write"
         report(label, cpu[name] / EVENTS / cpu["raw"], floor=floor, goal=1 / 20)
     for name, floor in (("add", 3.4), ("observe", 3.2)):
@@ -69,7 +69,7 @@ def test_reading_a_busy_month(db, measure, report):
     contenders = {"raw": (raw_write(db.raw), 100), "read": (lambda: visitors.last_days(31), 1)}
     cpu = measure(contenders, rounds=5).cpu
     label = "reading 30 days that have 5,000 ids an hour / a raw write"
-    report(label, cpu["read"] / cpu["raw"], floor=1750, goal=3000)
+    report(label, cpu["read"] / cpu["raw"], floor=1700, goal=3000)
 
 
 def test_loading(measure, report):

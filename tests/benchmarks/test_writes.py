@@ -33,7 +33,7 @@ def test_a_direct_write(db, measure, report):
     report("a raw write, CPU", cpu["raw"], unit="µs")
     report("a raw write, wall", wall["raw"], unit="µs")
     report("`page.visits.inc()`", cpu["inc"] / cpu["raw"], floor=1.4)
-    report("`Page.visits.of(pk).inc()`", cpu["of"] / cpu["raw"], floor=1.55, goal=1.35)
+    report("`Page.visits.of(pk).inc()`", cpu["of"] / cpu["raw"], floor=1.65, goal=1.35)
     label = "`Page.visits.upsert(url=...).inc()`, on a document that exists"
     report(label, cpu["upsert"] / cpu["raw"], floor=2.5)
     assert (page.reload().visits.sum, ByUrl.objects.get().visits.sum) == (2 * 26 * 100, 26 * 100)
@@ -81,5 +81,5 @@ def test_the_middleware(db, measure, report):
     }
     cpu = measure(contenders, rounds=15).cpu
     added = cpu["counted"] - cpu["bare"]
-    report("what `LiveStats` adds to a request", added / cpu["raw"], floor=1 / 22, goal=1 / 20)
+    report("what `LiveStats` adds to a request", added / cpu["raw"], floor=1 / 17, goal=1 / 20)
     assert live.last_minutes().sum == 16 * 20_000

@@ -42,11 +42,13 @@ def run_exclusively(operation: Callable[..., ResultT], *arguments: object) -> Re
 def _run(
     operation: Callable[..., ResultT], arguments: tuple[object, ...], pid: int, deferred: _Deferred
 ) -> ResultT:
+    key = currentframe(), pid
     try:
-        _operations[currentframe(), pid] = deferred
+        _operations[key] = deferred
         return operation(*arguments)
     finally:
-        _operations.pop((currentframe(), pid), None)
+        _operations.pop(key, None)
+        del key  # A frame that refers to itself would have to wait for the garbage collector.
 
 
 def is_interrupting() -> bool:
