@@ -33,8 +33,8 @@ BOUNDS = {
         VISITORS: {"floor": 0.3, "goal": 1.5},
     },
     "busy": {
-        WEEK: {"floor": (6.1, 5), "goal": 10},
-        ALL_TIME: {"floor": (2.3, 2.1), "goal": 1},
+        WEEK: {"floor": (5.8, 5), "goal": 10},
+        ALL_TIME: {"floor": 2, "goal": 1},
         MONTH: {"floor": (92, 31), "goal": 100},
         COUNTRIES: {"floor": 16.5, "goal": 10},
         VISITORS: {"floor": 1.3, "goal": 5},
