@@ -34,8 +34,8 @@ def configure(
         week_start: The English name of the weekday on which weeks begin. The default is
             `"monday"`.
         flush_on_hard_exit: Whether the library may wrap `os._exit`, so that buffered counts are
-            sent when a worker ends that way. By default it does so when it first starts a flush
-            timer. With `False`, such a worker must call `flush()` itself.
+            sent when a worker ends that way. By default it does so when it first puts a flush
+            off. With `False`, such a worker must call `flush()` itself.
 
     Raises:
         InputError: The time zone is unknown, or another setting has a value that is not allowed.

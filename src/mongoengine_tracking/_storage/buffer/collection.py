@@ -48,7 +48,7 @@ class CollectionBuffer:
         # The write that each document's amounts go to, by the identity of the document's ref. The
         # write may have closed since it was listed here.
         self._current_writes: dict[Hashable, BufferedWrite] = {}
-        # How much of `CAPACITY` is in use. Merging raises this, and each flush measures it anew.
+        # How much of `CAPACITY` is in use. Each merge adds to this, and each flush recounts it.
         self.size = 0
         self._sender = Sender(self._outbox, self._kept_error)
         self._timer = FlushTimer(

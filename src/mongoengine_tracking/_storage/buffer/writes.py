@@ -29,7 +29,7 @@ SlotKey = tuple[str, RowKey | None, int]
 #   "dropped"  The write is given up, as when its document is gone or its outcome cannot be told.
 Status = Literal["waiting", "stored", "refused", "dropped"]
 
-# A sum for a long aggregate key counts as one more sum for each this many characters of the key.
+# A sum for a long aggregate key uses one more unit of capacity per this many characters.
 _KEY_CHARACTERS_PER_SUM = 256
 # An update spells out a path for each field of each slot. A write closes when its paths reach this
 # size, which keeps its update far below MongoDB's limit of 16 MB.

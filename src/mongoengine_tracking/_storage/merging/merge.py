@@ -131,8 +131,11 @@ def _refuse_rerun_of_format_2(target: _MergeState, source: _MergeState) -> None:
 
     Version 0.3.0 could rerun such a merge. Once it has done so, the source has a complete record.
     """
-    from_address = [rec for rec in target.records.values() if rec["address"] == source.address]
-    if source.address in target.old_sources and not any("done" in rec for rec in from_address):
+    was_rerun = any(
+        record["address"] == source.address and "done" in record
+        for record in target.records.values()
+    )
+    if source.address in target.old_sources and not was_rerun:
         raise UsageError(
             f"Version 0.2.0 has already merged {source.label} into {target.label}, so nothing was "
             "merged. If the source has later counts, write them to the target yourself."

@@ -69,7 +69,9 @@ class _Scan:
                 chunk_count += len(entries)
             if max(len(waiting), chunk_count) >= _MAX_WAITING:
                 yield from self._answers_with_chunks(waiting, missing)
-                waiting, missing, chunk_count = [], [], 0
+                waiting = []
+                missing = []
+                chunk_count = 0
         if waiting:
             yield from self._answers_with_chunks(waiting, missing)
 
@@ -153,9 +155,8 @@ class _Scan:
             history, missing, projection=self.projection, max_time_ms=self.scope.max_time_ms
         )
         for holder in waiting:
-            yield self._answer(
-                holder, is_outdated=bool(holder.snapshot.missing_chunks(self.request))
-            )
+            is_outdated = bool(holder.snapshot.missing_chunks(self.request))
+            yield self._answer(holder, is_outdated)
 
     def _answer(self, holder: _ScannedHolder, is_outdated: bool = False) -> Answer:
         """Return a holder's answer. An outdated holder lists a chunk that has been replaced."""

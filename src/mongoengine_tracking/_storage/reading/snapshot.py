@@ -166,8 +166,11 @@ def fetch_chunks(history: Gateway, missing: Sequence[MissingChunks], **options: 
 
     A chunk that another process has replaced stays missing. `options` go to `chunks.find`.
     """
-    all_entries = [entry for of_one in missing for entry in of_one.entries]
-    owner_ids = [of_one.owner_id for of_one in missing]
+    all_entries: list[Doc] = []
+    owner_ids = []
+    for _snapshot, entries, owner_id in missing:
+        all_entries += entries
+        owner_ids.append(owner_id)
     fetched = chunks.find(history, owner_ids, all_entries, **options)
     for snapshot, entries, _owner_id in missing:
         for entry in entries:

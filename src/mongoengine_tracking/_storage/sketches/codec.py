@@ -1,4 +1,4 @@
-"""What each kind of sketch has to say about how its slots are stored."""
+"""The interface through which each kind of sketch stores and reads the document of a slot."""
 
 from __future__ import annotations
 

@@ -218,7 +218,7 @@ def fetch_history(stores: Sequence[TrackerStore], days: range) -> None:
     missing = []
     for store in stores:
         if cache := store.cache:
-            # The snapshot shares the cache's dict of chunks, so filling the first fills the second.
+            # The snapshot shares the cache's dict of chunks, so the cache gets the chunks too.
             snapshot = Snapshot([cache.settled_decoder()], cache.chunks)
             if entries := snapshot.missing_chunks(request):
                 missing.append(MissingChunks(snapshot, entries, store.locate().match["_id"]))
