@@ -142,7 +142,7 @@ def test_the_core_does_not_know_the_kinds():
         "_storage/encoding/counter_codec.py",
         "_storage/in_document/migrating.py",
     }
-    assert core_files_that_name("InDocument|InSlots|SketchStore") == {
+    assert core_files_that_name("InDocument|InPacks|SketchStore") == {
         "_storage/in_document/layout.py",
         "_storage/sketches/layout.py",
     }

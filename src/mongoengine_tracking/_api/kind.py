@@ -77,7 +77,7 @@ class Kind(Generic[AmountT]):
 
     # The word for the kind, in error messages and in `Model.tracker.kind`.
     name: str
-    # Where amounts are stored: `InDocument` for small amounts, or `InSlots` for large amounts.
+    # Where amounts are stored: `InDocument` for small amounts, or `InPacks` for large amounts.
     storage: StorageLayout
     # The class that readers return. Its `_day` is the class of each value.
     series: SeriesClass

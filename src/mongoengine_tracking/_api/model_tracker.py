@@ -14,7 +14,6 @@ from .._mongoengine.schema import Model, is_embedded
 from .._mongoengine.upserting import new_document, upsert_ref
 from .._results.timeline import FigureT, Number
 from .._storage.buffer.blocks import current_block
-from .._storage.history.archiving import archive_all
 from .._storage.in_document.migrating import migrate_all
 from .._storage.in_document.total_field import recount
 from .._storage.reading.scope import Scope
@@ -215,22 +214,27 @@ class ModelTracker(Generic[TrackerT, DayT, SeriesT, FigureT]):
         Writes do this on their own now and then, so the call is needed only for documents that are
         seldom written to. No reading changes. The call is safe to interrupt or to run twice.
 
+        For a unique count or a histogram, the call converts what versions before 0.4.0 stored into
+        the current format, which is smaller and much faster to read. Those versions must have
+        stopped writing by then.
+
         Args:
             progress: A function that is called now and then with the count so far.
 
         Returns:
-            The number of documents and aggregate rows that had days moved.
+            The number of documents and aggregate keys that had anything moved.
 
         Raises:
-            UsageError: The tracker has `keep_days=None`, or is a unique count or a histogram.
+            UsageError: The tracker has `keep_days=None`.
+            CorruptDataError: Something that is to be moved is corrupt.
         """
         fmt = self._declaration.fmt
-        if fmt.keep_days is None:
+        if not fmt.can_archive:
             raise UsageError(
                 f"{self!r} keeps all of its days. A counter or a gauge takes keep_days=."
             )
         collections = collections_of(self._root_model("archive"))
-        return count_changes(archive_all(collections, fmt, query={}), progress)
+        return count_changes(self._declaration.kind.storage.archive(collections, fmt), progress)
 
     @writer
     def migrate(self, zone: ZoneLike, progress: Progress | None = None) -> int:

@@ -1,12 +1,12 @@
 """The histogram, which gives percentiles of readings such as response times.
 
 Its amount counts readings in buckets whose sizes grow geometrically, as DDSketch does. Two amounts
-merge by adding their buckets, which the server can do with `$inc`.
+merge by adding their buckets.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from copy import copy
 from fractions import Fraction
 from functools import partial
@@ -30,7 +30,7 @@ from .._results.summaries import (
 from .._results.timeline import Figure, Number
 from .._storage.encoding.codec import Holder, finite
 from .._storage.sketches.codec import SketchCodec
-from .._storage.sketches.layout import InSlots
+from .._storage.sketches.layout import InPacks
 from .._storage.values.bson_values import BsonValue, Doc
 from .._time.moments import When
 from ..errors import InputError
@@ -55,7 +55,7 @@ class Readings(dict[str, BsonValue]):
 
     def __copy__(self) -> Readings:
         duplicate = Readings(self, buckets=dict(self["buckets"]))
-        duplicate.declared_percentile = getattr(self, "declared_percentile", 50)
+        duplicate.declared_percentile = self.declared_percentile
         return duplicate
 
     def __add__(self, other: Readings) -> Readings:
@@ -103,7 +103,7 @@ class _HistogramCodec(SketchCodec[Readings]):
     def __init__(self, declared_percentile: float) -> None:
         self._declared_percentile = declared_percentile
 
-    def from_values(self, values: Sequence[Number]) -> Readings:
+    def from_values(self, values: Collection[Number]) -> Readings:
         buckets: dict[int, int] = {}
         for value in values:
             size = abs(value)
@@ -114,19 +114,22 @@ class _HistogramCodec(SketchCodec[Readings]):
                 bucket = -bucket
             buckets[bucket] = buckets.get(bucket, 0) + 1
         total = sum(map(float, values))
-        return Readings(
+        readings = Readings(
             min=min(values), max=max(values), sum=total, count=len(values), buckets=buckets
         )
+        readings.declared_percentile = self._declared_percentile
+        return readings
 
-    def update(self, amount: Readings) -> Doc:
-        buckets = {f"buckets.{bucket}": count for bucket, count in amount["buckets"].items()}
-        return {
-            "$inc": {"sum": amount["sum"], "count": amount["count"], **buckets},
-            "$min": {"min": amount["min"]},
-            "$max": {"max": amount["max"]},
-        }
+    def to_values(self, amount: Readings) -> Collection[Number] | None:
+        """The smallest and the largest reading are exact, so up to two readings are known."""
+        count = amount["count"]
+        return [amount["min"], amount["max"]][:count] if count <= 2 else None
 
-    def amount(self, fields: Holder) -> Readings:
+    def to_fields(self, amount: Readings) -> Doc:
+        buckets = {str(bucket): count for bucket, count in amount["buckets"].items()}
+        return {**amount, "buckets": buckets}
+
+    def from_fields(self, fields: Holder) -> Readings:
         readings = Readings({name: finite(fields[name]) for name in ("min", "max", "sum", "count")})
         readings["buckets"] = {int(bucket): count for bucket, count in fields["buckets"].items()}
         if sum(readings["buckets"].values()) != readings["count"]:
@@ -267,7 +270,7 @@ def histogram(
         columns[f"p{percent:g}"] = partial(_percentile_of, percent)
     kind: Kind[Readings] = Kind(
         "histogram",
-        InSlots(_HistogramCodec(declared_percentile)),
+        InPacks(_HistogramCodec(declared_percentile)),
         PercentileSeries,
         measures={
             "percentile": partial(_percentile_of, declared_percentile),

@@ -7,7 +7,7 @@ estimates the number of different ids in a fixed amount of space.
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from copy import copy
 from functools import cache
 from hashlib import blake2b
@@ -24,7 +24,7 @@ from .._results.series import Series
 from .._results.timeline import Figure, Number
 from .._storage.encoding.codec import Holder
 from .._storage.sketches.codec import SketchCodec
-from .._storage.sketches.layout import InSlots
+from .._storage.sketches.layout import InPacks
 from .._storage.values.bson_values import Doc
 from .._time.moments import When
 from ..errors import DeclarationError, UsageError
@@ -36,7 +36,7 @@ _LG_K = 14  # A sketch has 2**14 registers, which gives a standard error of 0.81
 # Past these limits, the hashes and the sketches of an amount are folded into a single sketch.
 _MAX_STORED_HASHES = 64
 _MAX_HASHES_IN_MEMORY = 512
-_MAX_SKETCHES_IN_MEMORY = 4
+_MAX_SKETCH_BYTES_IN_MEMORY = 40_000
 
 
 @cache
@@ -80,13 +80,25 @@ class Ids:
     def __iadd__(self, other: Ids) -> Ids:
         self.hashes |= other.hashes
         self.sketches += other.sketches
-        if len(self.hashes) > _MAX_HASHES_IN_MEMORY or len(self.sketches) > _MAX_SKETCHES_IN_MEMORY:
-            self.hashes, self.sketches = set(), (self.folded(),)
+        return self.within_limits()
+
+    def within_limits(self) -> Ids:
+        """Return this amount, or a folded copy if this amount takes too much memory."""
+        if len(self.hashes) > _MAX_HASHES_IN_MEMORY:
+            return self.folded()
+        if self.sketches and sum(map(len, self.sketches)) > _MAX_SKETCH_BYTES_IN_MEMORY:
+            return self.folded()
         return self
 
-    def folded(self) -> bytes:
-        """Return one serialized sketch of all the ids."""
-        return bytes(_union([self]).get_result(_datasketches().HLL_4).serialize_compact())
+    def folded(self) -> Ids:
+        """Return the same ids as a single sketch."""
+        sketch = _union([self]).get_result(_datasketches().HLL_4)
+        return Ids(set(), (bytes(sketch.serialize_compact()),))
+
+    @property
+    def is_few(self) -> bool:
+        """Whether the ids are so few that they are stored as their hashes."""
+        return not self.sketches and len(self.hashes) <= _MAX_STORED_HASHES
 
     def count(self) -> int:
         return _count_distinct([self])
@@ -115,30 +127,15 @@ def _ids_in(pieces: Iterable[Piece]) -> list[Ids]:
 
 
 class _IdsCodec(SketchCodec[Ids]):
-    """A write adds to a slot's arrays with `$addToSet`, and compaction later folds the arrays."""
-
     fields = ("hashes", "sketches")
-    needs_compaction = {
-        "$or": [
-            {f"hashes.{_MAX_STORED_HASHES}": {"$exists": True}},
-            {"sketches.1": {"$exists": True}},
-        ]
-    }
 
-    def from_values(self, values: Sequence[Number]) -> Ids:
-        return Ids(set(cast("Sequence[int]", values)))
+    def from_values(self, values: Collection[Number]) -> Ids:
+        return Ids(set(cast("Collection[int]", values))).within_limits()
 
-    def update(self, amount: Ids) -> Doc:
-        if len(amount.hashes) > _MAX_STORED_HASHES or len(amount.sketches) > 1:
-            amount = Ids(set(), (amount.folded(),))
-        additions: Doc = {}
-        if amount.hashes:
-            additions["hashes"] = {"$each": list(amount.hashes)}
-        if amount.sketches:
-            additions["sketches"] = {"$each": list(amount.sketches)}
-        return {"$addToSet": additions}
+    def to_values(self, amount: Ids) -> Collection[Number] | None:
+        return None if amount.sketches else amount.hashes
 
-    def amount(self, fields: Holder) -> Ids:
+    def from_fields(self, fields: Holder) -> Ids:
         # `int.__int__` turns an Int64 into an int, and raises for anything that is not an integer.
         hashes = set(map(int.__int__, fields.get("hashes", ())))
         sketches = tuple(fields.get("sketches", ()))
@@ -147,21 +144,17 @@ class _IdsCodec(SketchCodec[Ids]):
                 raise ValueError("it is a sketch of another size")
         return Ids(hashes, sketches)
 
-    def compaction(self, slot: Doc) -> tuple[list[Doc], Doc]:
-        """Swap the values that were read for one sketch. Values added since the read remain."""
-        remaining: Doc = {}
-        still_there: Doc = {}
-        for field in self.fields:
-            values_read = slot.get(field, [])
-            remaining[field] = {"$setDifference": [{"$ifNull": [f"${field}", []]}, values_read]}
-            if values_read:
-                # This stops the update after an erase, or after another process's compaction.
-                still_there[field] = {"$all": values_read}
-        remaining["sketches"] = {"$setUnion": [remaining["sketches"], [self.amount(slot).folded()]]}
-        return [{"$set": remaining}], still_there
+    def to_fields(self, amount: Ids) -> Doc:
+        lists = {"hashes": list(amount.hashes), "sketches": list(amount.sketches)}
+        return {field: items for field, items in lists.items() if items}
 
-    def weight(self, amount: Ids) -> int:
-        return len(amount.hashes) + _MAX_STORED_HASHES * len(amount.sketches)
+    def compacted(self, amount: Ids) -> Ids:
+        is_one_sketch = not amount.hashes and len(amount.sketches) == 1
+        return amount if amount.is_few or is_one_sketch else amount.folded()
+
+    def fingerprint(self, amount: Ids) -> object:
+        """The bytes of a sketch depend on the order in which it got its ids. Its count does not."""
+        return amount if amount.is_few else amount.count()
 
 
 class Distinct(Day):
@@ -248,7 +241,7 @@ def _distinct(ids: Ids | None) -> int:
 
 _UNIQUE: Kind[Ids] = Kind(
     "unique",
-    InSlots(_IdsCodec()),
+    InPacks(_IdsCodec()),
     UniqueSeries,
     measures={"distinct": _distinct},
     columns={"distinct": _distinct},

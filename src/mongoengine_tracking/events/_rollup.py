@@ -10,6 +10,7 @@ the same as reading any other document's trackers.
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from .._api.aggregates import aggregate, check_pair_count
@@ -24,7 +25,6 @@ from .._mongoengine.fields import check_name
 from .._mongoengine.locating import collections_of
 from .._mongoengine.schema import Model
 from .._storage.buffer.blocks import buffered
-from .._storage.history.archiving import archive_all
 from .._storage.server.collections import ModelCollections
 from .._storage.values.bson_values import get_path
 from .._time.moments import When
@@ -215,6 +215,8 @@ class Rollup:
     def archive(self, progress: Progress | None = None) -> int:
         """Move this rollup's old days to the history collection, as a model's `archive()` does.
 
+        The call also converts what versions before 0.4.0 stored for the rollup's unique counts.
+
         Args:
             progress: A function that is called with the number of documents changed so far.
 
@@ -222,16 +224,19 @@ class Rollup:
             The number of documents that changed. The total is one document, and so is each key.
 
         Raises:
-            UsageError: The rollup has `keep_days=None`, so it keeps all of its days.
+            UsageError: The rollup has `keep_days=None` and no unique count, so nothing can move.
         """
-        store = self.total._store()
-        fmt = store.fmt
-        collections = store.locate().collections
-        if fmt.keep_days is None:
-            raise UsageError(f"The rollup {self.name} keeps all of its days. Give it keep_days=.")
+        trackers = self._trackers()
+        stores = [trackers.total._store(), *(each._store() for each in trackers.uniques.values())]
         # All rollups share these collections, and each rollup has its own `keep_days`.
-        this_rollup = {"$or": [{"_id": self.name}, {collections.owner_field: self.name}]}
-        return count_changes(archive_all(collections, fmt, this_rollup), progress)
+        jobs = [
+            store.storage.archive(store.locate().collections, store.fmt, owner_id=self.name)
+            for store in stores
+            if store.fmt.can_archive
+        ]
+        if not jobs:
+            raise UsageError(f"The rollup {self.name} keeps all of its days. Give it keep_days=.")
+        return count_changes(chain.from_iterable(jobs), progress)
 
     def keys_of(self, event: Event) -> dict[str, list[str]]:
         """Return the keys that an event would be counted under, without counting it.

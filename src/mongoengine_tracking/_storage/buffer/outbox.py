@@ -1,7 +1,7 @@
 """The outbox: the list of a buffer's writes, and the order in which a flush sends them.
 
 A flush takes the same steps as `commit` does for a direct write, but in batches. It updates the
-owners, then their side documents, and archives or compacts what is due after each batch.
+owners, then their side documents, and archives or packs what is due after each batch.
 """
 
 import logging
@@ -14,8 +14,7 @@ import pymongo
 
 from ..server.failures import TooLargeError
 from ..server.refs import RowKey
-from ..writing.commit import upkeep
-from ..writing.upkeep import make_room
+from ..writing.commit import make_room, upkeep
 from ..writing.write import Write, WritePart
 from .delivery import deliver
 from .writes import Block, BufferedWrite

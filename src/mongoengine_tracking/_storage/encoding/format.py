@@ -150,6 +150,11 @@ class TrackerFormat:
         return bool(self.hashes)
 
     @property
+    def can_archive(self) -> bool:
+        """Whether anything ever moves to the history. A sketch has no option against that."""
+        return self.keep_days is not None or not self.is_in_owner
+
+    @property
     def by_age(self) -> bool:
         """Whether old days are archived whatever the holder's size, as with `keep_days=90`."""
         return self.keep_days is not None and not self.by_size

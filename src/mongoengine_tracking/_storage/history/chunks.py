@@ -22,7 +22,7 @@ from ..encoding.format import TrackerFormat
 from ..server.collections import ModelCollections
 from ..server.gateway import Change, Gateway
 from ..server.refs import DocumentRef, document_ref, row_ref
-from ..values.bson_values import Doc, batches, get_path
+from ..values.bson_values import BsonValue, Doc, batches, get_path
 
 # How many times a step is tried when other processes keep changing what the step has read.
 ATTEMPTS = 8
@@ -58,7 +58,7 @@ def find(
     owner_ids: Sequence[object],
     entries: Sequence[Doc],
     projection: Doc | None = None,
-    **options: object,
+    **options: BsonValue,
 ) -> dict[object, Doc]:
     """Fetch the chunks of the given entries, and return them by their ids.
 

@@ -13,6 +13,7 @@ from ..encoding.codec import Codec
 from ..encoding.format import TrackerFormat
 from ..encoding.request import Answer, Request
 from ..history import chunks
+from ..history.archiving import archive_all
 from ..reading.scanning import scan_holders
 from ..reading.scope import Scope
 from ..server.collections import ModelCollections
@@ -22,7 +23,7 @@ from ..stores.erasing import Erasure
 from ..stores.store import LoadedDocument, Locate
 from ..values.bson_values import INT64, Doc
 from ..writing.replacing import Replacement
-from ..writing.upkeep import archive_if_due
+from ..writing.upkeep import archive_if_due, archive_to_make_room
 from ..writing.write import Write, WritePart
 from .document_store import DocumentStore, clear_rows_of, finish_replacement
 from .finding_erasable import owners_to_erase
@@ -89,6 +90,20 @@ class InDocument:
 
     def upkeep(self, writes: Sequence[Write]) -> None:
         archive_if_due(self, writes)
+
+    def make_room(self, write: Write) -> bool:
+        return archive_to_make_room(self, write)
+
+    def archive(
+        self, collections: ModelCollections, fmt: TrackerFormat, owner_id: object = None
+    ) -> Iterator[bool]:
+        query: Doc = {}
+        if owner_id is not None:
+            query["$or"] = [{"_id": owner_id}, {collections.owner_field: owner_id}]
+        return archive_all(collections, fmt, query)
+
+    def fingerprint(self, amount: Amount) -> object:
+        return amount
 
     def owners_to_erase(self, erasure: Erasure, ids: list[object]) -> Iterator[object]:
         return owners_to_erase(erasure, ids)

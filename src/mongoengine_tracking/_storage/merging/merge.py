@@ -33,7 +33,6 @@ from pymongo.errors import PyMongoError
 
 from ..._results.timeline import Number
 from ...errors import PartialWriteError, RefusedError, TrackingError, UsageError
-from ..server import rows
 from ..server.failures import is_transient
 from ..server.refs import DocumentRef
 from ..server.rows import RowFilter
@@ -190,8 +189,9 @@ def _merge_slots(
     previous_until = record.get("until", BEFORE_ANY_SLOT)
     done = record.get("done", BEFORE_ANY_SLOT)
 
-    earlier_digest, digest = digests(slots, previous_until)
-    if not force and record.get("digest", earlier_digest) != earlier_digest:
+    earlier_digest, digest = digests(slots, previous_until, source.store.storage.fingerprint)
+    is_unchanged = record.get("digest", earlier_digest) == earlier_digest
+    if not (force or is_unchanged or old_merges.has_digest(slots, record)):
         raise _source_changed_error(target, source, record)
     total_field = store.fmt.total_field
     if total_field is not None:
@@ -207,13 +207,19 @@ def _merge_slots(
     side_collection = store.storage.side_collection(ref.collections, slots.last_key)
     if side_collection:
         ref.collections.prepare(side_collection)
+    record_path = f"{_records_path(store)}.{source.id}"
+    already_added = set()
+    if _is_unfinished(record):
+        already_added = old_merges.slots_reached(store, target.owner_id, record_path)
     document = _store_record(target, source, until, digest)
     if document is None:
         return False
 
-    new_slots = (slot for slot in slots if slot.start > done)
+    new_slots = (
+        slot for slot in slots if slot.start > done and (slot.key, slot.start) not in already_added
+    )
     try:
-        _add_slots(store, document["_id"], f"{_records_path(store)}.{source.id}", new_slots, until)
+        _add_slots(store, document["_id"], record_path, new_slots, until)
         _forget_earlier_ids(target, source)
         store.after_merge()
     except (PyMongoError, TrackingError) as error:
@@ -275,7 +281,7 @@ def _add_in_steps(writes: list[Write], reached_path: str, conditions: Doc) -> No
     nothing has moved. So callers that race through the same merge add each slot only once.
 
     Args:
-        writes: Writes to one collection, with one part each.
+        writes: Writes to one collection, with one part each. A document's writes are in time order.
         reached_path: Where a document stores the start of the last slot that it has received.
         conditions: A filter that each document must also match.
     """
@@ -283,7 +289,7 @@ def _add_in_steps(writes: list[Write], reached_path: str, conditions: Doc) -> No
         gateway = writes[0].ref.gateway
         refs = [write.ref for write in writes]
         documents = gateway.find_each(refs, {reached_path: 1}, conditions)
-        unfinished, steps, changes = [], [], []
+        unfinished, steps, changes = [], {}, []
         for write in writes:
             ref = write.ref
             (part,) = write.parts
@@ -296,14 +302,16 @@ def _add_in_steps(writes: list[Write], reached_path: str, conditions: Doc) -> No
             }
             if not amounts:
                 continue
+            unfinished.append(write)
+            if ref.identity in steps:  # An earlier write to the same document goes first.
+                continue
             step = Write(ref, [WritePart(part.storage, part.fmt, part.key, amounts)])
             receipt = {"$set": {reached_path: max(amounts)}}
             guard = Guard(conditions | {reached_path: reached}, receipt)
-            unfinished.append(write)
-            steps.append(step)
+            steps[ref.identity] = step
             changes.append(step.change(guard, upsert=ref.is_side_document))
         gateway.apply_all(changes)
-        upkeep(steps)
+        upkeep(list(steps.values()))
         writes = unfinished
 
 
@@ -323,11 +331,9 @@ def _forget_earlier_ids(target: _MergeState, source: _MergeState) -> None:
     ref = target.store.locate()
     records_path = _records_path(target.store)
     unset_oldest = {"$unset": {f"{records_path}.{name}": 1 for name in earlier_ids[:-_IDS_KEPT]}}
-    # A sketch's slots need no cleaning, because each is merged into only for a short while.
-    if target.store.fmt.is_in_owner:
-        target_rows = rows.rows_query(ref.collections, target.owner_id)
-        has_records = {records_path: {"$exists": True}}
-        ref.collections.rows.update_many(target_rows | has_records, unset_oldest)
+    for gateway, owner_field in ref.collections.side_document_collections():
+        with_records = {owner_field: {"$eq": target.owner_id}, records_path: {"$exists": True}}
+        gateway.update_many(with_records, unset_oldest)
     set_address = {"$set": {f"{records_path}.{source.address}.address": source.address}}
     ref.update(unset_oldest | set_address, {f"{records_path}.{source.id}": {"$exists": True}})
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from hashlib import blake2b
 from typing import IO, NamedTuple, cast
@@ -82,15 +82,18 @@ class SourceCopy:
             yield from pickle.load(self._file)
 
 
-def digests(slots: Iterable[Slot], until: int) -> tuple[str, str]:
+def digests(
+    slots: Iterable[Slot], until: int, fingerprint: Callable[[Amount], object]
+) -> tuple[str, str]:
     """Return the digest of the slots that start at or before `until`, and the digest of all slots.
 
     A digest is the exclusive or of the slots' hashes, so the order of the slots does not matter.
+    `fingerprint` gives the part of an amount that is hashed.
     """
     earlier_digest = whole_digest = 0
     for key, start, amount in slots:
         if amount != 0:  # A zero is left out, because archiving may drop it.
-            text = ascii([*(key or ()), start, _canonical_text(amount)])
+            text = ascii([*(key or ()), start, _canonical_text(fingerprint(amount))])
             slot_hash = int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "big")
             whole_digest ^= slot_hash
             if start <= until:

@@ -139,13 +139,21 @@ class Gateway:
 
     # Reading
 
-    def find(self, query: Doc, projection: Doc | None = None, **options: object) -> Iterator[Doc]:
+    def find(
+        self,
+        query: Doc,
+        projection: Doc | None = None,
+        *,
+        flush_first: bool = True,
+        **options: BsonValue,
+    ) -> Iterator[Doc]:
         """Yield the documents that match a query. `options` go to PyMongo's `find`."""
-        self.flush()
+        if flush_first:
+            self.flush()
         with self.collection.find(query, projection, session=self._session, **options) as cursor:
             yield from cursor
 
-    def stream(self, query: Doc, projection: Doc, **options: object) -> Iterator[Doc]:
+    def stream(self, query: Doc, projection: Doc, **options: BsonValue) -> Iterator[Doc]:
         """Do as `find` does, but keep each batch as bytes and decode one document at a time.
 
         A batch of documents with many counts would take ten times as much memory if it was decoded.

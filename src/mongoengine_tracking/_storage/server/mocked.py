@@ -22,12 +22,14 @@ class MockGateway(Gateway):
     def require_server(self) -> None:
         raise _server_needed_error()
 
-    def find(self, query: Doc, projection: Doc | None = None, **options: object) -> Iterator[Doc]:
+    def find(
+        self, query: Doc, projection: Doc | None = None, **options: BsonValue
+    ) -> Iterator[Doc]:
         if "$expr" in query:
             raise _server_needed_error()
         return super().find(query, projection, **options)
 
-    def stream(self, query: Doc, projection: Doc, **options: object) -> Iterator[Doc]:
+    def stream(self, query: Doc, projection: Doc, **options: BsonValue) -> Iterator[Doc]:
         return super().find(query, projection, **options)  # mongomock cannot return raw BSON.
 
     def find_each(

@@ -1,6 +1,6 @@
 """References to single stored documents.
 
-A *ref* says how commands find one owner, one row or one slot of a sketch, and whether a write may
+A *ref* says how commands find one owner or one side document, and whether a write may
 create that document. Making a ref does no I/O.
 """
 
@@ -14,7 +14,6 @@ import bson
 from bson import ObjectId
 from pymongo.errors import OperationFailure
 
-from ..._time.spans import MINUTE
 from ...errors import RefusedError, TrackingError
 from ..values.bson_values import PLAIN_TYPES, BsonValue, Doc, equal_to, hashable
 from .collections import ModelCollections
@@ -47,7 +46,7 @@ class DocumentRef:
     Attributes:
         filter: The query that finds the document, made of `match` and `conditions`.
         can_create: Whether a write creates the document when it is missing.
-        is_side_document: Whether the document is a row or a sketch's slot, and not an owner.
+        is_side_document: Whether the document is a row or a sketch's open document.
     """
 
     def __init__(
@@ -87,7 +86,7 @@ class DocumentRef:
             return f"{self._noun} {self.match.get('_id', self.match)!r:.200}"
         owner = f"{self._noun} {self.owner_id!r:.200}"
         if self.row is None:
-            return f"a slot of {owner}"
+            return f"the sketches of {owner}"
         ns, key = self.row
         return f"the {ns[:300]} row {key[:100]!r} of {owner}"
 
@@ -228,30 +227,23 @@ def row_ref(collections: ModelCollections, owner_id: object, row: RowKey) -> Doc
     """Return the ref of an owner's row for one aggregate key. A write creates the row."""
     ns, key = row
     match = {collections.owner_field: owner_id, "ns": ns, "key": key}
-    return _side_ref(collections, collections.rows, match, owner_id, row)
+    return side_ref(collections, collections.rows, match, owner_id, row)
 
 
-def slot_ref(
-    collections: ModelCollections, owner_id: object, tracker: str, row: RowKey | None, start: int
-) -> DocumentRef:
-    """Return the ref of one slot of a sketch. `row` is `None` for a slot of the tracker's total."""
-    ns, key = row or (None, None)
-    minute = start // MINUTE
-    match = {"tracked_id": owner_id, "tracker": tracker, "ns": ns, "key": key, "minute": minute}
-    return _side_ref(collections, collections.sketches, match, owner_id, row)
-
-
-def _side_ref(
+def side_ref(
     collections: ModelCollections,
     gateway: Gateway,
     match: Doc,
     owner_id: object,
     row: RowKey | None,
+    first_fields: Callable[[], Doc] = dict,
 ) -> DocumentRef:
+    """Return the ref of a side document. A write creates the document, with `first_fields`."""
+
     def defaults() -> Doc:
         # The id is a hash of `match`, which prevents duplicates even without the unique index.
         encoded = bson.encode(match, codec_options=gateway.codec_options)
-        return {"_id": ObjectId(blake2b(encoded, digest_size=12).digest())}
+        return {"_id": ObjectId(blake2b(encoded, digest_size=12).digest()), **first_fields()}
 
     noun = collections.documents.name
     return DocumentRef(

@@ -1,43 +1,46 @@
-"""The interface through which each kind of sketch stores and reads the document of a slot."""
+"""The interface through which each kind of sketch stores and reads the amount of a slot."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Generic
 
 from ..._results.timeline import AmountT, Number
 from ..encoding.codec import Holder
 from ..values.bson_values import Doc
 
-# What a codec, or the library of sketches, raises for a slot that is not in the format.
-CORRUPT_SLOT_ERRORS = (AttributeError, KeyError, TypeError, ValueError, RuntimeError, IndexError)
-
 
 class SketchCodec(ABC, Generic[AmountT]):
-    """How one kind of sketch is stored, as top-level fields of a slot's document."""
+    """How one kind of sketch is stored.
 
-    # The fields of a slot's document that hold the sketch.
+    Most slots have only a few values. Such a slot is stored as those values, because a reader can
+    add up the values of many slots in one step. Any other slot is stored as the fields of a sketch.
+    """
+
+    # The names of a stored sketch's fields.
     fields: tuple[str, ...]
-    # A filter for the slots that `compaction` would make smaller. `None` if slots never need that.
-    needs_compaction: Doc | None = None
 
     @abstractmethod
-    def from_values(self, values: Sequence[Number]) -> AmountT:
-        """Return a new sketch of one or more values, as the kind's writer gave them."""
+    def from_values(self, values: Collection[Number]) -> AmountT:
+        """Return a new amount of one or more values, as the kind's writer gave them."""
 
     @abstractmethod
-    def update(self, amount: AmountT) -> Doc:
-        """Return the update that adds a sketch to a slot's document."""
+    def to_values(self, amount: AmountT) -> Collection[Number] | None:
+        """Return values that `from_values` turns into the same amount, or `None` if unknown."""
 
     @abstractmethod
-    def amount(self, fields: Holder) -> AmountT:
-        """Return the sketch that a slot's document holds."""
+    def from_fields(self, fields: Holder) -> AmountT:
+        """Return the amount of a stored sketch. Raise a built-in error if the sketch is corrupt."""
 
-    def compaction(self, slot: Doc) -> tuple[list[Doc], Doc]:
-        """Return a pipeline update that makes a slot smaller without loss, and its conditions."""
-        raise NotImplementedError
+    @abstractmethod
+    def to_fields(self, amount: AmountT) -> Doc:
+        """Return the fields that store an amount as a sketch."""
 
-    def weight(self, amount: AmountT) -> int:
-        """Return how many single values would make a slot grow as much as this sketch does."""
-        return 0
+    def compacted(self, amount: AmountT) -> AmountT:
+        """Return an amount that gives the same figures, in the form that is smallest to store."""
+        return amount
+
+    def fingerprint(self, amount: AmountT) -> object:
+        """Return what a merge's digest covers of an amount. Compacting must not change it."""
+        return amount

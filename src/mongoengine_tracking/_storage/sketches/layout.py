@@ -1,55 +1,53 @@
-"""`InSlots`: the storage of unique counts and histograms, whose amounts are *sketches*.
+"""`InPacks`: the storage of unique counts and histograms, whose amounts are *sketches*.
 
 A sketch is a summary of many values in a few kilobytes, which is too large to keep in the user's
-document. So each slot, of the total or of an aggregate key, is a document of its own in a side
-collection.
+document. So the tracker's total, and each aggregate key, has an *open document* in a side
+collection. Writes append to that document, and upkeep moves what they have appended into *packs*.
 """
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
-from pymongo.errors import PyMongoError
-
 from ..._results.timeline import Amount, AmountT, Number, Timeline
 from ..._time.spans import FOREVER, Span
-from ...errors import TrackingError
 from ..encoding.format import TrackerFormat
 from ..encoding.request import EVERY_SLOT, Answer, AnswerSum, Request
 from ..reading.scope import Scope
 from ..server.collections import ModelCollections
-from ..server.gateway import Change, Gateway
-from ..server.refs import DocumentRef, RowKey, document_ref, slot_ref
+from ..server.gateway import Gateway
+from ..server.refs import DocumentRef, RowKey, document_ref
 from ..server.rows import RowFilter
-from ..server.sessions import detached, in_transaction
 from ..stores.erasing import Erasure
 from ..stores.store import LoadedDocument, Locate, StorageLayout, TrackerStore
 from ..values.bson_values import Doc
 from ..writing.commit import commit
-from ..writing.upkeep import chance
 from ..writing.write import Amounts, Write, WritePart
-from .codec import CORRUPT_SLOT_ERRORS, SketchCodec
-from .scanning import scan_slots, starting_in
+from .codec import SketchCodec
+from .contents import encode, portions
+from .converting import convert_all
+from .documents import open_ref
+from .erasing import SketchErasure
+from .packing import make_room, pack_by_chance
+from .scanning import scan_sketches
 
 # How many values the buffer keeps for a slot before it adds them to the slot's sketch.
 _MAX_WAITING_VALUES = 64
-# A slot is checked for compaction once in this many additions, on average.
-_ADDITIONS_PER_CHECK = 32
+# The most that one update appends to a log. A larger write is sent as several updates, between
+# which the log is packed, so that the open document stays far below MongoDB's 16 MB.
+_BYTES_PER_UPDATE = 500_000
 
 # What the buffer holds for a slot: the sketch of its earlier values, if it has had many, and the
 # values that are still to be added to that sketch.
 _Waiting = tuple[Amount | None, tuple[Number, ...]]
 
-_log = logging.getLogger("mongoengine_tracking")
 
-
-class InSlots:
+class InPacks:
     """A `StorageLayout`. That protocol and its bases describe each method.
 
     Args:
-        codec: Says how a slot's document holds the kind's sketch.
+        codec: Says how the kind's amounts are stored.
     """
 
     def __init__(self, codec: SketchCodec[AmountT]) -> None:
@@ -65,7 +63,7 @@ class InSlots:
         return SketchStore(self, self._codec, fmt, locate, is_loaded=loaded is not None)
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
-        return scan_slots(self._codec, scope, request)
+        return scan_sketches(self._codec, scope, request)
 
     def accumulate(self, so_far: Amount | None, value: Amount) -> Amount:
         """A sketch is costly to copy, so values wait beside it and are added many at a time."""
@@ -87,8 +85,9 @@ class InSlots:
         """The owner does not change. Its empty update only checks that the owner exists."""
 
     def add_to_side(self, update: Doc, part: WritePart) -> None:
-        (amount,) = part.amounts.values()
-        update |= self._codec.update(amount)
+        lists = encode(self._codec, part.amounts)
+        update["$push"] = {f"log.{name}": {"$each": items} for name, items in lists.items()}
+        update["$max"] = {"last": max(part.amounts)}
 
     def side_collection(self, collections: ModelCollections, key: RowKey | None) -> Gateway:
         return collections.sketches
@@ -96,72 +95,41 @@ class InSlots:
     def side_documents(
         self, collections: ModelCollections, owner_id: object, part: WritePart
     ) -> list[tuple[DocumentRef, WritePart]]:
-        slots = []
-        for start, amount in part.amounts.items():
-            ref = slot_ref(collections, owner_id, part.fmt.name, part.key, start)
-            slots.append((ref, WritePart(self, part.fmt, part.key, {start: amount})))
-        return slots
+        amounts = {start: self._codec.compacted(amount) for start, amount in part.amounts.items()}
+        shares = []
+        for share in portions(self._codec, amounts, _BYTES_PER_UPDATE):
+            ref = open_ref(collections, owner_id, part.fmt.name, part.key)
+            shares.append((ref, WritePart(self, part.fmt, part.key, share)))
+        return shares
 
     def upkeep(self, writes: Sequence[Write]) -> None:
-        """Now and then, compact those of the written slots that have grown large."""
-        first = writes[0].ref
-        if not self._codec.needs_compaction or first.gateway is not first.collections.sketches:
-            return
-        # One random number serves all of the slots, so that their checks share a query.
-        threshold = chance.random() * _ADDITIONS_PER_CHECK
-        to_check = []
-        for write in writes:
-            (part,) = write.parts
-            if part.storage is not self:
-                continue
-            if threshold < sum(map(self._codec.weight, part.amounts.values())):
-                to_check.append(write.ref)
-        if not to_check:
-            return
-        try:
-            if in_transaction(first.collections.client):
-                self._compact(to_check)  # Only the transaction can change the slots that it wrote.
-            else:
-                detached(lambda: self._compact(to_check))
-        except (PyMongoError, TrackingError):
-            _log.exception("Could not compact %s; it stays as it is.", to_check[0].label)
+        # An open document is for one tracker and one key, so a write to it has a single part.
+        pack_by_chance(
+            self._codec,
+            {write.ref: write.parts[0].amounts for write in writes if self._appends(write)},
+        )
+
+    def make_room(self, write: Write) -> bool:
+        return self._appends(write) and make_room(self._codec, write.ref)
+
+    def archive(
+        self, collections: ModelCollections, fmt: TrackerFormat, owner_id: object = None
+    ) -> Iterator[bool]:
+        query = {} if owner_id is None else {"tracked_id": owner_id}
+        return convert_all(self._codec, collections, fmt, query)
+
+    def fingerprint(self, amount: Amount) -> object:
+        return self._codec.fingerprint(amount)
 
     def owners_to_erase(self, erasure: Erasure, ids: list[object]) -> Iterator[object]:
-        collections = erasure.scope.collections
-        slots = _slots_to_erase(erasure)
-        yield from erasure.owners_matching(collections.sketches, "tracked_id", ids, slots)
-        if _clears_everything(erasure):
-            has_merges = {erasure.scope.fmt.merged: {"$exists": True}}
-            yield from erasure.owners_matching(collections.documents, "_id", ids, has_merges)
+        return SketchErasure(self._codec, erasure, ids).owners_to_erase()
 
     def erase_many(self, erasure: Erasure, refs: list[DocumentRef]) -> None:
-        collections = erasure.scope.collections
-        in_batch = {"$in": [ref.match["_id"] for ref in refs]}
-        collections.sketches.delete_many({"tracked_id": in_batch, **_slots_to_erase(erasure)})
-        if _clears_everything(erasure):
-            forget_merges = {"$unset": {erasure.scope.fmt.merged: 1}}
-            collections.documents.update_many({"_id": in_batch}, forget_merges)
+        SketchErasure(self._codec, erasure, [ref.match["_id"] for ref in refs]).run()
 
-    def _compact(self, refs: list[DocumentRef]) -> None:
-        gateway = refs[0].gateway
-        changes = []
-        for ref, slot in gateway.find_each(refs, None, self._codec.needs_compaction).items():
-            try:
-                pipeline, conditions = self._codec.compaction(slot)
-            except CORRUPT_SLOT_ERRORS:
-                _log.exception("%s is corrupt, and stays as it is.", ref.label)
-            else:
-                changes.append(Change(ref, pipeline, conditions))
-        if changes:
-            gateway.apply(changes, flush_first=False)
-
-
-def _slots_to_erase(erasure: Erasure) -> Doc:
-    return {"tracker": erasure.scope.fmt.name, **starting_in(erasure.span), **erasure.rows_query}
-
-
-def _clears_everything(erasure: Erasure) -> bool:
-    return erasure.span == FOREVER and erasure.rows is None
+    def _appends(self, write: Write) -> bool:
+        """Return whether a write goes to an open document of this storage."""
+        return write.ref.is_side_document and write.parts[0].storage is self
 
 
 class SketchStore(TrackerStore):
@@ -227,7 +195,7 @@ class SketchStore(TrackerStore):
 
     def _scan(self, request: Request) -> Iterable[Answer]:
         scope = self.scope()
-        return [] if scope is None else scan_slots(self._codec, scope, request)
+        return [] if scope is None else scan_sketches(self._codec, scope, request)
 
     def _erase(self, owner_id: object, span: Span, rows: RowFilter | None) -> None:
         collections = self.locate().collections

@@ -1,7 +1,7 @@
 """The interface between a tracker and the place where its amounts are stored.
 
 A `StorageLayout` is one way to store amounts. Each kind of tracker has one as its `storage`:
-`InDocument` for counters and gauges, or `InSlots` for sketches. The layout makes a `TrackerStore`
+`InDocument` for counters and gauges, or `InPacks` for sketches. The layout makes a `TrackerStore`
 for each tracker of each document. `page.visits` sends all of its reads and writes to that store.
 """
 
@@ -22,6 +22,7 @@ from ..encoding.format import TrackerFormat
 from ..encoding.request import Answer, Request
 from ..reading.scope import Scope
 from ..reading.snapshot import MissingChunks, Snapshot, fetch_chunks
+from ..server.collections import ModelCollections
 from ..server.refs import DocumentRef, RowKey
 from ..server.rows import RowFilter
 from ..values.bson_values import Doc
@@ -37,7 +38,7 @@ _NO_LOCK = nullcontext()
 
 
 class StorageLayout(WritingLayout, ErasingLayout, Protocol):
-    """Everything that depends on where a kind keeps its amounts: `InDocument` or `InSlots`."""
+    """Everything that depends on where a kind keeps its amounts: `InDocument` or `InPacks`."""
 
     def format(self, name: str, keep_days: int | None, by_size: bool) -> TrackerFormat:
         """Return the format of a tracker. `TrackerFormat` describes the arguments."""
@@ -52,6 +53,14 @@ class StorageLayout(WritingLayout, ErasingLayout, Protocol):
 
     def scan(self, scope: Scope, request: Request) -> Iterator[Answer]:
         """Yield the answers of the documents, or the rows, that a scope covers."""
+
+    def archive(
+        self, collections: ModelCollections, fmt: TrackerFormat, owner_id: object = None
+    ) -> Iterator[bool]:
+        """Move what is due to the history, for one owner or for all. Yield whether each moved."""
+
+    def fingerprint(self, amount: Amount) -> object:
+        """Return what a merge's digest covers of an amount, which no upkeep may change."""
 
 
 class LoadedDocument(Protocol):
@@ -191,7 +200,7 @@ class TrackerStore(ABC):
         """Bring the instance up to date after `merge`, whose writes do not pass through a store."""
 
     def scope(self) -> Scope | None:
-        """Return the scope of this document alone, for a read of its rows or its sketch's slots.
+        """Return the scope of this document alone, for a read of its rows or its sketches.
 
         The result is `None` if the document is not stored yet.
         """

@@ -3,8 +3,8 @@
 Every direct write takes the same three steps:
 
 1. Update the owner. If the owner is missing, stop.
-2. Update the side documents (rows, or a sketch's slots) in one more command, if there are any.
-3. Do any *upkeep* that is due: archive old days, or compact a sketch's slot.
+2. Update the side documents (rows, or open documents) in one more command, if there are any.
+3. Do any *upkeep* that is due: archive old days, or pack a sketch's log.
 
 Steps 1 and 2 are not atomic together, so a failure between them is a `PartialWriteError`.
 """
@@ -27,7 +27,6 @@ from ..server.failures import (
 )
 from ..server.refs import DocumentRef
 from ..values.bson_values import Doc
-from .upkeep import make_room
 from .write import NO_GUARD, Guard, Write
 
 
@@ -99,7 +98,7 @@ def _commit_side_writes(
 
 
 def upkeep(writes: Sequence[Write]) -> None:
-    """Archive and compact whatever is due, after writes to one collection have been stored.
+    """Archive and pack whatever is due, after writes to one collection have been stored.
 
     Each storage that the writes use is called once.
     """
@@ -109,6 +108,14 @@ def upkeep(writes: Sequence[Write]) -> None:
             if part.storage not in called_storages:
                 called_storages.append(part.storage)
                 part.storage.upkeep(writes)
+
+
+def make_room(write: Write) -> bool:
+    """Have each storage shrink the document of a write that did not fit. Return whether any did."""
+    has_shrunk = False
+    for storage in dict.fromkeys(part.storage for part in write.parts):
+        has_shrunk |= storage.make_room(write)
+    return has_shrunk
 
 
 def _may_have_been_applied(error: AutoReconnect | WriteConcernError) -> bool:

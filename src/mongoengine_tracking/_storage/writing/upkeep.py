@@ -53,9 +53,10 @@ def archive_if_due(storage: WritingLayout, writes: Sequence[Write]) -> None:
         _run_and_log_failure(writes[0].ref, partial(_check_and_archive, to_check))
 
 
-def make_room(write: Write) -> bool:
-    """Archive the trackers of a write that was too large. Return whether any day moved."""
-    formats = [part.fmt for part in write.parts if _can_archive(write, part)]
+def archive_to_make_room(storage: WritingLayout, write: Write) -> bool:
+    """Archive one storage's trackers after a write was too large. Return whether any day moved."""
+    parts = [part for part in write.parts if part.storage is storage]
+    formats = [part.fmt for part in parts if _can_archive(write, part)]
     return _run_and_log_failure(write.ref, partial(_archive_all_but_corrupt, write.ref, formats))
 
 

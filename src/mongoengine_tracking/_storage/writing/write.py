@@ -25,7 +25,7 @@ Accumulated = Amount
 
 
 class WritingLayout(Protocol):
-    """The part of a `StorageLayout` that writes use. `InDocument` and `InSlots` implement it."""
+    """The part of a `StorageLayout` that writes use. `InDocument` and `InPacks` implement it."""
 
     def accumulate(self, so_far: Accumulated | None, value: Amount) -> Accumulated:
         """Return what the buffer holds for a slot after one more value. Change neither argument.
@@ -48,16 +48,22 @@ class WritingLayout(Protocol):
     def side_documents(
         self, collections: ModelCollections, owner_id: object, part: WritePart
     ) -> list[tuple[DocumentRef, WritePart]]:
-        """Return each side document that a part goes to, with that document's share of the part."""
+        """Return the side document that a part goes to, if any, with each share of the part.
+
+        A part that is too large for one update has several shares, in time order.
+        """
 
     def add_to_side(self, update: Doc, part: WritePart) -> None:
         """Add to a side document's update the operators for its share of a part."""
 
     def upkeep(self, writes: Sequence[Write]) -> None:
-        """Archive or compact what is due, after writes to one collection have been stored.
+        """Archive or pack what is due, after writes to one collection have been stored.
 
         A failure is logged, and is never raised.
         """
+
+    def make_room(self, write: Write) -> bool:
+        """Archive or pack a document that was too large for a write. Return whether that helped."""
 
 
 @dataclass(slots=True)
@@ -140,7 +146,7 @@ class Write:
         return Change(self.ref, self.update(guard), guard.filter, upsert)
 
     def side_writes(self, owner_id: object) -> list[Write]:
-        """Return a write for each side document.
+        """Return the writes to the side documents, which is usually one for each document.
 
         Call this after the owner's update, which shows that the owner exists and supplies its id.
         """
@@ -148,9 +154,10 @@ class Write:
             return []
         writes: dict[Hashable, Write] = {}
         for part in self.parts:
-            for ref, share in part.storage.side_documents(self.ref.collections, owner_id, part):
+            shares = part.storage.side_documents(self.ref.collections, owner_id, part)
+            for number, (ref, share) in enumerate(shares):
                 # Several trackers can share a row. The first value of `match` is the owner's id,
                 # which is left out because it is the same for all and may not be hashable.
-                side_key = tuple(ref.match.values())[1:]
+                side_key = number, tuple(ref.match.values())[1:]
                 writes.setdefault(side_key, Write(ref, [])).parts.append(share)
         return list(writes.values())
