@@ -18,6 +18,7 @@ from pymongo import monitoring
 from mongoengine_tracking import configure, flush
 from mongoengine_tracking._mongoengine.schema import with_subclasses
 from mongoengine_tracking._storage.buffer.process import buffers
+from mongoengine_tracking._storage.sketches import packing
 from mongoengine_tracking._storage.writing import upkeep
 from mongoengine_tracking.web._dashboard import outages
 from tests.support import servers
@@ -230,6 +231,22 @@ def _patient_dashboard(request, monkeypatch):
 def checked(monkeypatch):
     """Make each write check for days to archive, so that one write can stand for a hundred."""
     monkeypatch.setattr(upkeep, "SLOTS_PER_CHECK", 1)
+
+
+@pytest.fixture
+def packed(monkeypatch):
+    """Make a sketch pack its log at every second write, into packs of a few slots."""
+    sizes = {"LOG_BYTES": 50, "TINY_BYTES": 60, "SMALL_BYTES": 120, "LARGEST_BYTES": 300}
+    for name, size in {**sizes, "BYTES_PER_CHECK": 1}.items():
+        monkeypatch.setattr(packing, name, size)
+
+
+@pytest.fixture(autouse=True)
+def _packed_case(request):
+    """Give the fixture `packed` to a test whose case asks for it."""
+    parameters = getattr(request.node, "callspec", None)
+    if parameters and getattr(parameters.params.get("case"), "is_packed", False):
+        request.getfixturevalue("packed")
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ class Case:
     samples: tuple = (3, 8, 5)
     options: dict = field(default_factory=lambda: {"keep_days": 10})
     total_field: type | None = None  # The class of the field `total`, which a counter then keeps.
+    is_packed: bool = False  # Whether a sketch's log is packed after every few writes.
 
     @cached_property
     def model(self):
@@ -125,6 +126,7 @@ WITH_TOTALS = [
     replace(_COUNTER, name="float_total", total_field=FloatField),
     replace(_DECIMAL, name="decimal_total", total_field=Decimal128Field),
 ]
+PACKED = [replace(case, name=f"{case.name}_packed", is_packed=True) for case in CASES[3:]]
 
 
 def assert_reads(case, reader, events, first, last, zone):

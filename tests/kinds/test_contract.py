@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from mongoengine import Document
 
 from mongoengine_tracking import NotSavedError, Tracking, UsageError, buffered
-from tests.kinds.cases import assert_ranks, assert_reads, every_kind
+from tests.kinds.cases import CASES, PACKED, assert_ranks, assert_reads
 from tests.support.helpers import NOW, TODAY, ago, fresh
 from tests.support.oracle import AWKWARD, Events, clock_hour, instants, zone_names
 
-pytestmark = every_kind
+pytestmark = pytest.mark.parametrize("case", CASES + PACKED, ids=lambda case: case.name)
 
 
 @pytest.mark.parametrize("how", ["direct", "buffered"])

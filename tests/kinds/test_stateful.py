@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 
 from mongoengine_tracking import UsageError, buffered, configure, flush
 from mongoengine_tracking._storage.ledger import ledger
-from tests.kinds.cases import CASES, WITH_TOTALS, assert_ranks, assert_reads
+from tests.kinds.cases import CASES, PACKED, WITH_TOTALS, assert_ranks, assert_reads
 from tests.support.helpers import NOW, ago, collection, everything, fresh
 from tests.support.oracle import Events, local_date
 
@@ -270,7 +270,7 @@ class Machine(RuleBasedStateMachine):
         values = [value for _, value in events]
         if self.case.replace:
             return sum(values)
-        return set(values) if self.case.name == "unique" else sorted(values)
+        return set(values) if self.case.name.startswith("unique") else sorted(values)
 
     @rule()
     def start_buffering(self):
@@ -280,7 +280,6 @@ class Machine(RuleBasedStateMachine):
     def flush(self, end_block):
         self.block.close() if end_block else flush()
 
-    @precondition(lambda self: self.case.options.get("keep_days"))
     @rule()
     def archive(self):
         self.model.it.archive()
@@ -348,7 +347,7 @@ class Machine(RuleBasedStateMachine):
         assert collection(self.model, "_history").count_documents({}) == 0
 
 
-@pytest.mark.parametrize("case", CASES + WITH_TOTALS, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES + WITH_TOTALS + PACKED, ids=lambda case: case.name)
 def test_any_order(db, case, monkeypatch):
     monkeypatch.setattr(ledger, "MAX_LEDGER_ENTRIES", 3)  # So that keys move out in a short run.
     configure(timezone=ZONE)

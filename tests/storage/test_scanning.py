@@ -34,7 +34,7 @@ def small_batches(monkeypatch):
     for module in (scope, scanning, sketch_scanning):
         monkeypatch.setattr(module, "BATCH", 2)
     monkeypatch.setattr(scanning, "_MAX_WAITING", 2)
-    monkeypatch.setattr(sketch_scanning, "_SLOTS_PER_ANSWER", 2)
+    monkeypatch.setattr(sketch_scanning, "_BYTES_AT_ONCE", 0)
 
 
 def archived_blog():

@@ -12,12 +12,13 @@ from mongoengine import Document
 from pymongo.errors import ConnectionFailure, PyMongoError
 
 from .._storage.encoding.format import WRITERS
+from .._storage.history.chunks import ATTEMPTS
 from .._storage.server.collections import ModelCollections
 from .._storage.server.gateway import Change
 from .._storage.server.orphans import delete_orphans, delete_side_data_of_missing, existing_ids
 from .._storage.server.refs import DocumentRef, document_ref
 from .._storage.values.bson_values import batches, hashable
-from ..errors import TrackingError
+from ..errors import RefusedError, TrackingError
 from .locating import collections_of, stored_id
 from .schema import schema_of
 from .state import copy_totals, state_of
@@ -94,7 +95,31 @@ def _prepare_counts(document: Document, target: ModelCollections) -> ModelCollec
 def _copy_side_documents(
     source: ModelCollections, target: ModelCollections, owner_id: object
 ) -> None:
-    """Copy everything that one document has in the side collections."""
+    """Copy everything that one document has in the side collections.
+
+    The collections are copied one after another. If a writer replaces a pack or a chunk meanwhile,
+    a copy may list one that was not copied. The copying then starts again.
+    """
+    for _ in range(ATTEMPTS):
+        history_before = _ids_in_history(source, owner_id)
+        _copy_each_collection(source, target, owner_id)
+        if _ids_in_history(source, owner_id) == history_before:
+            return
+        delete_side_data_of_missing(target, [owner_id])
+    raise RefusedError(
+        f"Writers kept changing the history of {document_ref(source, owner_id).label}, so the "
+        "document was not copied. Stop them, and try again."
+    )
+
+
+def _ids_in_history(collections: ModelCollections, owner_id: object) -> set[object]:
+    found = collections.history.find({"tracked_id": {"$eq": owner_id}}, {"_id": 1})
+    return {stored["_id"] for stored in found}
+
+
+def _copy_each_collection(
+    source: ModelCollections, target: ModelCollections, owner_id: object
+) -> None:
     for (originals, owner_field), (copies, _) in zip(
         source.side_collections(), target.side_collections(), strict=True
     ):

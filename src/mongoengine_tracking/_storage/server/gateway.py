@@ -176,7 +176,11 @@ class Gateway:
         return self.collection.find_one(query, projection, session=self._session, **ref.options)
 
     def find_each(
-        self, refs: Sequence[TargetT], projection: Doc | None, conditions: Doc | None = None
+        self,
+        refs: Sequence[TargetT],
+        projection: Doc | None,
+        conditions: Doc | None = None,
+        **options: BsonValue,
     ) -> dict[TargetT, Doc]:
         """Fetch the documents of many refs, which must all match on the same fields.
 
@@ -184,14 +188,14 @@ class Gateway:
         """
         documents: dict[TargetT, Doc] = {}
         for batch in batches(refs, _REFS_PER_QUERY):
-            documents |= self._find_batch(batch, projection, conditions or {})
+            documents |= self._find_batch(batch, projection, conditions or {}, options)
         return documents
 
     def _find_batch(
-        self, refs: list[TargetT], projection: Doc | None, conditions: Doc
+        self, refs: list[TargetT], projection: Doc | None, conditions: Doc, options: Doc
     ) -> dict[TargetT, Doc]:
         fields = list(refs[0].match)
-        options = refs[0].options
+        options = refs[0].options | options
         query = {"$and": [_filter_for_all(refs), conditions]}
         # The matched fields are fetched too, because they tell which ref a document belongs to.
         with_fields = dict.fromkeys(fields, 1) | projection if projection else projection

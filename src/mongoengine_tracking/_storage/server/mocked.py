@@ -33,10 +33,14 @@ class MockGateway(Gateway):
         return super().find(query, projection, **options)  # mongomock cannot return raw BSON.
 
     def find_each(
-        self, refs: Sequence[TargetT], projection: Doc | None, conditions: Doc | None = None
+        self,
+        refs: Sequence[TargetT],
+        projection: Doc | None,
+        conditions: Doc | None = None,
+        **options: BsonValue,
     ) -> dict[TargetT, Doc]:
         """Find nothing if there are conditions. Upkeep gives them, and a test needs no upkeep."""
-        return {} if conditions else super().find_each(refs, projection)
+        return {} if conditions else super().find_each(refs, projection, **options)
 
     def aggregate(self, pipeline: list[Doc], **options: BsonValue) -> Iterator[Doc]:
         if any(stage.keys() - {"$match", "$group"} for stage in pipeline):

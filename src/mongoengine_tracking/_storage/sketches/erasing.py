@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from ..._time.spans import FOREVER, Span
+from ..reading.scope import BATCH
 from ..server.refs import DocumentRef
 from ..stores.erasing import Erasure
 from ..values.bson_values import batches, hashable
@@ -32,6 +33,7 @@ class SketchErasure:
         self._span = span = erasure.span
         self._collections = erasure.scope.collections
         self._fmt = erasure.scope.fmt
+        self._max_time_ms = erasure.scope.max_time_ms
         self._clears_everything = span == FOREVER and erasure.rows is None
 
         of_keys = {"tracked_id": {"$in": owner_ids}, **erasure.rows_query}
@@ -51,7 +53,7 @@ class SketchErasure:
         yield from matching(collections.sketches, "tracked_id", ids, to_delete)
         if self._span != FOREVER:
             yield from self._owners_with_slots()
-        for dead in packs.find_dead(collections, self._fmt.name, self._packs):
+        for dead in packs.find_dead(collections, self._fmt.name, self._packs, self._max_time_ms):
             yield from (pack["tracked_id"] for pack in dead)
         if self._clears_everything:
             has_merges = {self._fmt.merged: {"$exists": True}}
@@ -77,7 +79,8 @@ class SketchErasure:
 
     def _find_open_documents(self) -> Iterator[OpenDocument]:
         query = self._open_documents | {"last": {"$gte": self._span.start}}
-        for stored in self._collections.sketches.find(query, FIELDS, batch_size=1000):
+        sketches = self._collections.sketches
+        for stored in sketches.find(query, FIELDS, batch_size=BATCH, max_time_ms=self._max_time_ms):
             yield OpenDocument(ref_of(self._collections, self._fmt.name, stored), stored)
 
     def _owners_with_slots(self) -> Iterator[object]:
@@ -124,7 +127,9 @@ class SketchErasure:
         """Return a rewrite for each document with slots in the span, and the refs to read again."""
         straddling = {document: self._straddling(document) for document in documents}
         wanted = [(document, entry) for document in straddling for entry in straddling[document]]
-        fetched = packs.fetch(self._collections.history, wanted, "contents")
+        fetched = packs.fetch(
+            self._collections.history, wanted, "contents", max_time_ms=self._max_time_ms
+        )
         rewrites, outdated = [], []
         for document, entries in straddling.items():
             if not packs.are_all_there(document, entries, fetched):

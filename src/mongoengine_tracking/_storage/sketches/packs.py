@@ -173,14 +173,19 @@ def store(rewrites: Sequence[Rewrite]) -> list[DocumentRef]:
     return overtaken
 
 
-def find_dead(collections: ModelCollections, tracker: str, query: Doc) -> Iterator[list[Doc]]:
+def find_dead(
+    collections: ModelCollections, tracker: str, query: Doc, max_time_ms: int | None = None
+) -> Iterator[list[Doc]]:
     """Yield batches of the dead packs that match a query, with their ids and their owners' ids.
 
     Dead packs remain when a process stops in the middle of `store`.
     """
     fields = dict.fromkeys(("tracked_id", "ns", "key", "rev"), 1)
     found = collections.history.find(
-        query | of_tracker(tracker), fields, batch_size=_PACKS_PER_CLEANUP + 1
+        query | of_tracker(tracker),
+        fields,
+        batch_size=_PACKS_PER_CLEANUP + 1,
+        max_time_ms=max_time_ms,
     )
     for packs in batches(found, _PACKS_PER_CLEANUP):
         by_document: dict[Hashable, tuple[DocumentRef, list[Doc]]] = {}
@@ -189,7 +194,9 @@ def find_dead(collections: ModelCollections, tracker: str, query: Doc) -> Iterat
             by_document.setdefault(ref.identity, (ref, []))[1].append(pack)
         # The open documents are read after the packs, so a revision that differs is a later one.
         refs = [ref for ref, _ in by_document.values()]
-        stored = collections.sketches.find_each(refs, {"rev": 1, "packs": 1})
+        stored = collections.sketches.find_each(
+            refs, {"rev": 1, "packs": 1}, max_time_ms=max_time_ms
+        )
         dead = []
         for ref, its_packs in by_document.values():
             document = OpenDocument(ref, stored.get(ref, {}))
