@@ -64,8 +64,9 @@ def test_bad_input_loses_nothing(meter):
 
 
 def test_a_damaged_slot_is_an_error(meter):
-    meter.latency.observe(1)
+    for reading in (1, 2, 3):
+        meter.latency.observe(reading)
     flush()
-    collection(Meter, "_sketches").update_one({}, {"$inc": {"count": 1}})
+    collection(Meter, "_sketches").update_one({}, {"$inc": {"log.sketches.0.count": 1}})
     with pytest.raises(CorruptDataError, match="do not add up"):
         _ = meter.latency.today

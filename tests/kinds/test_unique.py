@@ -9,7 +9,6 @@ import pytest
 from mongoengine import EmbeddedDocument
 
 from mongoengine_tracking import (
-    CorruptDataError,
     DeclarationError,
     InputError,
     Tracking,
@@ -18,9 +17,8 @@ from mongoengine_tracking import (
     flush,
     unique,
 )
-from tests.support.helpers import TODAY, ago, collection, finish, fresh, race, start_script, stored
+from tests.support.helpers import collection, finish, fresh, race, start_script, stored
 from tests.support.models import Meter
-from tests.support.steps import at_step
 
 
 @pytest.fixture
@@ -28,8 +26,8 @@ def meter(db):
     return Meter().save()
 
 
-def slots():
-    return list(collection(Meter, "_sketches").find())
+def side_documents():
+    return [*collection(Meter, "_sketches").find(), *collection(Meter, "_history").find()]
 
 
 def test_the_same_visitor_on_two_days_is_one(meter):
@@ -46,7 +44,9 @@ def test_the_same_visitor_on_two_days_is_one(meter):
 def test_the_owner_stores_nothing_and_ids_are_not_stored(meter, commands):
     meter.visitors(endpoints="a").add("ann@example.com")
     assert stored(meter) == {"_id": meter.pk}
-    assert [b"ann@" in bson.encode(slot) or len(bson.encode(slot)) > 200 for slot in slots()] == [
+    assert [
+        b"ann@" in bson.encode(each) or len(bson.encode(each)) > 200 for each in side_documents()
+    ] == [
         0,
         0,
     ]
@@ -56,25 +56,15 @@ def test_the_owner_stores_nothing_and_ids_are_not_stored(meter, commands):
     assert sent == ["find", "find", "find", "aggregate"]  # The last lists the keys.
 
 
-def test_direct_writes_are_two_commands_and_keep_their_slots_small(meter, commands):
-    meter.visitors(endpoints="a").add(0)
-    with commands() as sent:
-        for n in range(1, 400):
-            meter.visitors(endpoints="a").add(n)
-    checks = sent.count("find")  # For a crowded slot, which one more command then compacts.
-    assert 0 < checks < 399 / 16
-    assert 2 * 399 < len(sent) - checks <= 2 * 399 + checks
-    assert [len(slot["hashes"]) < 250 and len(slot["sketches"]) for slot in slots()] == [1, 1]
-    assert meter.visitors.today == meter.visitors.endpoints("a").today == 400
-
-
 @pytest.mark.parametrize("size", [1, 7, 100, 1000, 2000, 30_000, 1_000_000])
 def test_accuracy(meter, size):
     chance = random.Random(size)
     for _ in range(size):
         meter.users.add(chance.getrandbits(64))
     assert meter.users.today == pytest.approx(size, rel=0 if size <= 1000 else 3 * 0.0081)
-    assert max(len(bson.encode(slot)) for slot in slots()) < 10_000
+    assert (
+        sum(len(bson.encode(each)) for each in side_documents()) < 2 * 10_000
+    )  # With its summary.
 
 
 def test_the_same_ids_give_the_same_number_in_any_order_and_process(db, uri):
@@ -94,25 +84,8 @@ def test_the_same_ids_give_the_same_number_in_any_order_and_process(db, uri):
     assert counts == {Meter.users.across(Meter.objects).on("2025-06-01")}
 
 
-@pytest.mark.parametrize(
-    ("rival", "expected"),
-    [
-        (lambda meter: meter.visitors.add("late"), 121),
-        (lambda meter: meter.visitors.erase(TODAY) or meter.visitors.add("late"), 1),
-    ],
-    ids=["add", "erase"],
-)
-def test_a_write_between_reading_a_slot_and_compacting_it_stands(meter, rival, expected):
-    for first in (0, 60):
-        # The second flush writes the owner, the slot, and then the compaction.
-        with at_step(4 if first else 99, lambda: rival(meter)), buffered():
-            for n in range(first, first + 60):
-                meter.visitors.add(n)
-    assert meter.visitors.today == expected
-
-
 @pytest.mark.mongod("runs writes one at a time, and shows no races")
-def test_racing_writers_and_compactions_lose_no_id(meter):
+def test_racing_writers_and_packers_lose_no_id(meter):
     def work(index):
         visitors = Meter.visitors.of(meter.pk)(endpoints="a")
         for n in range(0, 120, 40):
@@ -127,30 +100,13 @@ def test_racing_writers_and_compactions_lose_no_id(meter):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"sketches": [b"\x02\x01\x07"]}, {"sketches": [b""]}, {"hashes": ["x"]}], ids=str
-)
-def test_a_damaged_slot_is_named_and_kept(meter, damage):
-    meter.visitors.add("ann", ago(1))
-    meter.visitors.add("ann")
-    collection(Meter, "_sketches").update_one({"_id": slots()[1]["_id"]}, {"$set": damage})
-    with buffered():
-        for n in range(60):
-            meter.visitors.add(n)
-    with pytest.raises(CorruptDataError, match=rf"{meter.pk}.*erase\(\) its hour"):
-        _ = meter.visitors.today
-    assert (meter.visitors.yesterday, len(slots()[1]["hashes"]) >= 60) == (1, True)
-    meter.visitors.erase(ago(0))
-    assert meter.visitors.distinct == 1
-
-
-@pytest.mark.parametrize(
     "bad", [None, "", " ", object(), ["a", "b"]], ids=lambda b: type(b).__name__
 )
 def test_what_is_no_id_is_refused(meter, bad):
     with pytest.raises((InputError, UsageError)):
         meter.users.add(bad)
     flush()
-    assert slots() == []
+    assert side_documents() == []
 
 
 def test_an_embedded_document_is_told_where_to_declare_it():

@@ -70,7 +70,12 @@ def test_decimals():
     assert (owed.yesterday, owed.in_zone("Asia/Kolkata").today) == (Decimal("0.10"),) * 2
 
 
-def test_sketches_and_hashes_of_ids():
+converted_or_not = pytest.mark.parametrize("is_converted", [False, True], ids=["old", "converted"])
+
+
+@converted_or_not
+def test_sketches_and_hashes_of_ids(is_converted):
+    assert not is_converted or Meter.visitors.archive() == 2
     visitors = Meter.objects.get().visitors
     for known in (69, "ann"):
         visitors.add(known)
@@ -78,7 +83,9 @@ def test_sketches_and_hashes_of_ids():
     assert visitors.endpoints.yesterday == {"a": 1}
 
 
-def test_a_histogram():
+@converted_or_not
+def test_a_histogram(is_converted):
+    assert not is_converted or Meter.latency.archive() > 0
     day = Meter.objects.get().latency.yesterday
     assert (day.min, day.percentile(40), day.max, day.readings) == (-2.5, 0, 40, 5)
     assert day.percentile(80) == pytest.approx(0.231, rel=0.01)
@@ -164,3 +171,12 @@ def test_a_source_whose_merge_0_3_0_ran_again_can_start_again(db, case, merged):
     case.write(source.it, 8, TIMES[8])
     target.it.merge(source.it)
     assert_has(case, target, [3, 8, 8, 5], [8, 5])
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name == "histogram"])
+def test_a_merge_is_not_run_again_after_its_slots_are_converted(case, merged):
+    source, target = merged
+    assert case.model.it.archive() == 4
+    with pytest.raises(UsageError, match=r"0\.2\.0 has already merged"):
+        target.it.merge(source.it)
+    assert_has(case, target, [3, 8, 5], [8, 5])

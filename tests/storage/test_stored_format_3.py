@@ -54,3 +54,44 @@ def test_pairs_of_keys_and_a_total_field(db):
     assert readers.referrers("google.com").countries.today == {"IN": 1}
     assert views.refund("job") == 2
     assert (article.view_count, views.referrers("google.com").countries.sum) == (105, {"IN": 0})
+
+
+@pytest.fixture
+def sketches(db):
+    """A source of sketches, a target that has all of it, and one whose merge was interrupted."""
+    Meter.objects.delete()
+    insert_fixture(db, fixture_text("format-3-sketches.json"))
+    return list(Meter.objects.order_by("id"))
+
+
+def assert_has_the_sources_readings(meter):
+    for latency in (meter.latency, meter.latency.endpoints("a")):
+        days = [(day.min, day.max, day.mean, day.readings) for day in latency.last_days(3)]
+        assert days == [(1, 1, 1, 1), (2.5, 4, 3.25, 2), (8, 10, 9, 3)]
+
+
+@pytest.mark.parametrize("is_converted", [False, True], ids=["old", "converted"])
+def test_a_merge_of_sketches_goes_on_with_later_hours(sketches, is_converted):
+    source, target, _ = sketches
+    if is_converted:
+        assert (Meter.visitors.archive(), Meter.latency.archive()) == (4, 4)
+    source.visitors.add("later", "2100-01-01 13:00Z")
+    for _ in range(2):
+        target.visitors.merge(source.visitors)
+        target.latency.merge(source.latency)
+    assert target.visitors.last_days(2) == source.visitors.last_days(2) == [102, 2]
+    assert target.visitors.endpoints("a").in_zone("Asia/Kolkata").today == 102
+    assert_has_the_sources_readings(target)
+
+
+@pytest.mark.parametrize("is_converted", [False, True], ids=["old", "converted"])
+def test_an_interrupted_merge_of_a_histogram_is_finished(db, sketches, is_converted, caplog):
+    source, _, target = sketches
+    if is_converted:
+        Meter.latency.archive()
+        assert "is unfinished" in caplog.text
+    target.latency.merge(source.latency)
+    assert_has_the_sources_readings(target)
+    Meter.latency.archive()
+    assert db.meter_sketches.distinct("minute", {"tracker": "latency"}) == ["open"]
+    assert_has_the_sources_readings(target)

@@ -108,4 +108,5 @@ class Meter(Tracking, Document):
     users = unique(buffer_seconds=3600)
     visitors = unique()
     latency = histogram(percentile=95, buffer_seconds=3600)
+    duration = histogram()
     endpoints = aggregate()

@@ -1,6 +1,7 @@
 """Stopping a call at each of its commands in turn."""
 
 from contextlib import contextmanager
+from itertools import count
 
 import pytest
 from pymongo.collection import Collection
@@ -56,3 +57,26 @@ def killed_at(step, call, commands=WRITES):
     except Killed:
         return True
     return False
+
+
+class Step:
+    """`with step(action, ...):` runs the action at one step of the block, as `at_step` does."""
+
+    def __init__(self, number, commands):
+        self.number, self.commands, self.was_reached = number, commands, False
+
+    def __call__(self, action, *arguments):
+        def act():
+            self.was_reached = True
+            action(*arguments)
+
+        return at_step(self.number, act, self.commands)
+
+
+def each_step(first=0, *, at_least, before_only=False, commands=EVERY_COMMAND):
+    """Yield one `Step` after another, up to the first that its block is too short to reach."""
+    for number in count(first, 2 if before_only else 1):
+        yield (step := Step(number, commands))
+        if not step.was_reached:
+            assert number - first >= at_least, f"The call has only {number - first} steps."
+            return
