@@ -2,34 +2,26 @@
 
 import random
 import time
-from collections import defaultdict
 from datetime import datetime, timedelta, timezone
-from hashlib import blake2b
 from itertools import accumulate
+from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 from mongoengine import Document, StringField
 
-from mongoengine_tracking import Tracking, aggregate, buffered, track, unique
+from mongoengine_tracking import Tracking, aggregate, buffered, histogram, track, unique
 
 DAYS, COUNTRIES, VISITORS = 30, 40, 40_000
 # The number of pages and of hits.
 SITES = {"long tail": (1000, 150_000), "busy": (20, 300_000)}
-# A slot with more visitors than this holds a sketch in place of their hashes.
-MOST_HASHES = 64
 
 
 class Article(Tracking, Document):
     url = StringField()
     views = track()
     visitors = unique()
+    load_time = histogram(percentile=95)
     countries = aggregate()
-
-
-class Publisher(Tracking, Document):
-    """The whole site, with a count of visitors of its own."""
-
-    visitors = unique()
 
 
 class PlainArticle(Document):
@@ -57,63 +49,28 @@ def build(db, site):
             "page": article.pk,
             "country": country,
             "visitor": chance.randrange(VISITORS),
+            "load_time": round(chance.lognormvariate(0, 1), 3),
         }
         for article, country in zip(visited, countries, strict=True)
     ]
 
-    # A page at a time, so that the buffer merges most of each page's writes.
-    events.sort(key=lambda event: (event["page"], event["at"]))
-    by_pk, publisher = {article.pk: article for article in articles}, Publisher().save()
+    by_pk = {article.pk: article for article in articles}
     with buffered():
-        for event in events:
-            by_pk[event["page"]].views(countries=event["country"]).inc(event["at"])
-    store_visitors(db, events)
-    with buffered():
-        for event in events:
-            publisher.visitors.add(event["visitor"], event["at"])
+        for event in sorted(events, key=itemgetter("at")):
+            article, at = by_pk[event["page"]], event["at"]
+            article.views(countries=event["country"]).inc(at)
+            article.visitors.add(event["visitor"], at)
+            article.load_time.observe(event["load_time"], at)
 
+    store_hits(db, events)
+
+
+def store_hits(db, events):
     # By hours, a bucket spans 30 days, so the server has the fewest buckets to unpack.
     layout = {"timeField": "at", "metaField": "page", "granularity": "hours"}
-    db.create_collection("hits", timeseries=layout).insert_many(events)
-
-
-def store_visitors(db, events):
-    """Store each page's visitors as the library would, but insert the small slots directly.
-
-    The server takes ten times as long to upsert a slot, and the long tail has 100,000 slots.
-    """
-    visitors = defaultdict(set)
-    for event in events:
-        visitors[event["page"], slot_of(event["at"])].add(event["visitor"])
-    first, *small = [slot for slot, ids in visitors.items() if len(ids) <= MOST_HASHES]
-    large = [slot for slot, ids in visitors.items() if len(ids) > MOST_HASHES]
-
-    def write(slots):
-        with buffered():
-            for page, at in slots:
-                for visitor in visitors[page, at]:
-                    Article.visitors.of(page).add(visitor, at)
-
-    def fields(page, at):
-        hashes = sorted(map(hash_of, visitors[page, at]))
-        return {"tracked_id": page, "minute": int(at.timestamp()) // 60, "hashes": hashes}
-
-    # The library writes the first slot, which is the pattern for the others and a check on them.
-    write([first])
-    pattern = db.article_sketches.find_one({}, {"_id": 0})
-    pattern["hashes"].sort()
-    assert pattern == pattern | fields(*first)
-    db.article_sketches.insert_many(pattern | fields(*slot) for slot in small)
-    write(large)
-
-
-def slot_of(at):
-    return at.replace(minute=min(at.minute // 15 * 15, 30), second=0)
-
-
-def hash_of(visitor):
-    digest = blake2b(str(visitor).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)
+    db.create_collection("hits", timeseries=layout).insert_many(
+        sorted(events, key=itemgetter("page", "at"))
+    )
 
 
 class RawEvents:
@@ -123,33 +80,65 @@ class RawEvents:
         self.hits, self.zone = db.hits, ZoneInfo(zone)
 
     def top_pages(self, days=None):
-        ranking = self._top("$page", days)
-        pages = PlainArticle.objects.in_bulk([pk for pk, _ in ranking])
-        return [(pages[pk], count) for pk, count in ranking]
+        return self._load(self._top(days, self._count_by("$page")))
 
     def top_countries(self, days):
-        return self._top("$country", days)
+        return self._top(days, self._count_by("$country"))
 
     def last_days(self, days):
+        return self._by_day(days, self._count_by(self._day(days)))
+
+    def visitors(self, days):
+        return self._run(days, *self._visitors_by(None))[0]["n"]
+
+    def visitors_by_day(self, days):
+        return self._by_day(days, *self._visitors_by(self._day(days)))
+
+    def top_pages_by_visitors(self, days):
+        return self._load(self._top(days, *self._visitors_by("$page")))
+
+    def percentile(self, days):
+        p95 = {"$percentile": {"input": "$load_time", "p": [0.95], "method": "approximate"}}
+        return self._run(days, {"$group": {"_id": None, "p": p95}})[0]["p"][0]
+
+    def views_and_visitors(self, days, dimensions):
+        """Return what a dashboard shows: the totals, each day, and the top keys of each dimension."""
+        answers = [self._run(days, *self._visitors_by(None, views=True))]
+        answers.append(self._run(days, *self._visitors_by(self._day(days), views=True)))
+        for dimension in dimensions:
+            answers.append(self._top(days, *self._visitors_by(f"${dimension}", views=True)))
+        return answers
+
+    def _day(self, days):
         """`$dateDiff` is several times faster than `$dateTrunc`, and more so with an offset."""
         start = self._start(days)
         same_offset = start.utcoffset() == datetime.now(self.zone).utcoffset()
         zone = f"{start:%z}" if same_offset else self.zone.key
-        day = {"$dateDiff": {"startDate": start, "endDate": "$at", "unit": "day", "timezone": zone}}
-        counts = {found["_id"]: found["n"] for found in self._run(days, self._count_by(day))}
+        return {
+            "$dateDiff": {"startDate": start, "endDate": "$at", "unit": "day", "timezone": zone}
+        }
+
+    def _by_day(self, days, *stages):
+        counts = {found["_id"]: found["n"] for found in self._run(days, *stages)}
         return [counts.get(n, 0) for n in range(days)]
 
-    def visitors(self, days):
-        """One set of all visitors is much the fastest, though it must fit in 100 MB."""
-        everyone = {"$group": {"_id": None, "ids": {"$addToSet": "$visitor"}}}
-        return self._run(days, everyone, {"$project": {"n": {"$size": "$ids"}}})[0]["n"]
-
-    def _top(self, field, days):
+    def _top(self, days, *stages):
         first_ten = {"$sort": {"n": -1, "_id": 1}}, {"$limit": 10}
-        return [(f["_id"], f["n"]) for f in self._run(days, self._count_by(field), *first_ten)]
+        return [(found["_id"], found["n"]) for found in self._run(days, *stages, *first_ten)]
+
+    def _load(self, ranking):
+        pages = PlainArticle.objects.in_bulk([pk for pk, _ in ranking])
+        return [(pages[pk], count) for pk, count in ranking]
 
     def _count_by(self, key):
         return {"$group": {"_id": key, "n": {"$count": {}}}}
+
+    def _visitors_by(self, key, views=False):
+        """A set for each group is much faster than a second `$group`, but must fit in 100 MB."""
+        group = {"_id": key, "n": {"$addToSet": "$visitor"}}
+        if views:
+            group["views"] = {"$count": {}}
+        return {"$group": group}, {"$set": {"n": {"$size": "$n"}}}
 
     def _start(self, days):
         midnight = datetime.now(self.zone).replace(hour=0, minute=0, second=0, microsecond=0)

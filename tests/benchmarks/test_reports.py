@@ -11,7 +11,7 @@ from werkzeug.test import Client
 from mongoengine_tracking import use_timezone
 from mongoengine_tracking.web import dashboard
 from tests.benchmarks import sites
-from tests.benchmarks.sites import Article, Publisher, RawEvents
+from tests.benchmarks.sites import Article, RawEvents
 
 HEADING = "Reports"
 NEW_YORK = "America/New_York"
@@ -22,6 +22,10 @@ ALL_TIME = "`top(10)` of all time"
 MONTH = "the site's `last_days(30)`"
 COUNTRIES = "`countries.top(10, days=30)`"
 VISITORS = "the site's visitors in 30 days"
+BY_DAY = "the site's visitors on each of 30 days"
+TOP_VISITORS = "the top ten pages by visitors in 30 days"
+PERCENTILE = "the site's 95th percentile in 30 days"
+ESTIMATES = VISITORS, BY_DAY, TOP_VISITORS, PERCENTILE
 
 # How many times faster than the raw events. The floors are for New York and for Kolkata.
 BOUNDS = {
@@ -30,32 +34,34 @@ BOUNDS = {
         ALL_TIME: {"floor": 1.2, "goal": 1},
         MONTH: {"floor": (23, 12), "goal": 20},
         COUNTRIES: {"floor": 1.75, "goal": 2},
-        VISITORS: {"floor": 0.3, "goal": 1.5},
+        VISITORS: {"floor": 5, "goal": 5},
+        BY_DAY: {"floor": 5, "goal": 5},
+        TOP_VISITORS: {"floor": 5, "goal": 5},
+        PERCENTILE: {"floor": 2, "goal": 2},
     },
     "busy": {
         WEEK: {"floor": (5.8, 5), "goal": 10},
         ALL_TIME: {"floor": 2, "goal": 1},
         MONTH: {"floor": (92, 31), "goal": 100},
         COUNTRIES: {"floor": 16.5, "goal": 10},
-        VISITORS: {"floor": 1.3, "goal": 5},
+        VISITORS: {"floor": 15, "goal": 15},
+        BY_DAY: {"floor": 15, "goal": 15},
+        TOP_VISITORS: {"floor": 15, "goal": 15},
+        PERCENTILE: {"floor": 5, "goal": 5},
     },
-}
-# The library's other ways to get two of those answers.
-VARIANTS = {
-    WEEK: 'the same on a queryset with `only("url")`',
-    VISITORS: "the same from a `unique()` on the site's own document",
 }
 
 
 def calls_for_each_report(raw):
     views = Article.views.across(Article.objects)
     urls_only = Article.views.across(Article.objects.only("url"))
-    visitors, publisher = Article.visitors.across(Article.objects), Publisher.objects.get()
+    visitors = Article.visitors.across(Article.objects)
+    load_time = Article.load_time.across(Article.objects)
     return {
         WEEK: {
             "ours": lambda: views.top(10, days=7),
             "raw": lambda: raw.top_pages(7),
-            "variant": lambda: urls_only.top(10, days=7),
+            "urls only": lambda: urls_only.top(10, days=7),
         },
         ALL_TIME: {"ours": views.top, "raw": raw.top_pages},
         MONTH: {"ours": lambda: views.last_days(30), "raw": lambda: raw.last_days(30)},
@@ -66,8 +72,13 @@ def calls_for_each_report(raw):
         VISITORS: {
             "ours": lambda: visitors.overall(days=30),
             "raw": lambda: raw.visitors(30),
-            "variant": lambda: publisher.visitors.overall(days=30),
         },
+        BY_DAY: {"ours": lambda: visitors.last_days(30), "raw": lambda: raw.visitors_by_day(30)},
+        TOP_VISITORS: {
+            "ours": lambda: visitors.top(10, days=30),
+            "raw": lambda: raw.top_pages_by_visitors(30),
+        },
+        PERCENTILE: {"ours": lambda: load_time.overall(days=30), "raw": lambda: raw.percentile(30)},
     }
 
 
@@ -101,7 +112,7 @@ def take_turn(db, call):
     return answer, Cost(*(total / calls for total in (wall * 1000, cpu * 1000, server, kilobytes)))
 
 
-def compare(db, calls):
+def compare(db, calls, error):
     """Return each call's median cost, and check that all of the calls give the same answer."""
     turns, answers = {name: [] for name in calls}, {}
     for number in range(7):
@@ -111,22 +122,15 @@ def compare(db, calls):
         if number == 1 and max(costs[-1].wall for costs in turns.values()) > 1000:
             break  # Two rounds are enough for calls that take seconds.
     for answer in answers.values():
-        assert_same(answer, answers["raw"])
+        assert comparable(answer) == pytest.approx(comparable(answers["raw"]), rel=error)
     return {name: Cost(*map(median, zip(*costs, strict=True))) for name, costs in turns.items()}
 
 
-def assert_same(answer, expected):
-    if isinstance(answer, int):
-        assert answer == pytest.approx(expected, rel=0.03)  # It is an estimate.
-    else:
-        assert comparable(answer) == comparable(expected)
-
-
 def comparable(answer):
-    """Put each page's address in place of the page, if an answer is a ranking."""
-    if not isinstance(answer[0], tuple):
+    """Turn a ranking into a dict, with each page's place and address in place of the page."""
+    if not isinstance(answer, list) or not isinstance(answer[0], tuple):
         return answer
-    return [(getattr(entry, "url", entry), count) for entry, count in answer]
+    return {(n, getattr(entry, "url", entry)): count for n, (entry, count) in enumerate(answer)}
 
 
 def dashboard_milliseconds(measure):
@@ -135,9 +139,9 @@ def dashboard_milliseconds(measure):
 
     def open_page():
         page = client.get(f"/?zone={NEW_YORK}").text
-        assert (page.count("In this range"), page.count("See all<")) == (2, 3)
+        assert (page.count("In this range"), page.count("See all<")) == (2, 4)
 
-    return measure({"page": (open_page, 1)}, rounds=1, warm_ups=0).wall["page"] / 1000
+    return measure({"page": (open_page, 1)}, rounds=3, warm_ups=0).wall["page"] / 1000
 
 
 @pytest.fixture(params=sites.SITES)
@@ -152,15 +156,18 @@ def test_a_site(db, measure, report, tabulate, site):
     for zone in ZONES:
         with use_timezone(zone):
             reports = calls_for_each_report(RawEvents(db, zone))
-            costs[zone] = {name: compare(db, calls) for name, calls in reports.items()}
+            costs[zone] = {
+                name: compare(db, calls, error=0.03 if name in ESTIMATES else 0)
+                for name, calls in reports.items()
+            }
 
     def times_faster(name, call):
         return [costs[zone][name]["raw"].wall / costs[zone][name][call].wall for zone in ZONES]
 
     for name, bounds in BOUNDS[site].items():
         report(f"{site}: {name}", *times_faster(name, "ours"), **bounds, at_least=True)
-        if name in VARIANTS:
-            report(VARIANTS[name], *times_faster(name, "variant"))
+        if name == WEEK:
+            report('the same on a queryset with `only("url")`', *times_faster(name, "urls only"))
         ours, raw = ([costs[zone][name][call] for zone in ZONES] for call in ("ours", "raw"))
         tabulate(
             {
@@ -174,5 +181,5 @@ def test_a_site(db, measure, report, tabulate, site):
 
     if site == "long tail":
         queries = sum(costs[NEW_YORK][name]["raw"].wall for name in BOUNDS[site])
-        label = f"{site}: the dashboard's page, against all five queries"
+        label = f"{site}: the dashboard's page, against all eight queries"
         report(label, queries / dashboard_milliseconds(measure), floor=0.88, at_least=True)

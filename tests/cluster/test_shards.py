@@ -185,10 +185,11 @@ def test_sketches_and_reports_on_shards(db):
 
 def test_a_fork_with_a_full_buffer(db, uri):
     script = """
-        from mongoengine_tracking._storage.buffer.collection import CAPACITY
+        from mongoengine_tracking._storage.buffer import collection
         from datetime import datetime, timezone
         site = Site().save()
-        for hour in range(CAPACITY):
+        collection.CAPACITY = 20_000
+        for hour in range(collection.CAPACITY):
             site.slow.inc(datetime.fromtimestamp(hour * 3600, timezone.utc))
         child = os.fork()
         site.slow.inc()

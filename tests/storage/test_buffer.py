@@ -171,6 +171,15 @@ def test_a_full_buffer_makes_the_writer_flush(page, monkeypatch):
     assert fresh(page).visits.sum == 25
 
 
+def test_a_buffer_is_also_full_with_too_many_documents(db, monkeypatch):
+    monkeypatch.setattr(buffering, "_MOST_WRITES", 3)
+    pages = [Page().save() for _ in range(4)]
+    with buffered():
+        for page in pages:
+            page.visits.inc()
+        assert [fresh(page).visits.sum for page in pages] == [1, 1, 1, 0]
+
+
 def test_writes_to_a_deleted_document_are_dropped_and_logged(page, caplog):
     other = Page().save()
     with buffered():

@@ -129,6 +129,10 @@ class _HistogramCodec(SketchCodec[Readings]):
         buckets = {str(bucket): count for bucket, count in amount["buckets"].items()}
         return {**amount, "buckets": buckets}
 
+    def fingerprint(self, amount: Readings) -> object:
+        """The last digits of the sum depend on the order in which the readings were added."""
+        return {field: value for field, value in amount.items() if field != "sum"}
+
     def from_fields(self, fields: Holder) -> Readings:
         readings = Readings({name: finite(fields[name]) for name in ("min", "max", "sum", "count")})
         readings["buckets"] = {int(bucket): count for bucket, count in fields["buckets"].items()}

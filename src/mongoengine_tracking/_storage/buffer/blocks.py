@@ -81,9 +81,10 @@ def buffered() -> Buffered:
     `refresh=True`, `reload`, `delete` and every reader that queries send the collection's buffer
     first. An ordinary query, such as `Page.objects.get()`, does not.
 
-    A buffered write does no I/O until its collection's buffer is full. The buffer holds 20,000
+    A buffered write does no I/O until its collection's buffer is full. The buffer holds 50,000
     sums, each for one time slot of one tracker of one document or key, however many calls have
-    added to them. It belongs to the process, so aborting a transaction undoes no buffered count.
+    added to them. It holds them for at most 20,000 documents. The buffer belongs to the process, so
+    aborting a transaction undoes no buffered count.
 
     Returns:
         A context manager that is also a decorator.

@@ -20,7 +20,9 @@ from .timer import FlushTimer
 from .writes import Block, BufferedCall, BufferedWrite
 
 # The most that one collection's buffer holds. `BufferedWrite.size` is what one write uses.
-CAPACITY = 20_000
+CAPACITY = 50_000
+# A write takes as much memory as a dozen amounts do, so the number of writes has a limit too.
+_MOST_WRITES = 20_000
 # How long after a failed flush the timer tries again.
 RETRY_SECONDS = 1.0
 # How many seconds to wait for the server where a longer wait would do harm.
@@ -60,7 +62,7 @@ class CollectionBuffer:
 
     @property
     def is_full(self) -> bool:
-        return self.size >= CAPACITY
+        return self.size >= CAPACITY or len(self._outbox.writes) >= _MOST_WRITES
 
     def unsent(self) -> list[BufferedWrite]:
         return [write for write in list(self._outbox.writes) if write.size]
@@ -129,7 +131,7 @@ class CollectionBuffer:
                 cause = error.__cause__ or error
                 raise FlushError(
                     f"This write was not counted: the buffer for {self.name} is full, at "
-                    f"{CAPACITY:,} amounts, and cannot be sent. Earlier ones are kept. "
+                    f"{self.size:,} amounts, and cannot be sent. Earlier ones are kept. "
                     f"The cause: {cause}"
                 ) from cause
 

@@ -6,13 +6,18 @@ Encoded slots are three lists, any of which may be missing:
 
 The first two have binary strings of *records*. A record is the start of a slot and one of the
 slot's values. A slot may appear any number of times, and its amount is the sum of its appearances.
+The records of a pack are in time order.
 """
 
 from __future__ import annotations
 
+import sys
+from array import array
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from struct import Struct
+from typing import NamedTuple
 
 import bson
 
@@ -67,41 +72,66 @@ def portions(codec: SketchCodec, amounts: Amounts, most_bytes: int) -> Iterator[
         yield portion
 
 
+class _Column(NamedTuple):
+    """Values in time order, and the start of each value's slot."""
+
+    starts: Sequence[int]
+    values: Sequence[Number]
+
+    def within(self, span: Span) -> _Column:
+        low, high = bisect_left(self.starts, span.start), bisect_left(self.starts, span.end)
+        return _Column(self.starts[low:high], self.values[low:high])
+
+
+def _decode_records(name: str, records: bytes, *, is_in_order: bool) -> _Column:
+    if not is_in_order:
+        return _Column(*zip(*sorted(_RECORDS[name].iter_unpack(records)), strict=True))
+    # An array makes no Python object for a value until that value is used.
+    starts, values = array("q", records), array(_RECORDS[name].format[-1], records)
+    if sys.byteorder == "big":
+        starts.byteswap()
+        values.byteswap()
+    return _Column(starts[0::2], values[1::2])
+
+
 class Contents:
     """Decoded slots, in any order. Values stay bare until it is known which belong together."""
 
-    __slots__ = ("_codec", "sketches", "values")
+    __slots__ = ("_codec", "_columns", "_sketches")
 
     def __init__(self, codec: SketchCodec) -> None:
         self._codec = codec
-        # Each item of both lists begins with the start of its slot.
-        self.values: list[tuple[int, Number]] = []
-        self.sketches: list[tuple[int, Amount]] = []
+        self._columns: list[_Column] = []
+        self._sketches: list[tuple[int, Amount]] = []  # Each with the start of its slot.
 
-    def add_encoded(self, lists: Doc, span: Span) -> None:
+    def add_encoded(self, lists: Doc, span: Span, *, is_in_order: bool) -> None:
         """Decode the slots that start in a span. Raise a built-in error if they are corrupt."""
-        low, high = span
-        for name, record in _RECORDS.items():
-            if name in lists:
-                records = record.iter_unpack(b"".join(lists[name]))
-                self.values += [each for each in records if low <= each[0] < high]
+        for name in _RECORDS:
+            records = b"".join(lists.get(name, ()))
+            if len(records) % _BYTES_PER_RECORD:
+                raise ValueError(f"its {name} end in the middle of a record")
+            if records:
+                column = _decode_records(name, records, is_in_order=is_in_order)
+                self._columns.append(column.within(span))
         for sketch in lists.get("sketches", ()):
-            if low <= sketch["start"] < high:
+            if span.start <= sketch["start"] < span.end:
                 self.add_sketch(int(sketch["start"]), sketch)
 
     def add_sketch(self, start: int, fields: Doc) -> None:
-        self.sketches.append((start, self._codec.from_fields(fields)))
+        self._sketches.append((start, self._codec.from_fields(fields)))
 
     def starts(self) -> set[int]:
-        return {start for start, _ in self.values} | {start for start, _ in self.sketches}
+        starts = {start for start, _ in self._sketches}
+        return starts.union(*(column.starts for column in self._columns))
 
     def total(self, span: Span) -> Amount | None:
         """Add up the slots that start in a span. Return `None` if the span has no slots."""
-        low, high = span
-        values = [value for start, value in self.values if low <= start < high]
-        amounts = [amount for start, amount in self.sketches if low <= start < high]
+        values: list[Number] = []
+        for column in self._columns:
+            values += column.within(span).values
+        amounts = [amount for start, amount in self._sketches if span.start <= start < span.end]
         if values:
-            amounts.append(self._codec.from_values(values))
+            amounts.insert(0, self._codec.from_values(values))
         return add_up(amounts)
 
     def by_slot(self, place_of: Callable[[int], int | None] = int) -> Amounts:
@@ -111,15 +141,16 @@ class Contents:
         leave the slot out.
         """
         by_start: dict[int, list[Number]] = defaultdict(list)
-        for start, value in self.values:
-            by_start[start].append(value)
+        for column in self._columns:
+            for start, value in zip(column.starts, column.values, strict=True):
+                by_start[start].append(value)
         by_place: dict[int, list[Number]] = defaultdict(list)
         for start, values in by_start.items():
             if (place := place_of(start)) is not None:
                 by_place[place] += values
 
         amounts = {place: self._codec.from_values(values) for place, values in by_place.items()}
-        for start, amount in self.sketches:
+        for start, amount in self._sketches:
             if (place := place_of(start)) is not None:
                 amounts[place] = amounts[place] + amount if place in amounts else amount
         return amounts

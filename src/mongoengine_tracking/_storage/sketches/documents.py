@@ -17,7 +17,6 @@ start in the field `minute`, where the open document has a text.
 from __future__ import annotations
 
 import secrets
-import struct
 import zlib
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ IS_EMPTY = {
     f"{path}.0": {"$exists": False} for path in ("packs", *(f"log.{name}" for name in LISTS))
 }
 # What decoding raises for data that is not in the format. The first two are from datasketches.
-UNDECODABLE = (RuntimeError, IndexError, *MALFORMED, BSONError, struct.error, zlib.error)
+UNDECODABLE = (RuntimeError, IndexError, *MALFORMED, BSONError, zlib.error)
 
 _ALL_THE_REST = 2**31 - 1
 
@@ -143,7 +142,7 @@ class OpenDocument:
     def add_log(self, contents: Contents, span: Span) -> None:
         """Decode the log's slots that start in a span."""
         try:
-            contents.add_encoded(self._log, span)
+            contents.add_encoded(self._log, span, is_in_order=False)
         except UNDECODABLE as error:
             raise self._corrupt(error) from error
 

@@ -35,13 +35,14 @@ LOG_BYTES = 4000
 # A log is checked once in this many written bytes, on average.
 BYTES_PER_CHECK = 800
 
-# Packs are joined up to the first size whatever time they cover, since a read hardly notices it.
-# They are joined up to the second size within `_MOST_SECONDS`. Beyond that, the later pack must be
-# at least half as large as the earlier pack, and must not be the latest pack.
+# A read pays for each pack, and for the whole contents of a pack in which its range begins or ends.
+# So neighbours are joined up to these sizes: a tiny pack whatever time it covers, a small pack
+# within 32 days, and the largest within 8 days.
 TINY_BYTES = 8000
 SMALL_BYTES = 64_000
 LARGEST_BYTES = 1_000_000
-_MOST_SECONDS = 32 * DAY
+_SECONDS_IN_SMALL_PACK = 32 * DAY
+_SECONDS_IN_LARGE_PACK = 8 * DAY
 _HALF_OF_A_DOCUMENT = 8_000_000
 
 # How many open documents are rewritten together. Their packs are all in memory at once.
@@ -125,13 +126,15 @@ class _Run:
 
     def can_absorb(self, later: _Run, *, is_latest: bool) -> bool:
         size = self.size + later.size
+        seconds = later.last - self.first
         if size <= TINY_BYTES:
             return True
-        if later.last - self.first > _MOST_SECONDS:
-            return False
         if size <= SMALL_BYTES:
-            return True
-        return size <= LARGEST_BYTES and self.size <= 2 * later.size and not is_latest
+            return seconds <= _SECONDS_IN_SMALL_PACK
+        # The latest pack is copied at each packing, and a large pack is not copied for a little.
+        if is_latest or self.size > 2 * later.size:
+            return False
+        return size <= LARGEST_BYTES and seconds <= _SECONDS_IN_LARGE_PACK
 
 
 def _changed_runs(entries: Sequence[Entry], new_sizes: Mapping[int, int]) -> list[_Run]:

@@ -60,7 +60,8 @@ def add_pack(contents: Contents, ref: DocumentRef, entry: Entry, pack: Doc, span
         if "summary" in pack:
             contents.add_sketch(entry.first, pack["summary"])
         else:
-            contents.add_encoded(bson.decode(zlib.decompress(pack["contents"])), span)
+            lists = bson.decode(zlib.decompress(pack["contents"]))
+            contents.add_encoded(lists, span, is_in_order=True)
     except UNDECODABLE as error:
         raise _corrupt(ref, entry, repr(error)) from error
 
