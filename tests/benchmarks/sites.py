@@ -102,7 +102,7 @@ class RawEvents:
         return self._run(days, {"$group": {"_id": None, "p": p95}})[0]["p"][0]
 
     def views_and_visitors(self, days, dimensions):
-        """Return what a dashboard shows: the totals, each day, and the top keys of each dimension."""
+        """Return what a dashboard shows: the totals, the days, and the top keys of dimensions."""
         answers = [self._run(days, *self._visitors_by(None, views=True))]
         answers.append(self._run(days, *self._visitors_by(self._day(days), views=True)))
         for dimension in dimensions:

@@ -60,7 +60,7 @@ def test_a_small_website(db, events, measure, report):
 
     def open_page():
         page = client.get(f"/?zone={ZONE}").text
-        assert (page.count("In this range"), page.count("See all<")) == (2, 6)
+        assert (page.count("In this range"), page.count("See all<")) == (2, 10)
 
     contenders = {"ours": (open_page, 1), "raw": (lambda: raw.views_and_visitors(30, KEYS), 1)}
     wall = measure(contenders, rounds=3).wall

@@ -13,6 +13,7 @@ from tests.events.test_events import (  # noqa: F401
 )
 from tests.support.helpers import ago
 from tests.support.models import Blog, Meter, Site
+from tests.support.sketches import write_and_pack
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def test_across_follows_the_querysets_read_preference(db, uri, replica_set, monk
         blog, meter, servers = Blog().save(), Meter().save(), {}
         blog.visits(browsers="a").add(2, ago(40))
         Blog.visits.archive()
-        meter.visitors(endpoints="a").add("ann")
+        write_and_pack(meter.visitors(endpoints="a"), "ann")
         visits, visitors = (
             Blog.visits.across(documents(Blog)),
             Meter.visitors.across(documents(Meter)),
@@ -86,6 +87,7 @@ def test_across_follows_the_querysets_read_preference(db, uri, replica_set, monk
             "blog_aggregates",
             "blog_history",
             "meter",
+            "meter_history",
             "meter_sketches",
         }
         primary = "127.0.0.1", replica_set.primary().port

@@ -9,8 +9,9 @@ from mongoengine_tracking import FlushError, Tracking, TrackingError, buffered, 
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.conftest import forget_collections
 from tests.support.helpers import ago, fresh
-from tests.support.models import Blog, Page, Site
+from tests.support.models import Blog, Meter, Page, Site
 from tests.support.servers import mongod
+from tests.support.sketches import held, write_and_pack
 
 PASSWORD = "only-for-this-test"
 WRITING = ["find", "insert", "update", "remove", "listIndexes"]
@@ -72,6 +73,12 @@ def use_everything():
     )
     assert (blog.browsers.keys(), blog.reload().visits.on(ago(100))) == (["a", "b"], 5)
     blog.visits.erase(ago(0))
+    meter = Meter().save()
+    for days in range(3):
+        write_and_pack(meter.visitors, "ann", ago(days))
+    meter.visitors.erase(ago(1))
+    assert (Meter.visitors.archive(), held(meter.visitors)) == (0, {0: 1, 2: 1})
+    meter.delete()
     blog.delete()
     Page.objects.delete()
     db = mongoengine.get_db()

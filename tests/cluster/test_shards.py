@@ -29,6 +29,7 @@ from tests.storage.test_history import (  # noqa: F401
 from tests.support.articles import Article
 from tests.support.helpers import TODAY, ago, finish, race, start_script
 from tests.support.models import Meter, Shop, Site
+from tests.support.sketches import held, old_slots, store_old_slot, unlisted_packs
 
 SHARD_KEYS = {
     "site": "_id",
@@ -162,7 +163,10 @@ def test_corrections_on_shards(db):
     assert (db.meter.find_one(), db.meter_once.count_documents({})) == ({"_id": meter.pk}, 0)
 
 
-def test_sketches_and_reports_on_shards(db):
+@pytest.mark.parametrize("is_packed", [False, True], ids=["logged", "packed"])
+def test_sketches_and_reports_on_shards(db, request, is_packed):
+    if is_packed:
+        request.getfixturevalue("packed")
     meters = [Meter().save() for _ in range(12)]
     with buffered():
         for size, meter in enumerate(meters):
@@ -180,7 +184,17 @@ def test_sketches_and_reports_on_shards(db):
     meters[1].latency.merge(meters[2].latency)
     assert meters[1].latency.today.readings == 30
     Meter.objects.delete()
-    assert db.meter_sketches.count_documents({}) == 0
+    assert db.meter_sketches.count_documents({}) == db.meter_history.count_documents({}) == 0
+
+
+def test_old_slots_are_converted_and_erased_on_shards(db):
+    meters = [Meter().save() for _ in range(4)]
+    for meter in meters:
+        for days in range(3):
+            store_old_slot(meter, "duration", [1, 2, 3], ago(days))
+    duration = Meter.duration.across(Meter.objects)
+    assert (Meter.duration.archive(), duration.erase(ago(1).date())) == (4, 4)
+    assert (held(duration), old_slots(), unlisted_packs()) == ({0: 12, 2: 12}, [], [])
 
 
 def test_a_fork_with_a_full_buffer(db, uri):

@@ -15,13 +15,15 @@ from mongoengine_tracking import (
     aggregate,
     buffered,
     flush,
+    histogram,
     track,
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.support.articles import Article
-from tests.support.helpers import fresh, race
+from tests.support.helpers import collection, fresh, race
 from tests.support.models import Meter, Site
 from tests.support.servers import needs_bind
+from tests.support.sketches import held, write_and_pack
 
 
 class Booth(Tracking, Document):
@@ -29,6 +31,7 @@ class Booth(Tracking, Document):
 
     visits = track()
     slow = track(buffer_seconds=3600)
+    duration = histogram()
     browsers = aggregate()
 
 
@@ -146,6 +149,19 @@ def test_every_report_works_inside_a_transaction_and_sees_its_writes(db, transac
                 assert tracker.last_value == 1
             assert across.group_by("pk").overall() == {meter.pk: 2}
     assert meter.visitors.endpoints.today == {"a": 0}
+
+
+@needs_bind
+@pytest.mark.parametrize("commit", [True, False], ids=["commit", "abort"])
+def test_a_sketch_that_is_only_written_in_transactions_is_packed(db, transaction, commit):
+    it = Booth().save().duration
+    for days in range(3):  # The first creates the history, and the others pack.
+        with transaction(commit=commit or days < 2):
+            write_and_pack(it, 1, ago(days))
+            assert held(it) == dict.fromkeys(range(days + 1), 1)
+    assert held(it) == dict.fromkeys(range(3 if commit else 2), 1)
+    (pack,) = collection(it._owner, "_history").find()
+    assert pack["summary"]["count"] == len(held(it))
 
 
 @needs_bind

@@ -207,8 +207,8 @@ class PercentileSeries(_WithPercentiles, SummarySeries[Percentile | None]):
 class Histogram(Tracker[Percentile | None, PercentileSeries, Number | None]):
     """One document's histogram, such as `page.load_time`.
 
-    Each day is a `Percentile`, or `None` if the day has no readings. The stored size does not grow
-    with the number of readings. Every read sends a query.
+    Each day is a `Percentile`, or `None` if the day has no readings. The stored size of an hour
+    hardly grows with its readings. Every read sends a query.
     """
 
     __slots__ = ()

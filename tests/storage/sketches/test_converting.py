@@ -13,6 +13,7 @@ from tests.support.sketches import (
     both_kinds,
     held,
     old_slots,
+    open_documents,
     store_old_slot,
     stored_packs,
     unlisted_packs,
@@ -116,6 +117,7 @@ def test_another_call_comes_at_any_step(rival):
             archive("duration")
         assert not step.was_reached or (held(it), old_slots()) == (expected, [])
         assert unlisted_packs() == []
+        assert not step.was_reached or len(open_documents()) == bool(expected)
 
 
 @pytest.mark.parametrize("rival", ["erase", "clear"])

@@ -3,10 +3,12 @@
 from contextlib import suppress
 
 import pytest
+from mongoengine import get_db
 
-from mongoengine_tracking import FlushError, buffered, flush
+from mongoengine_tracking import FlushError, RefusedError, buffered, flush
+from mongoengine_tracking._mongoengine import copying
 from mongoengine_tracking._storage.buffer import collection as buffering
-from tests.support.helpers import ago, race
+from tests.support.helpers import ago, everything, race
 from tests.support.models import Meter
 from tests.support.sketches import (
     both_kinds,
@@ -177,3 +179,13 @@ def test_racing_writers_packers_and_readers(name, packed):
     it = getattr(Meter, name).of(pk)
     assert held(it) == held(it.endpoints("a")) == dict.fromkeys(range(6), 8)
     assert unlisted_packs() == []
+
+
+def test_a_copy_that_packing_keeps_overtaking_is_refused_and_leaves_nothing(name, monkeypatch):
+    it, real = with_a_pack_and_a_log(name), copying._copy_each_collection
+    monkeypatch.setattr(
+        copying, "_copy_each_collection", lambda *given: (real(*given), write_and_pack(it, 0))
+    )
+    with pytest.raises(RefusedError, match="was not copied"):
+        copy(it)
+    assert everything(get_db("other")) == {}

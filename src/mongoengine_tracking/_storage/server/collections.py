@@ -21,9 +21,9 @@ from .sessions import detached, in_transaction
 
 # The collation that compares text byte by byte, as MongoDB does when there is no collation.
 _SIMPLE_COLLATION = {"locale": "simple"}
-# The fields that follow the owner's id in the unique index of rows, and in that of sketches' slots.
+# The fields that follow the owner's id in the unique index of rows, and in that of sketches.
 _ROW_FIELDS = ["ns", "key"]
-_SLOT_FIELDS = ["tracker", "ns", "key", "minute"]
+_SKETCH_FIELDS = ["tracker", "ns", "key", "minute"]
 
 
 class Declarations(Protocol):
@@ -62,8 +62,8 @@ class ModelCollections:
     Attributes:
         documents: The owners.
         rows: The aggregate rows.
-        history: The chunks of archived days.
-        sketches: The slots of sketches.
+        history: The chunks of archived days, and the packs of sketches.
+        sketches: The open documents of sketches.
         once: The `once` keys that no longer fit in their owner's ledger.
         indexes: The indexes that `prepare` creates in each collection.
         identity: A dict key that is equal for the same collection on the same servers.
@@ -119,7 +119,7 @@ class ModelCollections:
                 # This spares `set` and `erase` from reading every chunk of a long history.
                 IndexModel(["tracked_id", "tracker", "last"]),
             ],
-            self.sketches: [IndexModel(["tracked_id", *_SLOT_FIELDS], unique=True)],
+            self.sketches: [IndexModel(["tracked_id", *_SKETCH_FIELDS], unique=True)],
             self.once: [
                 IndexModel(["tracked_id", "start"]),  # An erase finds its keys by time.
                 IndexModel("expires_at", expireAfterSeconds=0),
@@ -223,7 +223,7 @@ class ModelCollections:
 
         They may be from before an aggregate or a sketch was removed, or the class was renamed.
         """
-        candidates = [(self.sketches, _SLOT_FIELDS)]
+        candidates = [(self.sketches, _SKETCH_FIELDS)]
         # Rows under any other name may belong to another model that inherited the same `meta`.
         if self.rows.name == f"{self.documents.name}_aggregates":
             candidates.append((self.rows, _ROW_FIELDS))
@@ -242,10 +242,10 @@ class ModelCollections:
         return self.side_document_collections() + listed_by_owner
 
     def side_document_collections(self) -> list[tuple[Gateway, str]]:
-        """Return the part of `side_collections` that has rows and the slots of sketches.
+        """Return the part of `side_collections` that has rows and the open documents of sketches.
 
-        A row or a slot counts for whichever owner has its id. A chunk or a `once` key counts only
-        while a field of the owner refers to it.
+        Those count for whichever owner has their id. A chunk, a pack or a `once` key counts only
+        while another document refers to it.
         """
         collections = []
         if self.declared.has_rows():

@@ -47,7 +47,7 @@ class RowFilter(NamedTuple):
 
     @property
     def query(self) -> Doc:
-        """The filter on the `ns` and the `key` of a row, a chunk or a sketch's slot."""
+        """The filter on the `ns` and the `key` of a row, a chunk or any document of a sketch."""
         if self.paired_with is None:
             return {"ns": self.ns, **self._key_query()}
 
@@ -122,7 +122,7 @@ def _key_in(ns: Expression) -> Doc:
     """Return an expression for the first key of a pair, which follows the colon in its `ns`."""
     start = {"$add": [{"$indexOfCP": ["$$ns", ":"]}, 1]}
     rest = {"$substrCP": ["$$ns", start, {"$strLenCP": "$$ns"}]}
-    return let("ns", {"$ifNull": [ns, ""]}, rest)  # The slots of a sketch's total have no `ns`.
+    return let("ns", {"$ifNull": [ns, ""]}, rest)  # A sketch's total has no `ns`.
 
 
 def _as_expression(query: Doc, fields: dict[str, Doc]) -> Doc:
@@ -148,13 +148,13 @@ def rows_query(collections: ModelCollections, owner_id: object, ns: str | None =
 
 
 def keys(collections: ModelCollections, owner_id: object, ns: str) -> list[str]:
-    """Fetch the sorted keys of an aggregate for which a document has a row or a sketch's slot."""
+    """Fetch the sorted keys of an aggregate for which a document has a row or a sketch."""
     collections.check_owner_field()
     rows = collections.rows.find(rows_query(collections, owner_id, ns), {"_id": 0, "key": 1})
     used_keys = {row["key"] for row in rows}
     if collections.declared.has_sketches():
-        slots = {"tracked_id": {"$eq": owner_id}, **RowFilter(ns).query}
-        groups = collections.sketches.aggregate([{"$match": slots}, {"$group": {"_id": "$key"}}])
+        query = {"tracked_id": {"$eq": owner_id}, **RowFilter(ns).query}
+        groups = collections.sketches.aggregate([{"$match": query}, {"$group": {"_id": "$key"}}])
         used_keys |= {group["_id"] for group in groups}
     return sorted(used_keys)
 

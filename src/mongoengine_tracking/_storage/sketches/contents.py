@@ -17,7 +17,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from struct import Struct
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import bson
 
@@ -150,7 +150,10 @@ class Contents:
                 by_place[place] += values
 
         amounts = {place: self._codec.from_values(values) for place, values in by_place.items()}
+        sketches_by_place = defaultdict(list)
         for start, amount in self._sketches:
             if (place := place_of(start)) is not None:
-                amounts[place] = amounts[place] + amount if place in amounts else amount
+                sketches_by_place[place].append(amount)
+        for place, sketches in sketches_by_place.items():
+            amounts[place] = cast("Amount", add_up([amounts.get(place), *sketches]))
         return amounts

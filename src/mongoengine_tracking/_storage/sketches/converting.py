@@ -20,7 +20,7 @@ from ..writing.contention import MAX_ATTEMPTS, contention_error
 from . import packs
 from .codec import SketchCodec
 from .contents import Contents
-from .documents import FIELDS, OpenDocument, add_old_slot, old_slots_in, ref_of
+from .documents import FIELDS, IS_EMPTY, OpenDocument, add_old_slot, old_slots_in, ref_of
 from .packing import Plan, due_filter, rewrites_of
 
 SLOTS_PER_STEP = 500
@@ -66,6 +66,8 @@ def _convert(codec: SketchCodec, fmt: TrackerFormat, ref: DocumentRef) -> bool:
         if _has_unfinished_merge(fmt, ref, slots):
             _log.warning("A merge into %s is unfinished. Finish it, and archive again.", ref.label)
             return moved
+        if not slots:  # If the key has been cleared meanwhile, its new document must not remain.
+            ref.gateway.delete_many(ref.filter | IS_EMPTY)
         if stored is None:
             if not slots:
                 return moved

@@ -49,12 +49,18 @@ class SketchErasure:
             self._erasure.owners_matching,
         )
         yield from matching(collections.sketches, "tracked_id", ids, self._old_slots)
-        to_delete = self._open_documents | ({} if self._span == FOREVER else IS_EMPTY)
-        yield from matching(collections.sketches, "tracked_id", ids, to_delete)
-        if self._span != FOREVER:
+        if self._span == FOREVER:
+            yield from matching(collections.sketches, "tracked_id", ids, self._open_documents)
+            any_pack = self._packs | packs.of_tracker(self._fmt.name)
+            yield from matching(collections.history, "tracked_id", ids, any_pack)
+        else:
+            empty = self._open_documents | IS_EMPTY
+            yield from matching(collections.sketches, "tracked_id", ids, empty)
             yield from self._owners_with_slots()
-        for dead in packs.find_dead(collections, self._fmt.name, self._packs, self._max_time_ms):
-            yield from (pack["tracked_id"] for pack in dead)
+            for dead in packs.find_dead(
+                collections, self._fmt.name, self._packs, self._max_time_ms
+            ):
+                yield from (pack["tracked_id"] for pack in dead)
         if self._clears_everything:
             has_merges = {self._fmt.merged: {"$exists": True}}
             yield from matching(collections.documents, "_id", ids, has_merges)
