@@ -36,8 +36,14 @@ def events(db):
 
 
 def megabytes_on_disk(db, *names):
+    """Return the space that some collections and their indexes use, and the size of their files.
+
+    The files also have free blocks. How many depends on when the server last wrote a checkpoint.
+    """
     stats = [db.command("collStats", name) for name in names]
-    return sum(each["storageSize"] + each["totalIndexSize"] for each in stats) / 1e6
+    files = sum(each["storageSize"] + each["totalIndexSize"] for each in stats)
+    free = sum(each["freeStorageSize"] for each in stats)
+    return (files - free) / 1e6, files / 1e6
 
 
 def test_a_small_website(db, events, measure, report):
@@ -49,11 +55,11 @@ def test_a_small_website(db, events, measure, report):
     report(label, wall["ours"] / EVENTS / raw_wall, floor=1)
 
     db.client.admin.command("fsync")
-    sketches = megabytes_on_disk(db, "rollups_sketches", "rollups_history")
-    report("the disk space of the visitors, with indexes", sketches, floor=6.5, goal=5, unit="MB")
-    views = megabytes_on_disk(db, "rollups", "rollups_aggregates")
-    report("the same for the counts of events", views, unit="MB")
-    report("the same for the raw events", megabytes_on_disk(db, "hits"), unit="MB")
+    used, files = megabytes_on_disk(db, "rollups_sketches", "rollups_history")
+    report("the disk space that the visitors use, with indexes", used, floor=4.9, unit="MB")
+    report("the size of those files, with their free blocks", files, unit="MB")
+    for noun, names in (("counts", ["rollups", "rollups_aggregates"]), ("raw events", ["hits"])):
+        report(f"the disk space that the {noun} use", megabytes_on_disk(db, *names)[0], unit="MB")
 
     client, raw = Client(dashboard(site, authorize=lambda request: True)), RawEvents(db, ZONE)
     assert site.visitors.overall(days=30) == pytest.approx(raw.visitors(30), rel=0.03)

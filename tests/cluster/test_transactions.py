@@ -20,7 +20,7 @@ from mongoengine_tracking import (
 )
 from mongoengine_tracking._storage.buffer import collection as buffering
 from tests.support.articles import Article
-from tests.support.helpers import collection, fresh, race
+from tests.support.helpers import ago, collection, fresh, race
 from tests.support.models import Meter, Site
 from tests.support.servers import needs_bind
 from tests.support.sketches import held, write_and_pack
