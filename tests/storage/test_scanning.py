@@ -10,7 +10,7 @@ from pymongo.collection import Collection
 from mongoengine_tracking import CorruptDataError, Tracking, aggregate, buffered
 from mongoengine_tracking._storage.history import chunks
 from mongoengine_tracking._storage.reading import scanning, scope
-from mongoengine_tracking._storage.sketches import scanning as sketch_scanning
+from mongoengine_tracking._storage.sketches import pieces
 from tests.kinds.cases import every_kind
 from tests.support.helpers import NOW, TODAY, ago, collection, insert, key, store
 from tests.support.models import Blog, Page
@@ -31,10 +31,10 @@ def finds(monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    for module in (scope, scanning, sketch_scanning):
+    for module in (scope, scanning, pieces):
         monkeypatch.setattr(module, "BATCH", 2)
     monkeypatch.setattr(scanning, "_MAX_WAITING", 2)
-    monkeypatch.setattr(sketch_scanning, "_BYTES_AT_ONCE", 0)
+    monkeypatch.setattr(pieces, "_BYTES_AT_ONCE", 0)
 
 
 def archived_blog():

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from mongoengine_tracking import CorruptDataError
-from mongoengine_tracking._storage.sketches import converting, scanning
+from mongoengine_tracking._storage.sketches import converting, pieces
 from mongoengine_tracking.events import Rollup
 from tests.support.helpers import NOW, ago, collection, everything
 from tests.support.models import Meter
@@ -48,7 +48,7 @@ def archive(name):
 @both_kinds
 @pytest.mark.parametrize("slots_per_piece", [1, 500])
 def test_every_reader_gives_the_same_afterwards(db, name, slots_per_piece, monkeypatch):
-    monkeypatch.setattr(scanning, "_OLD_SLOTS_PER_PIECE", slots_per_piece)
+    monkeypatch.setattr(pieces, "_OLD_SLOTS_PER_PIECE", slots_per_piece)
     it = with_old_slots(name, key="a")
     write_and_pack(it(endpoints="a"), 7, ago(2))
     write(it(endpoints="b"), 8, ago(1))
@@ -71,7 +71,7 @@ def test_every_reader_gives_the_same_afterwards(db, name, slots_per_piece, monke
 
 @both_kinds
 def test_a_merge_takes_each_slot_once_wherever_its_parts_are(name, monkeypatch):
-    monkeypatch.setattr(scanning, "_OLD_SLOTS_PER_PIECE", 1)
+    monkeypatch.setattr(pieces, "_OLD_SLOTS_PER_PIECE", 1)
     it = with_old_slots(name)
     write_and_pack(it, 7, ago(2))
     write(it, 8, ago(2))
@@ -132,8 +132,8 @@ def test_it_comes_at_any_step_of_an_erase(rival):
 
 @pytest.mark.parametrize("slots_read", [1, 2, 3])
 def test_it_overtakes_a_reader_that_has_read_some_old_slots(slots_read, monkeypatch):
-    monkeypatch.setattr(scanning, "BATCH", 0)  # One document in each reply.
-    real = scanning.groupby
+    monkeypatch.setattr(pieces, "BATCH", 0)  # One document in each reply.
+    real = pieces.groupby
 
     def overtaken(documents):
         for number, document in enumerate(documents, 1):
@@ -143,7 +143,7 @@ def test_it_overtakes_a_reader_that_has_read_some_old_slots(slots_read, monkeypa
 
     it = with_old_slots("duration")
     write(it, 7, ago(2))
-    monkeypatch.setattr(scanning, "groupby", lambda found, key: real(overtaken(found), key))
+    monkeypatch.setattr(pieces, "groupby", lambda found, key: real(overtaken(found), key))
     assert (held(it), old_slots()) == (OLD | {2: 2}, [])
 
 

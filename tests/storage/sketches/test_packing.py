@@ -11,7 +11,7 @@ import pytest
 from bson import ObjectId
 
 from mongoengine_tracking import CorruptDataError, buffered
-from mongoengine_tracking._storage.sketches import layout, packing, packs, scanning
+from mongoengine_tracking._storage.sketches import layout, packing, packs, pieces
 from tests.support.helpers import NOW, ago, collection, everything
 from tests.support.models import Meter
 from tests.support.sketches import (
@@ -112,11 +112,11 @@ def test_a_total_reads_the_contents_only_of_the_packs_at_its_ends(db, it, packed
     with buffered():
         for n in range(100):
             write(it, n + 1, ago(n))
-    assert len(entries()) > 5
+    assert len(entries()) == 15
     before = everything(db)
     fetched.clear()
     figure = it.overall(first=ago(93).date(), last=ago(3).date())
-    assert (fetched.count("contents"), len(fetched)) == (2, len(entries()))
+    assert (fetched.count("contents"), fetched.count("summary")) == (2, 12)
     days = it.on(ago(93), ago(3))
     assert figure == (days.distinct if hasattr(days, "distinct") else days.percentile(50))
     assert everything(db) == before
@@ -124,7 +124,7 @@ def test_a_total_reads_the_contents_only_of_the_packs_at_its_ends(db, it, packed
 
 @both_kinds
 def test_a_long_history_is_read_and_merged_in_pieces(meter, name, packed, monkeypatch):
-    monkeypatch.setattr(scanning, "_BYTES_AT_ONCE", 400)
+    monkeypatch.setattr(pieces, "_BYTES_AT_ONCE", 400)
     monkeypatch.setattr(layout, "_BYTES_PER_UPDATE", 400)
     it, target = getattr(meter, name), getattr(Meter().save(), name)
     with buffered():

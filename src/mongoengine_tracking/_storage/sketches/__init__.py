@@ -6,7 +6,8 @@ contents.py    how slots are encoded, in a log and in a pack
 documents.py   the open document, which has a log and a list of packs
 packs.py       making, fetching and deleting packs, and swapping them into a list
 packing.py     moving a log into packs, and which packs are joined
-scanning.py    reading
+pieces.py      fetching what many keys have stored, while other processes change it
+scanning.py    answering a request
 erasing.py     removing a span of time
 converting.py  moving the slots of formats 2 and 3 into packs
 """
