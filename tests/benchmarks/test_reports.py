@@ -34,20 +34,20 @@ BOUNDS = {
         ALL_TIME: {"floor": 1.2, "goal": 1},
         MONTH: {"floor": (23, 12), "goal": 20},
         COUNTRIES: {"floor": 1.75, "goal": 2},
-        VISITORS: {"floor": 5, "goal": 5},
-        BY_DAY: {"floor": 5, "goal": 5},
-        TOP_VISITORS: {"floor": 5, "goal": 5},
-        PERCENTILE: {"floor": 2, "goal": 2},
+        VISITORS: {"floor": 6, "goal": 5},
+        BY_DAY: {"floor": 9, "goal": 5},
+        TOP_VISITORS: {"floor": 7.5, "goal": 5},
+        PERCENTILE: {"floor": 6.3, "goal": 2},
     },
     "busy": {
         WEEK: {"floor": (5.8, 5), "goal": 10},
         ALL_TIME: {"floor": 2, "goal": 1},
         MONTH: {"floor": (92, 31), "goal": 100},
         COUNTRIES: {"floor": 16.5, "goal": 10},
-        VISITORS: {"floor": 15, "goal": 15},
-        BY_DAY: {"floor": 15, "goal": 15},
-        TOP_VISITORS: {"floor": 15, "goal": 15},
-        PERCENTILE: {"floor": 5, "goal": 5},
+        VISITORS: {"floor": 58, "goal": 15},
+        BY_DAY: {"floor": 27, "goal": 15},
+        TOP_VISITORS: {"floor": 58, "goal": 15},
+        PERCENTILE: {"floor": 33, "goal": 5},
     },
 }
 
@@ -182,4 +182,4 @@ def test_a_site(db, measure, report, tabulate, site):
     if site == "long tail":
         queries = sum(costs[NEW_YORK][name]["raw"].wall for name in BOUNDS[site])
         label = f"{site}: the dashboard's page, against all eight queries"
-        report(label, queries / dashboard_milliseconds(measure), floor=0.88, at_least=True)
+        report(label, queries / dashboard_milliseconds(measure), floor=4.2, at_least=True)

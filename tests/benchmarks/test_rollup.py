@@ -52,7 +52,7 @@ def test_a_small_website(db, events, measure, report):
     raw_wall = measure({"raw": (raw_write(db.raw), 100)}, rounds=5).wall["raw"]
     wall = measure({"ours": (lambda: site.record_many(events), 1)}, rounds=1, warm_ups=0).wall
     label = "`record_many`, for each event / a raw write, wall"
-    report(label, wall["ours"] / EVENTS / raw_wall, floor=1)
+    report(label, wall["ours"] / EVENTS / raw_wall, floor=0.87)
 
     db.client.admin.command("fsync")
     used, files = megabytes_on_disk(db, "rollups_sketches", "rollups_history")
@@ -71,4 +71,4 @@ def test_a_small_website(db, events, measure, report):
     contenders = {"ours": (open_page, 1), "raw": (lambda: raw.views_and_visitors(30, KEYS), 1)}
     wall = measure(contenders, rounds=3).wall
     label = "how many times faster the dashboard's page is than seven queries over the raw events"
-    report(label, wall["raw"] / wall["ours"], floor=3, goal=3, at_least=True)
+    report(label, wall["raw"] / wall["ours"], floor=10, goal=3, at_least=True)

@@ -51,7 +51,7 @@ def test_writes(db, measure, report):
     for name, floor in (("add", 1 / 12), ("observe", 1 / 15)):
         label = f"a buffered `{name}` with its share of the flush / a raw write"
         report(label, cpu[name] / EVENTS / cpu["raw"], floor=floor, goal=1 / 20)
-    for name, floor in (("add", 3.4), ("observe", 3.2)):
+    for name, floor in (("add", 3.7), ("observe", 3.7)):
         label = f"a direct `{name}` / a raw write"
         report(label, cpu[f"direct {name}"] / cpu["raw"], floor=floor, goal=3)
 
@@ -97,7 +97,7 @@ def test_direct_writes_with_their_upkeep(db, measure, report, each_hour):
     traffic = "5,000 an hour" if each_hour else "5 a day"
     for name in ("add", "observe"):
         label = f"a direct `{name}` at {traffic}, after a day and after a year / a raw write, wall"
-        report(label, *(wall[age, name] / wall["raw"] for age in ("young", "old")), floor=6)
+        report(label, *(wall[age, name] / wall["raw"] for age in ("young", "old")), floor=4.8)
 
 
 def test_reading_a_busy_month(db, measure, report):
@@ -108,7 +108,7 @@ def test_reading_a_busy_month(db, measure, report):
     contenders = {"raw": (raw_write(db.raw), 100), "read": (lambda: visitors.last_days(31), 1)}
     cpu = measure(contenders, rounds=5).cpu
     label = "reading 30 days that have 5,000 ids an hour / a raw write"
-    report(label, cpu["read"] / cpu["raw"], floor=1700, goal=3000)
+    report(label, cpu["read"] / cpu["raw"], floor=1300, goal=3000)
 
     received = []
     for days in range(28, 33):  # The range begins in different places of a pack.
@@ -152,6 +152,6 @@ def test_the_size_of_a_day(db, report, time_machine):
             stored = [*db.summarised_sketches.find({"tracker": name})]
             stored += db.summarised_history.find({"tracker": f"{name}/packs"})
             sizes.append(6 * sum(len(bson.encode(each)) for each in stored) / 1e6)
-    for name, noun, floor in (("visitors", "ids", 0.75), ("load_time", "readings", (0.3, 0.35))):
+    for name, noun, floor in (("visitors", "ids", 0.68), ("load_time", "readings", (0.15, 0.19))):
         label = f"the stored size of a day with a million {noun}, and with ten million"
         report(label, *megabytes[name], floor=floor, goal=1, unit="MB")

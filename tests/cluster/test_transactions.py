@@ -155,13 +155,30 @@ def test_every_report_works_inside_a_transaction_and_sees_its_writes(db, transac
 @pytest.mark.parametrize("commit", [True, False], ids=["commit", "abort"])
 def test_a_sketch_that_is_only_written_in_transactions_is_packed(db, transaction, commit):
     it = Booth().save().duration
-    for days in range(3):  # The first creates the history, and the others pack.
+    for days in range(3):  # The first also creates the history.
         with transaction(commit=commit or days < 2):
-            write_and_pack(it, 1, ago(days))
-            assert held(it) == dict.fromkeys(range(days + 1), 1)
-    assert held(it) == dict.fromkeys(range(3 if commit else 2), 1)
+            for reading in (1, 2):
+                write_and_pack(it, reading, ago(days))
+            assert held(it) == dict.fromkeys(range(days + 1), 2)
+    assert held(it) == dict.fromkeys(range(3 if commit else 2), 2)
     (pack,) = collection(it._owner, "_history").find()
-    assert pack["summary"]["count"] == len(held(it))
+    assert pack["summary"]["count"] == 2 * len(held(it))
+    write_and_pack(it, 3)
+    assert len(collection(it._owner, "_history").index_information()) == 3
+
+
+@needs_bind
+def test_a_transaction_whose_packing_fails_is_retried(db, fail):
+    it = Booth().save().duration
+    write_and_pack(it, 1)
+    transient = {"errorCode": 112, "errorLabels": ["TransientTransactionError"]}
+    with (
+        fail("insert", "booth_history", **transient),
+        db.client.start_session() as session,
+        session.bind(),
+    ):
+        session.with_transaction(lambda _: write_and_pack(it, 2))
+    assert held(it) == {0: 2}
 
 
 @needs_bind

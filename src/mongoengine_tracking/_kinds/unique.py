@@ -153,8 +153,12 @@ class _IdsCodec(SketchCodec[Ids]):
         return amount if amount.is_few or is_one_sketch else amount.folded()
 
     def fingerprint(self, amount: Ids) -> object:
-        """The bytes of a sketch depend on the order in which it got its ids. Its count does not."""
-        return amount if amount.is_few else amount.count()
+        """Leave out what depends on the order of the ids: a sketch's header, and its own order."""
+        if amount.is_few:
+            return amount
+        (sketch,) = amount.folded().sketches
+        header_bytes = 4 * sketch[0]
+        return bytes(sorted(sketch[header_bytes:]))
 
 
 class Distinct(Day):

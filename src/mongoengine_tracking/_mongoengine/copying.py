@@ -5,7 +5,7 @@ side collections. A stored document that is inserted into another collection, as
 and `save`, is a *copy*. A copy gets the counts that its original has on the server at that moment.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from mongoengine import Document
@@ -17,6 +17,7 @@ from .._storage.server.collections import ModelCollections
 from .._storage.server.gateway import Change
 from .._storage.server.orphans import delete_orphans, delete_side_data_of_missing, existing_ids
 from .._storage.server.refs import DocumentRef, document_ref
+from .._storage.sketches.documents import HAS_CONVERTED
 from .._storage.values.bson_values import batches, hashable
 from ..errors import RefusedError, TrackingError
 from .locating import collections_of, stored_id
@@ -97,13 +98,13 @@ def _copy_side_documents(
 ) -> None:
     """Copy everything that one document has in the side collections.
 
-    The collections are copied one after another. If a writer replaces a pack or a chunk meanwhile,
-    a copy may list one that was not copied. The copying then starts again.
+    The collections are copied one after another. If counts move between documents meanwhile, the
+    copy could have those counts twice or not at all. The copying then starts again.
     """
     for _ in range(ATTEMPTS):
-        history_before = _ids_in_history(source, owner_id)
+        places_before = _places_of_counts(source, owner_id)
         _copy_each_collection(source, target, owner_id)
-        if _ids_in_history(source, owner_id) == history_before:
+        if _places_of_counts(source, owner_id) == places_before:
             return
         delete_side_data_of_missing(target, [owner_id])
     raise RefusedError(
@@ -112,9 +113,13 @@ def _copy_side_documents(
     )
 
 
-def _ids_in_history(collections: ModelCollections, owner_id: object) -> set[object]:
-    found = collections.history.find({"tracked_id": {"$eq": owner_id}}, {"_id": 1})
-    return {stored["_id"] for stored in found}
+def _places_of_counts(collections: ModelCollections, owner_id: object) -> set[Hashable]:
+    """Return something that changes when counts move into a chunk or a pack, but not by a write."""
+    of_owner = {"tracked_id": {"$eq": owner_id}}
+    found = list(collections.history.find(of_owner, {"_id": 1}))
+    if collections.declared.has_sketches():
+        found += collections.sketches.find(of_owner | HAS_CONVERTED, {"converted": 1})
+    return set(map(hashable, found))
 
 
 def _copy_each_collection(

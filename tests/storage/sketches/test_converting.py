@@ -5,7 +5,9 @@ from contextlib import suppress
 import pytest
 
 from mongoengine_tracking import CorruptDataError
+from mongoengine_tracking._mongoengine import copying
 from mongoengine_tracking._storage.sketches import converting, pieces
+from mongoengine_tracking._storage.sketches.documents import OpenDocument, ref_of
 from mongoengine_tracking.events import Rollup
 from tests.support.helpers import NOW, ago, collection, everything
 from tests.support.models import Meter
@@ -102,6 +104,7 @@ RIVALS = {
     "packing": (lambda it: write_and_pack(it, 7, ago(2)), OLD | {2: 2}),
     "archive": (lambda it: archive(it._declaration.name), OLD),
     "erase": (lambda it: it.erase(ago(2).date()), {3: 3, 1: 2}),
+    "erase of nothing": (lambda it: it.erase(ago(9).date()), OLD),
     "clear": (lambda it: it.clear(), {}),
     "report": (report, OLD),
 }
@@ -145,6 +148,30 @@ def test_it_overtakes_a_reader_that_has_read_some_old_slots(slots_read, monkeypa
     write(it, 7, ago(2))
     monkeypatch.setattr(pieces, "groupby", lambda found, key: real(overtaken(found), key))
     assert (held(it), old_slots()) == (OLD | {2: 2}, [])
+
+
+def test_a_copy_that_has_read_an_old_slot_before_its_deletion_does_not_count_it_twice(monkeypatch):
+    it, real = with_old_slots("duration"), copying.batches
+    monkeypatch.setattr(converting, "SLOTS_PER_STEP", 9)
+    with monkeypatch.context() as patch:
+        patch.setattr(converting, "_delete_converted", lambda document: kill())
+        with pytest.raises(Killed):
+            archive("duration")
+
+    def overtaken(documents):
+        """As if the open document came in a later reply than the old slots."""
+        for document in documents:
+            if isinstance(document, dict) and document.get("minute") == "open" and old_slots():
+                converting._delete_converted(
+                    OpenDocument(ref_of(it_collections, "duration", document), document)
+                )
+                (document,) = open_documents()
+            yield document
+
+    it_collections = it._store().locate().collections
+    monkeypatch.setattr(copying, "batches", lambda found, size: real(overtaken(found), size))
+    it._owner.switch_db("other").save(force_insert=True)
+    assert held(Meter.objects.using("other").get().duration) == OLD
 
 
 @both_kinds

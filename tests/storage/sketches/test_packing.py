@@ -10,7 +10,7 @@ import bson
 import pytest
 from bson import ObjectId
 
-from mongoengine_tracking import CorruptDataError, buffered
+from mongoengine_tracking import CorruptDataError, UsageError, buffered
 from mongoengine_tracking._storage.sketches import layout, packing, packs, pieces
 from tests.support.helpers import NOW, ago, collection, everything
 from tests.support.models import Meter
@@ -95,6 +95,26 @@ def test_packs_stay_apart_and_within_their_size(it, monkeypatch, shuffled):
     assert (held(it), unlisted_packs()) == (dict.fromkeys(range(40), 24), [])
 
 
+@both_kinds
+def test_scattered_late_writes_are_packed_a_few_packs_at_a_time(name, it, fetched, monkeypatch):
+    for size, value in {"TINY_BYTES": 0, "SMALL_BYTES": 0, "BYTES_TO_COPY": 1}.items():
+        monkeypatch.setattr(packing, size, value)
+    monkeypatch.setattr(packing, "_BYTES_TO_COPY_PER_NEW_BYTE", 0)
+    monkeypatch.setattr(packing, "LOG_BYTES", 60)
+    for days in range(0, 50, 10):
+        write_and_pack(it, 1, ago(days))
+    with buffered():
+        for days in range(0, 50, 10):
+            write(it, 2, ago(days))
+        fetched.clear()
+        monkeypatch.setattr(packing, "BYTES_PER_CHECK", 0)
+    assert fetched == ["contents"]
+    assert held(it) == dict.fromkeys(range(0, 50, 10), 2)
+    assert getattr(Meter, name).archive() == 1
+    assert open_documents()[0]["log"] == {"integers": []}
+    assert held(it) == dict.fromkeys(range(0, 50, 10), 2)
+
+
 def test_a_busy_slot_does_not_make_a_large_pack_be_copied_again_and_again(meter, monkeypatch):
     monkeypatch.setattr(packing, "SMALL_BYTES", 10_000)
     for turn in range(14):
@@ -138,16 +158,26 @@ def test_a_long_history_is_read_and_merged_in_pieces(meter, name, packed, monkey
     assert held(target) == held(it) == dict.fromkeys(range(100), 1) | {50: 2}
 
 
-def test_packing_a_source_does_not_make_it_seem_changed(meter):
+@pytest.mark.parametrize("half", [50, 780, 4000])
+def test_a_source_has_changed_by_other_ids_but_not_by_packing(meter, half, monkeypatch):
+    monkeypatch.setattr(packing, "LOG_BYTES", 10**6)
     target = Meter().save()
-    for first in (0, 50):
-        with buffered():
-            for n in range(first, first + 50):
-                meter.visitors.add(n, ago(1))
+
+    def add_twice_half(first):
+        for turn in (0, half):
+            with buffered():
+                for n in range(half):
+                    meter.visitors.add(first + turn + n, ago(1))
+
+    add_twice_half(0)
     target.visitors.merge(meter.visitors)
     write_and_pack(meter.visitors, "later")
     target.visitors.merge(meter.visitors)
-    assert held(target.visitors) == {1: 100, 0: 1}
+    assert held(target.visitors) == held(meter.visitors)
+    meter.visitors.erase(ago(1))
+    add_twice_half(10_000)
+    with pytest.raises(UsageError, match="has changed"):
+        target.visitors.merge(meter.visitors)
 
 
 def test_readings_keep_their_type_and_every_digit(meter):

@@ -72,16 +72,20 @@ def _convert(codec: SketchCodec, fmt: TrackerFormat, ref: DocumentRef) -> bool:
             if not slots:
                 return moved
             ref.create()
-        elif _pack(codec, document, slots):
-            moved, is_done = True, len(slots) < limit
-            limit, conflicts = min(2 * limit, SLOTS_PER_STEP), 0
-        else:  # A shorter step is more likely to fit between the packings of a busy writer.
+            continue
+
+        rewrite = _rewrite(codec, document, slots)
+        if packs.store([rewrite]):
+            # Another process got ahead. A shorter step fits better between a writer's packings.
             limit, conflicts = max(limit // 2, 1), conflicts + 1
+        else:
+            moved, is_done = True, len(slots) < limit and not rewrite.logged
+            limit, conflicts = min(2 * limit, SLOTS_PER_STEP), 0
     raise contention_error(ref)
 
 
-def _pack(codec: SketchCodec, document: OpenDocument, slots: list[Doc]) -> bool:
-    """Pack some old slots together with the log. Return `False` if another process got ahead."""
+def _rewrite(codec: SketchCodec, document: OpenDocument, slots: list[Doc]) -> packs.Rewrite:
+    """Return the revision in which some old slots are packed together with the log."""
     contents = Contents(codec)
     for slot in slots:
         add_old_slot(contents, document.ref, slot)
@@ -91,7 +95,7 @@ def _pack(codec: SketchCodec, document: OpenDocument, slots: list[Doc]) -> bool:
         rewrite.other_fields["converted"] = {"step": rewrite.rev, "minutes": minutes}
     for slot in slots:  # Format 2 noted in a histogram's slots which sources it had merged.
         rewrite.other_fields |= {f"merged.{address}": True for address in slot.get("merged", ())}
-    return not packs.store([rewrite])
+    return rewrite
 
 
 def _delete_converted(document: OpenDocument) -> None:

@@ -44,6 +44,8 @@ FIELDS = dict.fromkeys(("tracked_id", "ns", "key", "rev", "log", "packs", "conve
 IS_EMPTY = {
     f"{path}.0": {"$exists": False} for path in ("packs", *(f"log.{name}" for name in LISTS))
 }
+# A filter for those that old slots have been moved into.
+HAS_CONVERTED = {"converted": {"$exists": True}}
 # What decoding raises for data that is not in the format. The first two are from datasketches.
 UNDECODABLE = (RuntimeError, IndexError, *MALFORMED, BSONError, zlib.error)
 
@@ -160,12 +162,10 @@ class OpenDocument:
         """Ask the primary whether the document still has this revision."""
         return self.ref.find({"_id": 1}, {"rev": self.rev}) is not None
 
-    def swap(self, rev: int, entries: list[Entry], log: Doc, other_fields: Doc) -> Change:
-        """Return the change that replaces the list of packs, and the log as far as it was read."""
-        values = {"rev": rev, "packs": [entry._asdict() for entry in entries], **other_fields}
+    def swap(self, values: Doc, log: Doc, last: int | None) -> Change:
+        """Return the change that sets some fields, and replaces the log as far as it was read."""
         fields: Doc = {path: {"$literal": value} for path, value in values.items()}
-        if entries:  # A converted slot may be later than any slot that was written here.
-            fields["last"] = {"$max": ["$last", max(entry.last for entry in entries)]}
+        fields["last"] = {"$max": ["$last", last]}
         for name in LISTS:
             if name in log or name in self._log:
                 stored = {"$ifNull": [f"$log.{name}", []]}

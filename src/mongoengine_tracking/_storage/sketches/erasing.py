@@ -17,7 +17,7 @@ from ..writing.contention import MAX_ATTEMPTS, contention_error
 from ..writing.write import Amounts
 from . import packs
 from .codec import SketchCodec
-from .contents import Contents, encode
+from .contents import Contents
 from .documents import FIELDS, IS_EMPTY, OPEN, Entry, OpenDocument, old_slots_in, ref_of
 from .packing import DOCUMENTS_PER_STEP
 from .packs import Packs, Rewrite
@@ -148,9 +148,8 @@ class SketchErasure:
         """Return the document without the span's slots, or `None` if it has no such slots."""
         rewrite = Rewrite(self._codec, document)
         logged = document.log(self._codec).by_slot()
-        still_logged = _outside(self._span, logged)
-        rewrite.log = encode(self._codec, still_logged)
-        is_changed = len(still_logged) < len(logged)
+        rewrite.logged = _outside(self._span, logged)
+        is_changed = len(rewrite.logged) < len(logged)
         for entry in document.entries:
             if entry.is_within(self._span):  # It is not decoded, so it may be corrupt or missing.
                 rewrite.drop_pack(entry)

@@ -1,8 +1,8 @@
 """Moving a log into packs, so that the open document stays small without a scheduled job.
 
 A write checks by chance whether its log is due, as a counter's write checks for days to archive.
-The whole log is then packed. A slot that falls inside a pack's stretch of time goes into a new copy
-of that pack, so that each slot is in only one pack however late its writes are.
+A slot that falls inside a pack's stretch of time goes into a new copy of that pack, so that the
+slot's parts end up together however late its writes are.
 
 Readers want few packs, and writers want to copy few bytes. So the latest pack is small, and packs
 grow by joining neighbours of a similar size, which copies each slot only a few times.
@@ -43,6 +43,10 @@ SMALL_BYTES = 64_000
 LARGEST_BYTES = 1_000_000
 _SECONDS_IN_SMALL_PACK = 32 * DAY
 _SECONDS_IN_LARGE_PACK = 8 * DAY
+# Late writes can each fall into a different pack. One packing copies packs of about this size, or
+# more for a large log, and leaves the slots of any other packs in the log for the next packing.
+BYTES_TO_COPY = 2_000_000
+_BYTES_TO_COPY_PER_NEW_BYTE = 16
 _HALF_OF_A_DOCUMENT = 8_000_000
 
 # How many open documents are rewritten together. Their packs are all in memory at once.
@@ -78,16 +82,19 @@ def make_room(codec: SketchCodec, ref: DocumentRef) -> bool:
 
 
 def _pack_and_log_failure(codec: SketchCodec, refs: list[DocumentRef]) -> None:
-    """Pack what is due. A failure is not raised, because the caller's write is already stored."""
-    collections = refs[0].collections
+    """Pack what is due. A failure is not raised, because the caller's write is already stored.
+
+    The exception is an error from the server inside a transaction, which has undone that write.
+    """
+    is_in_transaction = in_transaction(refs[0].collections.client)
     try:
-        if not in_transaction(collections.client):
-            detached(partial(_pack_due, codec, refs))
-        elif collections.history.indexes():
+        if is_in_transaction:
             _pack_due(codec, refs)  # Only the transaction can change the documents that it wrote.
-        else:  # A transaction cannot use a collection that is newer than itself. The next one can.
-            detached(partial(collections.prepare, collections.history))
-    except (PyMongoError, TrackingError):
+        else:
+            detached(partial(_pack_due, codec, refs))
+    except (PyMongoError, TrackingError) as error:
+        if is_in_transaction and isinstance(error, PyMongoError):
+            raise
         _log.exception("Could not pack %s; nothing is lost.", refs[0].label)
 
 
@@ -117,6 +124,10 @@ class _Run:
     @property
     def is_changed(self) -> bool:
         return bool(self.new_starts) or len(self.entries) > 1
+
+    @property
+    def copied_size(self) -> int:
+        return sum(entry.size for entry in self.entries)
 
     def absorb(self, later: _Run) -> None:
         self.last = max(self.last, later.last)
@@ -169,7 +180,19 @@ class Plan:
             self._new[start] = codec.compacted(amount)
         self._add(self._new, old_slots)
         sizes = {start: encoded_size(codec, amount) for start, amount in self._new.items()}
-        self._runs = _changed_runs(document.entries, sizes)
+        runs = _changed_runs(document.entries, sizes)
+
+        # The runs that take the most from the log, for each byte that they copy, go first.
+        runs.sort(key=lambda run: run.copied_size / run.size)
+        bytes_left = max(BYTES_TO_COPY, _BYTES_TO_COPY_PER_NEW_BYTE * sum(sizes.values()))
+        self._runs: list[_Run] = []
+        self._postponed: Amounts = {}
+        for run in runs:
+            if bytes_left > 0:
+                self._runs.append(run)
+                bytes_left -= run.copied_size
+            else:
+                self._postponed |= {start: self._new[start] for start in run.new_starts}
 
     @property
     def entries_to_copy(self) -> list[Entry]:
@@ -177,6 +200,7 @@ class Plan:
 
     def rewrite(self, fetched: Packs) -> Rewrite:
         rewrite = Rewrite(self._codec, self.document)
+        rewrite.logged = self._postponed
         for run in self._runs:
             amounts = {start: self._new[start] for start in run.new_starts}
             # A pack that cannot be read stays in the list, so that the log does not grow for ever.

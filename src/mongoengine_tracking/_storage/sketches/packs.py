@@ -21,8 +21,9 @@ from ...errors import CorruptDataError
 from ..history import chunks
 from ..server.collections import ModelCollections
 from ..server.failures import translate_error
-from ..server.gateway import Gateway
+from ..server.gateway import Change, Gateway
 from ..server.refs import DocumentRef
+from ..server.sessions import in_transaction
 from ..values.bson_values import BsonValue, Doc, batches, hashable
 from ..writing.write import Amounts
 from .codec import SketchCodec
@@ -93,7 +94,7 @@ class Rewrite:
     """The next revision of an open document. It begins with the same packs and an empty log.
 
     Attributes:
-        log: The encoded slots that take the place of the log that was read.
+        logged: The slots that take the place of the log that was read.
         other_fields: Any further values to store, by their paths.
     """
 
@@ -103,11 +104,20 @@ class Rewrite:
         self.rev = new_revision()
         self.entries = {entry.id: entry for entry in document.entries}
         self.new_packs: list[Doc] = []
-        self.log: Doc = {}
+        self.logged: Amounts = {}
         self.other_fields: Doc = {}
 
     def drop_pack(self, entry: Entry) -> None:
         del self.entries[entry.id]
+
+    def change(self) -> Change:
+        """Return the update that makes this the document's revision."""
+        entries = sorted(self.entries.values(), key=lambda entry: entry.first)
+        values = {"rev": self.rev, "packs": [entry._asdict() for entry in entries]}
+        # A converted slot may be later than any slot that was written to the document.
+        last = max([*self.logged, *(entry.last for entry in entries)], default=None)
+        log = encode(self._codec, self.logged)
+        return self.document.swap(values | self.other_fields, log, last)
 
     def add_pack(self, amounts: Amounts) -> None:
         """Make a pack of one or more slots."""
@@ -136,8 +146,8 @@ class Rewrite:
 def store(rewrites: Sequence[Rewrite]) -> list[DocumentRef]:
     """Insert the new packs, swap each document's list, and delete the packs that are left over.
 
-    Return the refs of the documents that another process has rewritten meanwhile. If it did so
-    first, the rewrite has had no effect.
+    Return the refs of the documents that another process has rewritten or deleted meanwhile. If it
+    did so first, the rewrite has had no effect.
     """
     if not rewrites:
         return []
@@ -145,15 +155,12 @@ def store(rewrites: Sequence[Rewrite]) -> list[DocumentRef]:
     collections = refs[0].collections
     new_packs = [pack for rewrite in rewrites for pack in rewrite.new_packs]
     if new_packs:
-        collections.prepare(collections.history)
+        # Building an index would abort a transaction, and a pack is found by its id without one.
+        if not in_transaction(collections.client):
+            collections.prepare(collections.history)
         collections.history.insert_many(new_packs)
 
-    changes = []
-    for rewrite in rewrites:
-        entries = sorted(rewrite.entries.values(), key=lambda entry: entry.first)
-        changes.append(
-            rewrite.document.swap(rewrite.rev, entries, rewrite.log, rewrite.other_fields)
-        )
+    changes = [rewrite.change() for rewrite in rewrites]
     result = collections.sketches.apply(changes, flush_first=False)
 
     listed = {pack_id for rewrite in rewrites for pack_id in rewrite.entries}
@@ -162,7 +169,7 @@ def store(rewrites: Sequence[Rewrite]) -> list[DocumentRef]:
         stored = collections.sketches.find_each(refs, {"rev": 1, "packs": 1})
         listed = {entry["id"] for each in stored.values() for entry in each.get("packs", ())}
         for ref, rewrite in zip(refs, rewrites, strict=True):
-            if ref in stored and stored[ref].get("rev") != rewrite.rev:
+            if stored.get(ref, {}).get("rev") != rewrite.rev:
                 overtaken.append(ref)
 
     pack_ids = [entry.id for rewrite in rewrites for entry in rewrite.document.entries]

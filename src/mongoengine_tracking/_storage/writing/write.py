@@ -59,7 +59,7 @@ class WritingLayout(Protocol):
     def upkeep(self, writes: Sequence[Write]) -> None:
         """Archive or pack what is due, after writes to one collection have been stored.
 
-        A failure is logged, and is never raised.
+        A failure is logged, and is raised only if it has aborted the caller's transaction.
         """
 
     def make_room(self, write: Write) -> bool:
