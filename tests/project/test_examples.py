@@ -8,7 +8,9 @@ from functools import partial
 from urllib.request import urlopen
 
 import pytest
+from mongoengine import Document
 
+from mongoengine_tracking import Tracking, histogram
 from tests.support.helpers import ROOT, everything, finish, start_python
 
 LOG = """\
@@ -261,7 +263,12 @@ def test_the_visitors_and_sizes_of_a_real_access_log(run, real_data, db):
     ]
     middle = [pytest.approx(size, rel=0.01) for size in (12_292, 171_717, 1_199_558)]
     assert [n for n, _ in section(output, "Response sizes")] == [35, *middle, 69_192_717]
-    assert sum(slot.get("count", 0) for slot in db.example_sites_sketches.find()) == 9331
+
+    class ImportedSite(Tracking, Document):
+        meta = {"collection": "example_sites", "strict": False}
+        sizes = histogram()
+
+    assert ImportedSite.sizes.across(ImportedSite.objects).all_values.readings == 9331
 
 
 def test_temperatures(run, tmp_path):

@@ -191,7 +191,8 @@ def _merge_slots(
 
     earlier_digest, digest = digests(slots, previous_until, source.store.storage.fingerprint)
     is_unchanged = record.get("digest", earlier_digest) == earlier_digest
-    if not (force or is_unchanged or old_merges.has_digest(slots, record)):
+    is_unchanged = is_unchanged or old_merges.has_digest(slots, record)
+    if not force and not is_unchanged:
         raise _source_changed_error(target, source, record)
     total_field = store.fmt.total_field
     if total_field is not None:
@@ -199,7 +200,7 @@ def _merge_slots(
             total_field.check(cast("Number", slot.amount))  # Only a counter has a total field.
 
     until = max(previous_until, slots.last_start)
-    if until == done and digest == record.get("digest", digest):  # There is nothing new.
+    if until == done and is_unchanged:  # There is nothing new.
         if not target.exists:
             ref.create()  # Any write through `upsert` creates its document.
         return True
