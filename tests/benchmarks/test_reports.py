@@ -119,8 +119,8 @@ def compare(db, calls, error):
         for name in reversed(calls) if number % 2 else calls:
             answers[name], cost = take_turn(db, calls[name])
             turns[name].append(cost)
-        if number == 1 and max(costs[-1].wall for costs in turns.values()) > 1000:
-            break  # Two rounds are enough for calls that take seconds.
+        if number == 2 and max(costs[-1].wall for costs in turns.values()) > 1000:
+            break  # For calls that take seconds, three rounds let the median drop a slow call.
     for answer in answers.values():
         assert comparable(answer) == pytest.approx(comparable(answers["raw"]), rel=error)
     return {name: Cost(*map(median, zip(*costs, strict=True))) for name, costs in turns.items()}

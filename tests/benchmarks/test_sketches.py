@@ -51,9 +51,9 @@ def test_writes(db, measure, report):
     for name, floor in (("add", 1 / 12), ("observe", 1 / 15)):
         label = f"a buffered `{name}` with its share of the flush / a raw write"
         report(label, cpu[name] / EVENTS / cpu["raw"], floor=floor, goal=1 / 20)
-    for name, floor in (("add", 3.7), ("observe", 3.7)):
+    for name in ("add", "observe"):
         label = f"a direct `{name}` / a raw write"
-        report(label, cpu[f"direct {name}"] / cpu["raw"], floor=floor, goal=3)
+        report(label, cpu[f"direct {name}"] / cpu["raw"], floor=3.4, goal=3)
 
 
 def fill(page, days, each_hour):
