@@ -110,7 +110,7 @@ def test_importing_the_package_loads_no_layer_above_it():
     code = "import sys, mongoengine_tracking; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert not re.search(
-        r"django|werkzeug|jinja2|crawlerdetect|\blimits\b|tracking\.(events|web)", loaded
+        r"django|werkzeug|jinja2|crawlerdetect|ua_parser|\blimits\b|tracking\.(events|web)", loaded
     )
 
 
@@ -118,7 +118,7 @@ def test_tox_tests_the_oldest_versions_that_are_allowed():
     pins = dict(re.findall(r"oldest: (\S+)==(\S+)", (ROOT / "tox.ini").read_text()))
     needed = [r for r in requires("mongoengine-tracking") if "extra" not in r or "'web'" in r]
     lowest = dict(re.match(r"([\w-]+).*>=([\d.]+)", each).groups() for each in needed)
-    assert len(lowest) == 9
+    assert len(lowest) == 11
     assert lowest.items() <= pins.items()
 
 

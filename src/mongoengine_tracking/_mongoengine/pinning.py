@@ -97,14 +97,19 @@ def switched_location(document: Document) -> tuple[str, str] | None:
     The result is `None` for an instance that is in its model's collection.
     """
     collection = vars(document).get("_collection")
+    return None if collection is None else location_of(collection)
+
+
+def location_of(collection: Collection[Doc]) -> tuple[str, str] | None:
+    """Return a collection's alias and name, or `None` if no alias has its database."""
     for alias, database in connection._dbs.items():
-        if collection is not None and database is collection.database:
+        if database.client is collection.database.client and database == collection.database:
             return alias, collection.name
     return None
 
 
 def collection_at(location: tuple[str, str]) -> Collection[Doc]:
-    """Return the collection for a result of `switched_location`."""
+    """Return the collection for a result of `location_of`."""
     alias, collection_name = location
     collection: Collection[Doc] = connection.get_db(alias)[collection_name]
     return collection

@@ -23,7 +23,7 @@ from ..errors import FlushError, TrackingError
 from ._rollup import Event, EventKeys, Rollup
 
 # The key that stands for any key which a limit keeps out, so that its event still counts.
-_OTHER_KEY = "(other)"
+OTHER_KEY = "(other)"
 # How long each step of `record_batch` waits for the server. A flush may wait twice as long: once
 # for another thread's flush to end, and once for the server's reply.
 BATCH_TIMEOUT_SECONDS = 2.0
@@ -53,9 +53,9 @@ def limited_keys(rollup: Rollup, event: Event, max_length: int, max_count: int) 
         texts = []
         for key in value if isinstance(value, list | Set) else [value]:
             if key is not None:
-                texts.append(_OTHER_KEY if len(str(key)) > max_length else key_text(dimension, key))
+                texts.append(OTHER_KEY if len(str(key)) > max_length else key_text(dimension, key))
         texts = list(dict.fromkeys(texts))
-        return texts if len(texts) <= max_count else [*texts[:max_count], _OTHER_KEY]
+        return texts if len(texts) <= max_count else [*texts[:max_count], OTHER_KEY]
 
     return rollup._keys_of(event, to_keys)
 
@@ -126,7 +126,7 @@ def _fold_excess(
     in_batch: list[str] = []
     for event_keys in keys:
         in_batch += event_keys.get(dimension, ())
-    distinct_keys = [key for key in dict.fromkeys(in_batch) if key != _OTHER_KEY]
+    distinct_keys = [key for key in dict.fromkeys(in_batch) if key != OTHER_KEY]
     if not distinct_keys:
         return
 
@@ -140,11 +140,11 @@ def _fold_excess(
         new_keys = [key for key in distinct_keys if key not in known_keys]
         if not new_keys:
             return
-        stored_count = collection.count(of_dimension | {"key": {"$ne": _OTHER_KEY}})
+        stored_count = collection.count(of_dimension | {"key": {"$ne": OTHER_KEY}})
 
     room = max(max_keys - stored_count, 0)
     excess = set(new_keys[room:])
     for event_keys in keys:
         event_keys[dimension] = [
-            _OTHER_KEY if key in excess else key for key in event_keys.get(dimension, ())
+            OTHER_KEY if key in excess else key for key in event_keys.get(dimension, ())
         ]

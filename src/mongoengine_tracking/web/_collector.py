@@ -1,11 +1,11 @@
 """The collector: a WSGI app that counts, in a rollup, the events that browsers post.
 
-Anyone on the internet can post, so a request passes these checks before anything is counted. The
-first two have a section each, after the app itself. The third is in `_rate_limit.py`.
+Anyone on the internet can post, so a request passes these checks before anything is counted:
 
-1. The origin: the page that posts must belong to this site, or to a site that was named.
-2. The body: it must hold well-formed events that MongoDB can store.
-3. The rate: the *client*, which is usually an IP address, must not have posted too many events.
+1. The origin, in `_posts.py`: the page that posts must belong to this site, or to a named site.
+2. The body, at the end of this file: it must hold well-formed events that MongoDB can store.
+3. The rate, in `_rate_limit.py`: the *client*, which is usually an IP address, must not have posted
+   too many events.
 
 A check refuses a request by raising one of Werkzeug's `HTTPException`s.
 """
@@ -15,10 +15,10 @@ from __future__ import annotations
 import json
 import logging
 import math
-import re
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pymongo
@@ -26,12 +26,7 @@ from pymongo.errors import PyMongoError
 from werkzeug import Request, Response
 from werkzeug.exceptions import (
     BadRequest,
-    Forbidden,
-    HTTPException,
-    MethodNotAllowed,
-    NotFound,
     RequestEntityTooLarge,
-    TooManyRequests,
     UnprocessableEntity,
 )
 
@@ -43,6 +38,7 @@ from ..errors import DeclarationError, InputError, TrackingError, UsageError
 from ..events import Rollup, ScopedTail, Tail
 from ..events._batch import BATCH_TIMEOUT_SECONDS, limited_keys, record_batch
 from ..events._rollup import Event, EventKeys
+from ._posts import AllowedOrigins, answer_post, check_functions, read_body
 from ._rate_limit import RateLimit
 
 if TYPE_CHECKING:
@@ -160,12 +156,9 @@ def collector(
         )
     if not isinstance(tail, Tail | ScopedTail | None):
         raise DeclarationError(f"tail must be a Tail, such as Tail('clicks'), not {tail!r:.100}.")
-    for name, values in (("types", types), ("origins", origins)):
-        if isinstance(values, str) or not all(isinstance(value, str) for value in values):
-            raise DeclarationError(f"{name} must be a set of strings, not {values!r}.")
-    for name, function in (("ignore", ignore), ("client", client)):
-        if function is not None and not callable(function):
-            raise DeclarationError(f"{name} must be a function of the request, not {function!r}.")
+    if isinstance(types, str) or not all(isinstance(name, str) for name in types):
+        raise DeclarationError(f"types must be a set of strings, not {types!r}.")
+    check_functions(ignore=ignore, client=client)
     max_events = whole_number(max_events, "max_events", 1, 1000)
     if max_rate is not None:
         # A request with more events than the rate would be told to wait, and never get through.
@@ -174,15 +167,16 @@ def collector(
         rollup=rollup,
         types=frozenset(types),
         tail=tail,
-        origins=_AllowedOrigins(origins),
+        origins=AllowedOrigins(origins, "collector"),
         ignore=ignore,
+        client=client,
         max_bytes=whole_number(max_bytes, "max_bytes", 1),
         max_events=max_events,
         max_id_length=whole_number(max_id_length, "max_id_length", 1, LONGEST_KEY),
         max_depth=whole_number(max_depth, "max_depth", 1, 90),  # MongoDB allows 100 levels.
         max_keys=whole_number(max_keys, "max_keys", 1),
         max_ids=whole_number(max_ids, "max_ids", 1),
-        rate_limit=None if max_rate is None else RateLimit(max_rate, client),
+        rate_limit=None if max_rate is None else RateLimit(max_rate),
     )
 
 
@@ -193,8 +187,9 @@ class _Collector:
     rollup: Rollup
     types: frozenset[str]
     tail: Tail | ScopedTail | None
-    origins: _AllowedOrigins
+    origins: AllowedOrigins
     ignore: Callable[[Request], object] | None
+    client: Callable[[Request], object] | None
     max_bytes: int
     max_events: int
     max_id_length: int
@@ -205,39 +200,24 @@ class _Collector:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
-        headers = {"Vary": "Origin", "Allow": "POST, OPTIONS", "X-Content-Type-Options": "nosniff"}
-        headers |= self.origins.cors_headers(request)
-        try:
-            status, body = self._handle(request)
-        except HTTPException as error:
-            status, body = error.code or 400, {"error": error.description}
-            if isinstance(error, TooManyRequests):
-                headers["Retry-After"] = str(error.retry_after)
-        except (PyMongoError, TrackingError):
-            _log.exception("The collector recorded nothing of a request.")
-            status, body = 503, {"error": "The database cannot take events. Nothing was recorded."}
-        response = Response(json.dumps(body), status, headers, mimetype="application/json")
+        # The path is "/" when the app is itself mounted at /events.
+        if request.path in ("/", "/events"):
+            response = answer_post(request, self.origins, partial(self._handle, request))
+        else:
+            error = json.dumps({"error": "Post events to /events."})
+            response = Response(error, 404, mimetype="application/json")
         return response(environ, start_response)
 
-    def _handle(self, request: Request) -> tuple[int, Mapping[str, object]]:
-        """Check a request and record its events. Return the response's status and JSON body."""
-        # The path is "/" when the app is itself mounted at /events.
-        if request.path not in ("/", "/events"):
-            raise NotFound("Post events to /events.")
-        self.origins.check(request)
-        if request.method == "OPTIONS":
-            return 200, {}
-        if request.method != "POST":
-            raise MethodNotAllowed(description="Send events with POST.")
-
-        body = _read_body(request, self.max_bytes)
+    def _handle(self, request: Request) -> int:
+        """Check a post and record its events. Return how many were recorded."""
+        body = read_body(request, self.max_bytes)
         events = _parse_events(body, self.types, self.max_events, self.max_depth)
         if not events or (self.ignore and self.ignore(request)):
-            return 202, {"recorded": 0}
+            return 0
         keys = [self._checked_keys(event) for event in events]
         if self.rate_limit:
-            self.rate_limit.spend(request, len(events))
-        return 202, {"recorded": self._record(events, keys)}
+            self.rate_limit.spend(request, self.client and self.client(request), len(events))
+        return self._record(events, keys)
 
     def _checked_keys(self, event: Event) -> EventKeys:
         """Return an event's keys, or refuse the request if the rollup could not count the event."""
@@ -263,117 +243,9 @@ class _Collector:
         return result.recorded
 
 
-# Checking the origin
-
-# The groups are the scheme, the host and the port.
-_ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://([a-z0-9_.-]{1,255}|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?")
-_FORWARDED_HOST = re.compile(r'\bhost="?([^";,\s]+)', re.IGNORECASE)
-_DEFAULT_PORTS = {"http": 80, "https": 443}
-_MAX_LOGGED_ORIGINS = 20  # Anyone can make up origins, and could otherwise flood the log.
-
-
-class _AllowedOrigins:
-    """The sites whose pages may post: the collector's own site, and the other sites given."""
-
-    def __init__(self, other_sites: Iterable[str]) -> None:
-        self._other_sites: set[str] = set()
-        for text in other_sites:
-            origin = _normalize_origin(text)
-            if origin is None:
-                raise DeclarationError(
-                    f"No browser sends the origin {text!r}. Name each site by its scheme, host and "
-                    "any port, like 'https://example.com:8443': with no path or wildcard, and a "
-                    "non-ASCII host in its xn-- form."
-                )
-            self._other_sites.add(origin)
-        self._logged: set[str | None] = set()
-
-    def cors_headers(self, request: Request) -> dict[str, str]:
-        """Return the headers that let a page of another allowed site read the response."""
-        origin = request.origin or ""
-        if origin not in self._other_sites:
-            return {}
-        return {
-            "Access-Control-Allow-Origin": origin,
-            "Access-Control-Allow-Credentials": "true",  # `sendBeacon` always sends credentials.
-            "Access-Control-Allow-Headers": "Content-Type",
-            "Access-Control-Expose-Headers": "Retry-After",
-        }
-
-    def check(self, request: Request) -> None:
-        """Refuse, with a 403, a request from a page of any other site.
-
-        Leaving out the CORS headers would not be enough. A browser sends a beacon without a
-        preflight request, so the events would arrive anyway.
-        """
-        if request.origin is None or request.headers.get("Sec-Fetch-Site") == "same-origin":
-            return
-        origin = _normalize_origin(request.origin)
-        if origin is not None and (origin in self._other_sites or _is_own_origin(origin, request)):
-            return
-        self._log_refusal(origin, request)
-        raise Forbidden("This origin is not among the collector's origins.")
-
-    def _log_refusal(self, origin: str | None, request: Request) -> None:
-        if origin in self._logged or len(self._logged) >= _MAX_LOGGED_ORIGINS:
-            return
-        self._logged.add(origin)
-        if origin is None:  # Browsers send the origin "null" in these two cases.
-            remedy = "serve the page over HTTPS, and outside a sandboxed frame"
-        else:
-            remedy = (
-                f"add {origin!r} to collector(origins=...), or have the proxy set X-Forwarded-Host"
-            )
-        _log.warning(
-            "The collector at %.300r refused a post from %.300r. If that is your site, %s.",
-            request.headers.get("Host"),
-            request.origin,
-            remedy,
-        )
-
-
-def _is_own_origin(origin: str, request: Request) -> bool:
-    """Return whether an origin is the site that a request was sent to, before or after a proxy.
-
-    Another site's page cannot forge these headers. A browser sends a preflight request before it
-    adds such a header, and the collector refuses that preflight.
-    """
-    scheme = origin.partition(":")[0]
-    hosts = [
-        request.headers.get("Host", ""),
-        *request.headers.get("X-Forwarded-Host", "").split(","),
-        *_FORWARDED_HOST.findall(request.headers.get("Forwarded", "")),
-    ]
-    return any(origin == _normalize_origin(f"{scheme}://{host.strip()}") for host in hosts)
-
-
-def _normalize_origin(text: str) -> str | None:
-    """Return an origin as a browser spells it, or `None` if the text is not a site's origin."""
-    match = _ORIGIN.fullmatch(text.lower())
-    if match is None:
-        return None
-    scheme, host, port = match.groups()
-    if port is None or int(port) == _DEFAULT_PORTS.get(scheme):
-        return f"{scheme}://{host}"
-    if not 0 < int(port) < 2**16:
-        return None
-    return f"{scheme}://{host}:{int(port)}"
-
-
 # Checking the body
 
 _EVENT_FIELDS = {"type", "eventId", "data"}
-
-
-def _read_body(request: Request, max_bytes: int) -> bytes:
-    # Werkzeug silently cuts a body of unknown length off at its limit. Allowing one more byte
-    # shows whether the body was too long.
-    request.max_content_length = max_bytes + 1
-    if (request.content_length or 0) <= max_bytes:
-        body = request.get_data()
-        if len(body) <= max_bytes:
-            return body
-    raise RequestEntityTooLarge(f"A body holds at most {max_bytes} bytes.")
 
 
 def _parse_events(

@@ -1,4 +1,4 @@
-"""The collector's limit on how many events each client may post.
+"""An endpoint's limit on how many events each client may post.
 
 A *client* is whatever the application names, or else the visitor's IP address. Behind a proxy, that
 address comes from a header, which is believed only where a visitor cannot have forged it.
@@ -8,7 +8,6 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable
 from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -40,18 +39,10 @@ _log = logging.getLogger("mongoengine_tracking")
 
 
 class RateLimit:
-    """Allows each client a number of events a minute, counted in this process's memory.
+    """Allows each client a number of events a minute, counted in this process's memory."""
 
-    Args:
-        events_per_minute: Each client's allowance.
-        identify: The application's function that names a request's client, if it gave one.
-    """
-
-    def __init__(
-        self, events_per_minute: int, identify: Callable[[Request], object] | None
-    ) -> None:
+    def __init__(self, events_per_minute: int) -> None:
         self._limit = RateLimitItemPerMinute(events_per_minute)
-        self._identify = identify
         self._has_warned = False
 
     @cached_property
@@ -64,9 +55,12 @@ class RateLimit:
         # A fixed window knows exactly when it ends and, unlike a moving one, forgets old clients.
         return FixedWindowRateLimiter(MemoryStorage())
 
-    def spend(self, request: Request, event_count: int) -> None:
-        """Charge events to the allowance of a request's client, or refuse them all with a 429."""
-        client = self._client_of(request)
+    def spend(self, request: Request, name: object, event_count: int) -> None:
+        """Charge events to the allowance of a request's client, or refuse them all with a 429.
+
+        `name` is what the application calls the client. With `None`, the address decides.
+        """
+        client = self._network_of(request) if name is None else str(name)
         limiter = self._limiter
         # `hit` alone would also charge for the events that it refuses.
         has_room = limiter.test(self._limit, client, cost=event_count)
@@ -78,12 +72,8 @@ class RateLimit:
             retry_after=max(1, math.ceil(seconds)),
         )
 
-    def _client_of(self, request: Request) -> str:
-        """Return the name that the application gives a request's client, or else its address."""
-        if self._identify is not None:
-            name = self._identify(request)
-            if name is not None:
-                return str(name)
+    def _network_of(self, request: Request) -> str:
+        """Return the client of a request that the application has not named."""
         address = self._visitor_address(request)
         if isinstance(address, IPv6Address):
             # One subscriber gets a whole /64 network, and may use any address in it.
@@ -92,9 +82,9 @@ class RateLimit:
 
     def _visitor_address(self, request: Request) -> IPv4Address | IPv6Address | None:
         """Return the address that the site's own proxy reports, or else that of the connection."""
-        remote = _parse_address(request.remote_addr or "")
+        remote = parse_address(request.remote_addr or "")
         # The nearest proxy wrote the last entry. The client itself can write the earlier entries.
-        forwarded = _parse_address(request.headers.get("X-Forwarded-For", "").rpartition(",")[2])
+        forwarded = parse_address(request.headers.get("X-Forwarded-For", "").rpartition(",")[2])
         if forwarded is None or forwarded == remote or _was_set_by_proxy_fix(request):
             return remote
         # A connection without an address came through a Unix socket, and so from this machine.
@@ -103,10 +93,9 @@ class RateLimit:
         if not self._has_warned:
             self._has_warned = True
             _log.warning(
-                "The collector ignored X-Forwarded-For from %s, which is not a private address. "
-                "If that is your proxy, all its visitors share one max_rate: wrap the app in "
-                "Werkzeug's ProxyFix, or give collector(client=...) a function of the request.",
-                remote,
+                "X-Forwarded-For was ignored for max_rate, because it did not come from a private "
+                "address. If your proxy sent it, all of that proxy's visitors share one max_rate: "
+                "wrap the app in Werkzeug's ProxyFix, or pass client=, a function of the request."
             )
         return remote
 
@@ -120,7 +109,7 @@ def _was_set_by_proxy_fix(request: Request) -> bool:
     return original is not None and original["REMOTE_ADDR"] != request.remote_addr
 
 
-def _parse_address(text: str) -> IPv4Address | IPv6Address | None:
+def parse_address(text: str) -> IPv4Address | IPv6Address | None:
     """Return the IP address in a text, the same for every spelling, or `None` if it has none."""
     text = text.strip()
     if match := _ADDRESS_WITH_PORT.fullmatch(text):

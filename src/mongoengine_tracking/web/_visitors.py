@@ -58,7 +58,7 @@ def is_crawler(request: WebRequest) -> bool:
         >>> is_crawler(Request.from_values(headers={"User-Agent": "Googlebot/2.1"}))
         True
     """
-    agent = request.headers.get("User-Agent", "")[:_MAX_AGENT_LENGTH]
+    agent = agent_of(request)
     return bool(_CONTACT_ADDRESS.search(agent) or _crawlers.is_crawler(agent))
 
 
@@ -83,10 +83,14 @@ def is_visit(request: WebRequest) -> bool:
         >>> is_visit(Request.from_values("/home", headers={"Sec-Purpose": "prefetch"}))
         False
     """
-    return request.method == "GET" and not _is_preload(request) and not is_crawler(request)
+    return request.method == "GET" and not is_preload(request) and not is_crawler(request)
 
 
-def _is_preload(request: WebRequest) -> bool:
+def agent_of(request: WebRequest) -> str:
+    return request.headers.get("User-Agent", "")[:_MAX_AGENT_LENGTH]
+
+
+def is_preload(request: WebRequest) -> bool:
     if any(request.headers.get(name, "") for name in _PRELOAD_HEADERS):
         return True
     purposes = " ".join(request.headers.get(name, "") for name in _PURPOSE_HEADERS).lower()

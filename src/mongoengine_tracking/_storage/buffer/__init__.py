@@ -4,6 +4,7 @@ A write is buffered if its tracker has `buffer_seconds`, or if it is made inside
 is one `with buffered():` statement. Each process has one `CollectionBuffer` for each collection.
 
     blocks.py      `buffered()`, and the block that is in force
+    background.py  writes that never wait for the server, not even for room in the buffer
     process.py     the process's buffers, `flush()`, and the last flush at exit
     collection.py  one collection's buffer, which merges amounts and begins each flush
     writes.py      what waits in a buffer: the merged write of one document

@@ -21,6 +21,11 @@ ResultT = TypeVar("ResultT")
 current_block: ContextVar[Block | None] = ContextVar("buffered", default=None)
 
 
+def is_in_block() -> bool:
+    block = current_block.get()
+    return block is not None and block.is_open()
+
+
 class Buffered:
     """The context manager and decorator that `buffered()` returns.
 

@@ -14,6 +14,7 @@ from ..server.gateway import Gateway, Target
 from ..server.refs import DocumentRef, document_ref
 from ..server.sessions import detached, in_transaction
 from ..writing.write import Amounts
+from .background import background_seconds
 from .outbox import Failures, Outbox, log
 from .sender import Sender
 from .timer import FlushTimer
@@ -90,7 +91,10 @@ class CollectionBuffer:
             defer(partial(self.add, ref, call, block, seconds, shares))
             return
         if self.is_full:
-            self._make_room()
+            if block is None and background_seconds.get() is not None:
+                self._check_spare_room()
+            else:
+                self._make_room()
         self._client = ref.collections.client  # The application may have reconnected.
         run_exclusively(self._merge, ref, call, block, shares)
 
@@ -121,6 +125,15 @@ class CollectionBuffer:
                 _storage, _fmt, start, amount, _keys = call
                 share = shares.setdefault(write, {})
                 share[start] = share[start] + amount if start in share else amount
+
+    def _check_spare_room(self) -> None:
+        """Raise `FlushError` if a full buffer has no room even for a write that cannot wait.
+
+        Such writes may fill the buffer to twice its size. So none is lost merely because a flush is
+        under way, or because an import in another thread keeps the buffer full.
+        """
+        if self.size >= 2 * CAPACITY or len(self._current_writes) >= 2 * _MOST_WRITES:
+            raise FlushError(f"The buffer for {self.name} is full, and cannot be sent.")
 
     def _make_room(self) -> None:
         """Flush a full buffer. Raise `FlushError` if the flush fails and the buffer stays full."""

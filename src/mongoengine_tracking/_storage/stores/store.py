@@ -15,6 +15,7 @@ from typing import Protocol
 from ..._results.timeline import Amount, Timeline
 from ..._time.spans import DAY, Span
 from ...errors import NotSavedError, TrackingError
+from ..buffer.background import background_seconds
 from ..buffer.blocks import current_block
 from ..buffer.process import buffer_of
 from ..buffer.writes import Block, BufferedCall
@@ -144,7 +145,7 @@ class TrackerStore(ABC):
     ) -> bool:
         """Add an amount to one slot of the total, and to the same slot of each key's row.
 
-        The amount goes to the buffer inside a `with buffered():` block, or if the tracker was
+        The amount goes to the buffer inside `buffered()` or `in_background`, or if the tracker was
         declared with `buffer_seconds`. Otherwise the amount is sent to the server at once.
 
         Args:
@@ -161,6 +162,8 @@ class TrackerStore(ABC):
         # A task or a forked process can outlive the block in which it began.
         if block is not None and not block.is_open():
             block = None
+        if seconds is None:
+            seconds = background_seconds.get()
         if self.can_buffer and (block is not None or seconds is not None):
             self._add_to_buffer((self.storage, self.fmt, start, amount, keys), block, seconds)
             return True

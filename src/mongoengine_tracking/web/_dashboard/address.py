@@ -47,6 +47,7 @@ class Address:
     per2: str = ""  # An aggregate that is crossed with `per`, and in `key2` its open key.
     key2: str = ""
     tracker: str = ""
+    show: str = ""  # Which of a website's trackers is charted and ranked.
     list: str = ""  # A ranking to show in full. The parameters below apply to that ranking.
     q: str = ""  # The search.
     order: str = ""  # The figure to rank by.

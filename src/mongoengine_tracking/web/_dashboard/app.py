@@ -1,7 +1,6 @@
 """The dashboard's entry points: a WSGI app, a Flask blueprint and Django URL patterns.
 
-Each entry point calls the application's `authorize` with its own framework's request. It then
-describes the request as a `PageRequest`, so that the other modules need not know the framework.
+The application's `authorize` and `scope` get the request of the framework that mounts the app.
 """
 
 from __future__ import annotations
@@ -10,14 +9,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from werkzeug import Request, Response
+from werkzeug import Response
 from werkzeug.exceptions import Forbidden, HTTPException
 
 from ...errors import DeclarationError
-from .pages import PageRequest, error_response, respond
+from .. import _mounting as mounting
+from .._mounting import FrameworkRequest, FrameworkResponse, MountedRequest
+from .pages import error_response, respond
 from .sources import (
     DashboardSource,
-    FrameworkRequest,
     ScopeFunction,
     Showable,
     describe_sources,
@@ -48,11 +48,12 @@ def dashboard(
     scope: ScopeFunction = show_everything,
     title: str = "Analytics",
 ) -> Dashboard:
-    """Return a web app that shows tracked models, rollups, tails and live counters.
+    """Return a web app that shows tracked models, websites, rollups, tails and live counters.
 
     The dashboard only reads, and loads nothing from another host. Each tracker gets a panel with
-    its figures, a chart, and rankings of the documents and of each aggregate's keys. The query
-    string holds the whole view, so any view can be shared as a link.
+    its figures, a chart, and rankings of the documents and of each aggregate's keys. A website
+    gets one panel for its visitors, views and goals. The query string holds the whole view, so any
+    view can be shared as a link.
 
     To give each customer a dashboard of their own data, pass `scope`. Every figure, ranking,
     search, CSV, label and error message then keeps to what `scope` returns:
@@ -62,20 +63,22 @@ def dashboard(
     | any source | `None` to hide it, or the source itself to show all of it |
     | a model | a queryset of the model, without a slice, `skip` or `limit` |
     | a tail | `tail.scoped(customer)`, or another `Tail` |
+    | a website | the customer's own `Website` |
     | a rollup | the customer's own `Rollup` |
     | a live counter | the customer's own `LiveCounter` |
 
-    A queryset may be `.none()` or `.using(alias)`. A rollup or a live counter cannot be narrowed
-    to one key, so give each customer one with its own name, and keep those objects between
-    requests. A document outside the scope gives the same 404 as one that does not exist, and a
-    hidden source gives the same 404 as an unknown one.
+    A queryset may be `.none()` or `.using(alias)`. A website, a rollup or a live counter cannot
+    be narrowed to one key, so give each customer one with its own name, and keep those objects
+    between requests. A document outside the scope gives the same 404 as one that does not exist,
+    and a hidden source gives the same 404 as an unknown one.
 
     If `scope` raises, or returns anything else, nothing is shown. The response is a 500, or a 503
     if `scope` could not reach the database, and only the `mongoengine_tracking` logger gets the
     cause.
 
     Args:
-        *sources: The tracked models, rollups, tails and live counters, in the order of the page.
+        *sources: The tracked models, websites, rollups, tails and live counters, in the order of
+            the page.
         authorize: A function of the request, which is called for every page, asset and CSV. Only
             `True` lets the request in. The function may also return a response of the same
             framework, such as a redirect to a login page. Anything else gives a 403.
@@ -157,10 +160,7 @@ class Dashboard:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """Handle a request as a WSGI app."""
-        request = Request(environ)
-        page_request = PageRequest(request.method, request.root_path, request.path, request.args)
-        response = self._respond(request, self.authorize(request), page_request)
-        return response(environ, start_response)
+        return mounting.call_wsgi(self._respond, environ, start_response)
 
     def flask_blueprint(self, name: str = "dashboard") -> Blueprint:
         """Return a Flask blueprint that serves the dashboard.
@@ -173,21 +173,7 @@ class Dashboard:
         Returns:
             The blueprint.
         """
-        from flask import Blueprint, request, stream_with_context
-
-        def view(path: str = "") -> Response:
-            root_path = (request.root_path + request.path).removesuffix(f"/{path}")
-            page_request = PageRequest(request.method, root_path, f"/{path}", request.args)
-            response = self._respond(request, self.authorize(request), page_request)
-            # A CSV calls each document's `__str__` while it streams, which may need the request.
-            if response.is_streamed:
-                response.response = stream_with_context(response.iter_encoded())
-            return response
-
-        blueprint = Blueprint(name, __name__)
-        for rule in ("/", "/<path:path>"):
-            blueprint.add_url_rule(rule, view_func=view)
-        return blueprint
+        return mounting.flask_blueprint(self._respond, name, methods=["GET"])
 
     def django_urls(self) -> list[URLPattern]:
         """Return Django URL patterns that serve the dashboard.
@@ -197,34 +183,17 @@ class Dashboard:
         Returns:
             The URL patterns.
         """
-        from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
-        from django.urls import re_path
+        return mounting.django_urls(self._respond)
 
-        def view(request: HttpRequest, path: str) -> HttpResponseBase:
-            authorization = self.authorize(request)
-            if isinstance(authorization, HttpResponseBase):
-                return authorization
-            root_path = request.path.removesuffix(f"/{path}")
-            page_request = PageRequest(request.method, root_path, f"/{path}", request.GET)
-            response = self._respond(request, authorization, page_request)
-            django_class = StreamingHttpResponse if response.is_streamed else HttpResponse
-            return django_class(
-                response.response, status=response.status_code, headers=dict(response.headers)
-            )
-
-        return [re_path("^(?P<path>.*)$", view)]
-
-    def _respond(
-        self, request: FrameworkRequest, authorization: object, page_request: PageRequest
-    ) -> Response:
-        """Return the response to a request. `authorization` is what `authorize` returned for it."""
-        if isinstance(authorization, Response):
+    def _respond(self, request: MountedRequest) -> Response | FrameworkResponse:
+        authorization = self.authorize(request.original)
+        if request.is_response(authorization):
             return authorization
         try:
             if authorization is not True:
                 raise Forbidden("Forbidden: the dashboard's authorize() did not return True.")
-            panels = panels_in_scope(self.sources, self.scope, request)
-            response = respond(page_request, panels, self.title)
+            panels = panels_in_scope(self.sources, self.scope, request.original)
+            response = respond(request, panels, self.title)
         except HTTPException as error:
             response = error_response(error)
         response.headers.update(_RESPONSE_HEADERS)

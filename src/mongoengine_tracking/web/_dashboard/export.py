@@ -25,7 +25,7 @@ from .overview import Overview
 from .rankings import Listing
 from .report import Report
 from .sources import Panel, recent_minutes
-from .wording import main_column, offset_text, zone_name
+from .wording import offset_text, zone_name
 
 _Cell = str | date | Figure | None
 
@@ -63,7 +63,7 @@ def csv_response(panel: Panel, address: Address) -> Response:
 def _file_name_parts(report: Report) -> list[str]:
     """Return the parts of a file's name, which tell one view's CSV from another's."""
     address, period = report.address, report.period
-    parts = [report.panel.title, address.id, *(key for _, key in address.open_keys)]
+    parts = [report.panel.title, report.caption, address.id, *(key for _, key in address.open_keys)]
     if address.list:
         parts += [address.list, address.order, address.sort]
         if address.q.strip():
@@ -90,7 +90,8 @@ def _chart_lines(report: Report) -> Iterator[Sequence[_Cell]]:
     kind = report.kind
     points, unpaired = report_points(Overview(report))
 
-    header = ["first", "last", *kind.columns, "earlier_first", f"earlier_{main_column(kind)}"]
+    columns = [report.caption] if report.caption else list(kind.columns)
+    header = ["first", "last", *columns, "earlier_first", f"earlier_{columns[0]}"]
     if report.period.by == "hour":
         header.append("utc_offset")
     yield _without_duplicates(header)
@@ -118,11 +119,13 @@ def _offset_cells(point: Point) -> list[_Cell]:
 
 def _ranking_lines(listing: Listing) -> Iterator[Sequence[_Cell]]:
     name_columns = ["name", "id"] if listing.is_of_documents else [listing.name]
-    yield _without_duplicates([*name_columns, *listing.figure_names])
-    for item in listing.matches():
-        names = [item.name, item.id] if listing.is_of_documents else [item.name]
-        figures = [item.value, item.before] if listing.is_trending else [item.value]
-        yield [*names, *figures]
+    beside_columns = [listing.beside.caption] if listing.beside else []
+    yield _without_duplicates([*name_columns, *listing.figure_names, *beside_columns])
+    for batch in batches(listing.matches(), _LINES_PER_CHUNK):
+        for item in listing.with_beside(batch):
+            names = [item.name, item.id] if listing.is_of_documents else [item.name]
+            figures = [item.value, item.before] if listing.is_trending else [item.value]
+            yield [*names, *figures, *([item.beside] if listing.beside else [])]
 
 
 def _without_duplicates(header: list[str]) -> list[str]:

@@ -89,6 +89,13 @@ class Overview:
         return not self.timeline.starts and not any(self._totals.values())
 
     @property
+    def in_range(self) -> Figure | None:
+        """The main figure of the range."""
+        amount = self.timeline.total(self.report.period.comparison.current)
+        figure: Figure | None = self.report.kind.measure()(amount)
+        return figure
+
+    @property
     def compared(self) -> Figure | None:
         """The main figure of the part of the range that is compared with the earlier range."""
         amount = self.timeline.total(self.report.period.comparison.compared)

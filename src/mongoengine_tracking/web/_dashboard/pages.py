@@ -39,6 +39,8 @@ from ..._kinds.counter import COUNTER
 from ..._time.settings import zone_in_force
 from ...errors import CorruptDataError, InputError
 from ...events import LiveCounter, ScopedTail, Tail
+from .._mounting import MountedRequest
+from .._website import Website
 from . import wording
 from .address import (
     ALL_TIME,
@@ -58,6 +60,7 @@ from .overview import Overview
 from .rankings import MAX_SEARCH_LENGTH, Listing
 from .report import Report
 from .sources import Panel, recent_minutes
+from .website import SiteFigures
 
 _WEB_PACKAGE = __package__.rpartition(".")[0]  # It holds the folders `templates` and `static`.
 _ASSET_TYPES = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
@@ -75,6 +78,7 @@ _templates = Environment(
 _templates.filters |= {
     "caption": wording.main_caption,
     "number": wording.number_text,
+    "percent": wording.rate_text,
     "shortened": wording.shortened,
     "visible": wording.visible,
 }
@@ -86,15 +90,6 @@ _templates.globals |= {
 }
 
 
-class PageRequest(NamedTuple):
-    """The parts of a request that the dashboard needs, from whichever framework."""
-
-    method: str
-    root_path: str  # Where the dashboard is mounted, such as "/stats".
-    path: str  # The rest of the path, which starts with "/".
-    args: Mapping[str, str]
-
-
 class _RenderedPanel(NamedTuple):
     """A panel with either its HTML or the error that it shows instead."""
 
@@ -104,19 +99,20 @@ class _RenderedPanel(NamedTuple):
     report: Report | None = None  # A tail, a live counter and a panel that failed have none.
 
 
-def respond(request: PageRequest, panels: list[Panel], title: str) -> Response:
+def respond(request: MountedRequest, panels: list[Panel], title: str) -> Response:
     """Return the response to an authorized request, which may see only `panels`."""
-    if request.method not in ("GET", "HEAD"):
+    if request.http.method not in ("GET", "HEAD"):
         return Response("The dashboard only reads.", 405, {"Allow": "GET, HEAD"})
     if request.path in _ASSET_TYPES:
         asset = files(_WEB_PACKAGE) / "static" / request.path.removeprefix("/")
         return Response(asset.read_bytes(), mimetype=_ASSET_TYPES[request.path])
 
     root = quote(request.root_path)
-    address = Address.from_query(request.args)
+    query = request.http.args
+    address = Address.from_query(query)
     if request.path == "/":
-        if "view" in request.args:  # A form was submitted.
-            return redirect(f"{root}/{Address.from_form(request.args).link()}", 303)
+        if "view" in query:  # A form was submitted.
+            return redirect(f"{root}/{Address.from_form(query).link()}", 303)
         return _page_response(panels, address, root, title)
     try:
         if request.path == "/status":
@@ -148,7 +144,9 @@ def _period_and_panels(panels: list[Panel], address: Address) -> tuple[Period, l
         for panel in panels
         if address.source in ("", panel.name) and address.tracker in ("", panel.tracker)
     ]
-    needs_source = address.id or address.open_keys or address.list or address.tracker
+    needs_source = (
+        address.id or address.open_keys or address.list or address.tracker or address.show
+    )
     if (address.source and not selected) or (needs_source and not address.source):
         raise NotFound("This dashboard has no such source or tracker.")
     return period, selected
@@ -284,6 +282,8 @@ def _read_report(report: Report) -> tuple[str, Mapping[str, object]]:
         is_empty = overview.is_empty
         template = "report.html"
         context = {"overview": overview, "chart": Chart(points, report.kind), "unpaired": unpaired}
+        if isinstance(report.panel.source, Website):
+            return "website.html", context | {"site": SiteFigures(report.panel.source, overview)}
 
     # A zero would claim that nothing happened under the open key. A tracker that was never counted
     # by the key's aggregate cannot know that.

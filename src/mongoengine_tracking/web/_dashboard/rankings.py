@@ -8,15 +8,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import pytz
 from mongoengine import Document
 from werkzeug.exceptions import NotFound
 
 from ..._api.ranking import Order, rank_groups, to_rank
 from ..._mongoengine.selecting import load_ranked
 from ..._results.timeline import Figure
-from ..._storage.encoding.request import Answer
+from ..._storage.encoding.request import Answer, AnswerSum, Request
 from ..._storage.values.bson_values import BsonValue, batches
 from ...errors import InputError
 from .address import DOCUMENT_RANKING
@@ -37,6 +38,7 @@ class RankedItem(NamedTuple):
     place: int | None  # In the whole ranking. It is `None` if the item has nothing in the range.
     value: Figure | None
     before: Figure | None  # The figure of the earlier range, if the order is "trending".
+    beside: Figure | None = None  # For a website, the key's figure in a second tracker.
 
     @property
     def name_with_id(self) -> str:
@@ -63,6 +65,7 @@ class Listing:
         other_orders: The values that the address's `order` may have. The default order has none.
         sort: "highest" or "lowest", whichever comes first.
         read: What is ranked.
+        beside: For a website, the report whose figure is shown beside each key's. Otherwise `None`.
     """
 
     def __init__(self, report: Report, name: str) -> None:
@@ -89,6 +92,7 @@ class Listing:
         else:
             self.title = name.replace("_", " ")
             self.read = to_rank(report.read(name))
+        self.beside = report.showing(report.shown_beside) if report.shown_beside else None
 
     @property
     def order(self) -> Order:
@@ -102,7 +106,7 @@ class Listing:
     @property
     def figure_names(self) -> list[str]:
         """The CSV's names for an item's `value` and, in the order "trending", its `before`."""
-        main = main_column(self.report.kind)
+        main = self.report.caption or main_column(self.report.kind)
         if self.is_trending:
             return [main, f"earlier_{main}"]
         return [self.report.address.order or main]
@@ -110,7 +114,7 @@ class Listing:
     def leaders(self, answers: Iterable[Answer] | None = None) -> list[RankedItem]:
         """Return the first few items. `answers` saves a query, as it does for `rank_groups`."""
         items = self._items(self.order._replace(n=_ITEMS_PER_OVERVIEW), answers)
-        return _disambiguate(list(items))
+        return _disambiguate(self.with_beside(list(items)))
 
     def page(self, number: int) -> tuple[list[RankedItem], bool]:
         """Return one page of the items that match the search, and whether another page follows."""
@@ -120,7 +124,9 @@ class Listing:
             items = list(islice(self.matches(), skip, skip + limit))
         else:
             items = list(self._items(self.order._replace(n=limit, skip=skip)))
-        return _disambiguate(items[:_ITEMS_PER_PAGE]), len(items) > _ITEMS_PER_PAGE
+        return _disambiguate(self.with_beside(items[:_ITEMS_PER_PAGE])), len(
+            items
+        ) > _ITEMS_PER_PAGE
 
     def matches(self) -> Iterator[RankedItem]:
         """Stream the items that match the search, or all items if there is no search."""
@@ -129,6 +135,24 @@ class Listing:
             return self._items(self.order)
         # A search also finds the items that have nothing in the range, so that they can be opened.
         return self._items(self.order._replace(zeros=True), search=_Search(typed))
+
+    def with_beside(self, items: list[RankedItem]) -> list[RankedItem]:
+        """Give items their figures in the report `beside`, by reading only those keys."""
+        if self.beside is None or not items:
+            return items
+        request = Request(totals=[self.beside.period.comparison.current])
+        sums = {item.name: AnswerSum(request) for item in items}
+        for answer in self.beside.read(self.name)._replace(keys=tuple(sums)).find(request):
+            sums[cast(str, answer.key)].add(answer)
+        measure = self.beside.kind.measure()
+        return [item._replace(beside=measure(sums[item.name].totals[0])) for item in items]
+
+    def label(self, name: str) -> str:
+        """Return what the page shows for an item's name. A website's countries are spelled out."""
+        is_country = self.report.shown and self.name == "countries" and name.isupper()
+        if is_country and name in pytz.country_names:
+            return f"{pytz.country_names[name]} ({name})"
+        return visible(name)
 
     def link(self, item: RankedItem) -> str | None:
         """Return the query string that opens an item, or `None` if its id has no text."""
@@ -148,7 +172,7 @@ class Listing:
         unnamed_items = self._rank(order, answers)
         if not self.is_of_documents:
             for key, place, value, before in unnamed_items:
-                if search is None or search.is_in(visible(key)):
+                if search is None or search.is_in(self.label(key)):
                     yield RankedItem(key, "", place, value, before)
             return
         for batch in batches(unnamed_items, _DOCUMENTS_PER_QUERY):

@@ -15,13 +15,16 @@ from mongoengine import Document, QuerySet, StringField, ValidationError
 from mongoengine.base import BaseField
 from werkzeug.exceptions import NotFound
 
-from ..._api.options import TrackerDeclaration
+from ..._api.options import AppDefined, TrackerDeclaration
 from ..._api.read import Read
+from ..._kinds.counter import Counter
+from ..._kinds.unique import Unique
 from ..._mongoengine.schema import schema_of
 from ..._mongoengine.selecting import narrowed
 from ..._storage.encoding.request import Request
 from ..._storage.values.bson_values import Doc
 from ..._time.settings import zone_in_force
+from .._website import Website
 from .address import (
     ALL_TIME,
     DOCUMENT_RANKING,
@@ -34,12 +37,18 @@ from .address import (
 from .sources import Panel
 from .wording import zone_name
 
+# The values of `Address.show`. A goal's name follows the prefix.
+VIEWS, VISITORS, GOAL_PREFIX = "views", "visitors", "goal-"
+
 
 class Report:
     """The tracker of one panel, narrowed to what an address names.
 
     Attributes:
         kind: The tracker's kind.
+        shown: For a website, the tracker's name as in `Address.show`. Otherwise "".
+        shown_beside: For a website, the tracker whose figures a ranking adds. Otherwise "".
+        caption: For a website, what the page calls the tracker. Otherwise "".
         has_totals: Whether the tracker stores totals, which make an all-time figure cheap.
         queryset: The documents that the report covers, or `None` for a rollup.
         document: The open document, or `None`.
@@ -54,7 +63,15 @@ class Report:
     def __init__(self, panel: Panel, address: Address) -> None:
         self.panel = panel
         self.address = address
-        tracker = getattr(panel.source, panel.tracker)
+        # A website's panel shows one of its trackers, and a second tracker beside each key.
+        self.caption = self.shown = self.shown_beside = ""
+        if isinstance(panel.source, Website):
+            self.shown = address.show or VIEWS
+            self.shown_beside = VIEWS if self.shown == VISITORS else VISITORS
+            self.caption = self.shown.removeprefix(GOAL_PREFIX)
+            tracker: AppDefined = _website_tracker(panel.source, self.shown)
+        else:
+            tracker = getattr(panel.source, panel.tracker)
         self._declaration: TrackerDeclaration = tracker._declaration
         self.kind = self._declaration.kind
         self.has_totals = (
@@ -92,6 +109,10 @@ class Report:
         reader = self._reader if aggregate is None else getattr(self._reader, aggregate)
         read: Read = reader._read
         return read
+
+    def showing(self, shown: str) -> "Report":
+        """Return the report of another of a website's trackers, for the same keys and dates."""
+        return Report(self.panel, replace(self.address, show=shown))
 
     @property
     def ranking_names(self) -> list[str]:
@@ -149,6 +170,17 @@ class Report:
             elif month_start != 1:
                 notes.append(f"{period.heading}, in months that start on day {month_start}")
         return period, notes
+
+
+def _website_tracker(site: Website, shown: str) -> Counter | Unique:
+    if shown == VIEWS:
+        return site.views
+    if shown == VISITORS:
+        return site.visitors
+    goal = shown.removeprefix(GOAL_PREFIX)
+    if goal == shown or goal not in site.goals:
+        raise NotFound(f"{site.domain} has no such goal.")
+    return site.goal(goal)
 
 
 # Naming documents

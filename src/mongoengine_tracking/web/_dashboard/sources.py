@@ -7,7 +7,7 @@ only through the `Panel`s that `panels_in_scope` returns, so they cannot leave t
 import logging
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from mongoengine import Document, QuerySet
 from werkzeug.exceptions import InternalServerError, ServiceUnavailable
@@ -23,17 +23,17 @@ from ..._time.settings import use_timezone
 from ..._time.zones import Zone
 from ...errors import DeclarationError, UsageError
 from ...events import LiveCounter, Rollup, ScopedTail, Tail
+from .._mounting import FrameworkRequest
+from .._website import Website
 from .outages import OUTAGE_MESSAGE, Probe, is_outage
 
 # What `dashboard()` takes as a source.
-Showable = type[Document] | Rollup | Tail | LiveCounter
-# The request of Flask, Django or Werkzeug, depending on how the dashboard is mounted.
-FrameworkRequest: TypeAlias = AppDefined
+Showable = type[Document] | Rollup | Website | Tail | LiveCounter
 # The application's function from a request and a source to what is shown of that source. It knows
 # which sources it was written for, so a narrower type for the source would only get in its way.
 ScopeFunction = Callable[[FrameworkRequest, AppDefined], object]
 # How a panel looks. It is also the CSS class of the panel's element.
-Style = Literal["report", "live", "tail"]
+Style = Literal["report", "website", "live", "tail"]
 
 _MAX_LIVE_MINUTES = 60
 
@@ -42,14 +42,14 @@ _log = logging.getLogger("mongoengine_tracking")
 
 @dataclass(frozen=True)
 class Panel:
-    """One tracker, tail or live counter, limited to what one request may see."""
+    """One tracker, website, tail or live counter, limited to what one request may see."""
 
     # What the panel reads: the dashboard's source, or the replacement that the scope returned.
     source: Showable | ScopedTail
     # The documents of a model that are in scope. `None` means all of them, or that it is no model.
     queryset: QuerySet | None
-    # The names of the source and of the tracker in an address. A tail or a live counter has "" as
-    # its tracker.
+    # The names of the source and of the tracker in an address. A website, a tail or a live counter
+    # has "" as its tracker.
     name: str
     tracker: str
     style: Style
@@ -63,6 +63,8 @@ class Panel:
             source.last_minutes(1)
         elif isinstance(source, Rollup):
             _ = source.total.today
+        elif isinstance(source, Website):
+            _ = source.views.today
         elif isinstance(source, Tail | ScopedTail):
             _whole_tail(source).scoped("").last(0)
         else:
@@ -71,6 +73,8 @@ class Panel:
 
     @property
     def title(self) -> str:
+        if isinstance(self.source, Website):
+            return self.source.domain
         is_rollup_total = isinstance(self.source, Rollup) and self.tracker == "total"
         words = self.name if is_rollup_total else f"{self.name} {self.tracker}"
         return words.replace("_", " ").replace("-", " ").strip()
@@ -95,9 +99,12 @@ class DashboardSource:
             trackers = list(schema_of(shown).trackers)
         else:
             trackers = [""]
+        name = self.name
+        if isinstance(shown, Website) and shown is not self.given:
+            name = shown.domain  # The domain of `given` may be another customer's.
         probe = self.probes.setdefault(_connection_of(shown, queryset), Probe(self.name))
         return [
-            Panel(shown, queryset, self.name, tracker, self.style, self.refresh_seconds, probe)
+            Panel(shown, queryset, name, tracker, self.style, self.refresh_seconds, probe)
             for tracker in trackers
         ]
 
@@ -108,6 +115,8 @@ def _connection_of(shown: Showable | ScopedTail, queryset: QuerySet | None) -> H
         return id(client_of(queryset))
     if isinstance(shown, Tail | ScopedTail):
         return _whole_tail(shown).alias
+    if isinstance(shown, Website):
+        return alias_of(shown.live._model)
     return alias_of(shown if isinstance(shown, type) else shown._model)
 
 
@@ -132,10 +141,13 @@ def describe_sources(arguments: Iterable[Showable]) -> list[DashboardSource]:
 def _name_of(given: object) -> str:
     if isinstance(given, LiveCounter | Tail | Rollup):
         return given.name
+    if isinstance(given, Website):
+        return given.domain
     if isinstance(given, type) and issubclass(given, Document) and schema_of(given).trackers:
         return given.__name__
     raise DeclarationError(
-        f"A dashboard shows tracked models, rollups, tails and live counters, not {given!r}."
+        "A dashboard shows tracked models, websites, rollups, tails and live counters, "
+        f"not {given!r}."
     )
 
 
@@ -145,6 +157,8 @@ def _describe(given: Showable, name: str) -> DashboardSource:
         return DashboardSource(given, name, "live", refresh_seconds=2)
     if isinstance(given, Tail):
         return DashboardSource(given, name, "tail", refresh_seconds=2)
+    if isinstance(given, Website):
+        return DashboardSource(given, name, "website", refresh_seconds=10)
     if isinstance(given, Rollup):
         return DashboardSource(given, name, "report", refresh_seconds=10)
     return DashboardSource(given, name, "report", refresh_seconds=60)
@@ -194,11 +208,13 @@ def _scoped_panels(source: DashboardSource, shown: object) -> list[Panel]:
         _check_queryset(given, shown)
         return source.panels(given, queryset=shown)
 
-    allowed_classes: tuple[type[Tail | ScopedTail | Rollup | LiveCounter], ...]
+    allowed_classes: tuple[type[Tail | ScopedTail | Rollup | Website | LiveCounter], ...]
     if isinstance(given, Tail):
         allowed_classes = (Tail, ScopedTail)
     elif isinstance(given, Rollup):
         allowed_classes = (Rollup,)
+    elif isinstance(given, Website):
+        allowed_classes = (Website,)
     else:
         allowed_classes = (LiveCounter,)
     if not isinstance(shown, allowed_classes):

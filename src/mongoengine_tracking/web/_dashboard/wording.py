@@ -77,6 +77,14 @@ def _percent_text(percent: float) -> str:
     return f"{percent:+,.{places}f}%"
 
 
+def rate_text(percent: float | None) -> str:
+    """Return a rate such as "2.4%". A small rate has two significant digits, and is never 0."""
+    if percent is None:
+        return number_text(None)
+    places = max(1, 1 - math.floor(math.log10(abs(percent)))) if percent else 0
+    return f"{percent:,.{places}f}%"
+
+
 def date_text(day: date) -> str:
     return f"{day.day} {day:%b %Y}"
 
