@@ -1,29 +1,21 @@
-"""Count an access log of Apache or nginx, plain or gzipped, by day, visitor and page."""
+"""Count the page views in an access log of Apache or nginx, plain or gzipped, in a Website."""
 
 import argparse
 import gzip
 import re
+import secrets
 import string
 import sys
 import zlib
-from functools import lru_cache
 from urllib.parse import quote, unquote
 
 import apachelogs
-from crawlerdetect import CrawlerDetect
-from demo_server import all_or_nothing, connected
-from mongoengine import Document, StringField
+from demo_server import connected
 from tqdm import tqdm
+from werkzeug import Request
 
-from mongoengine_tracking import (
-    Tracking,
-    aggregate,
-    buffered,
-    configure,
-    histogram,
-    track,
-    unique,
-)
+from mongoengine_tracking import buffered, configure
+from mongoengine_tracking.web import Website
 
 FORMATS = {
     "combined": apachelogs.COMBINED,
@@ -33,53 +25,10 @@ FORMATS = {
 }
 # A format must have the client, the time, the request and the request's status.
 REQUIRED_DIRECTIVES = "%h", "%t", "%r", "%>s"
-# The order matters, because most user agents also name browsers further down the list.
-BROWSERS = {
-    "Edge": r"Edg(e|A|iOS)?/",
-    "Opera": r"Opera|OPR/",
-    "Firefox": r"Firefox/|Iceweasel/|FxiOS/",
-    "Chrome": r"Chrome/|CriOS/",
-    "Safari": r"Safari/",
-    "Internet Explorer": r"MSIE |Trident/",
-}
-# Longer paths and referrers are cut, so that one odd line cannot stop an import.
-MAX_TEXT_LENGTH = 2000
-
-crawlers = CrawlerDetect()
-
-
-@lru_cache(maxsize=1000)
-def browser_of(agent):
-    if crawlers.is_crawler(agent):
-        return "Bot"
-    for name, pattern in BROWSERS.items():
-        if re.search(pattern, agent):
-            return name
-    return "Other"
-
-
-class Site(Tracking, Document):
-    """The counts of all requests, including the requests that failed."""
-
-    meta = {"collection": "example_sites"}
-    requests = track("requests")
-    visitors = unique()  # A visitor is a client's address.
-    sizes = histogram()
-    browsers = aggregate(browser_of)
-    referrers = aggregate()
-
-
-class Page(Tracking, Document):
-    """The count of the successful requests for one path."""
-
-    meta = {"collection": "example_pages"}
-    path = StringField(unique=True)
-    visits = track("visits")
-
-
-@lru_cache(maxsize=10_000)
-def visits_to(path):
-    return Page.visits.upsert(path=path)
+# A browser loads these files for a page, so they are not views themselves.
+ASSET = re.compile(
+    r"\.(css|m?js|map|json|ico|png|jpe?g|gif|svg|webp|avif|woff2?|[ot]tf|eot)$", re.I
+)
 
 
 def parser_for(name):
@@ -105,90 +54,89 @@ def parse(parser, line):
     # the next field's "-" inside the name.
     if "-" in (entry.directives.get("%u") or "").split():
         raise ValueError("The line has more fields before its time than the format.")
+    if entry.request_time is None or not 1970 <= entry.request_time.year < 3000:
+        raise ValueError("The line's time is not valid.")
     return entry
 
 
-def decoded(url):
-    return unquote(url, errors="backslashreplace")[:MAX_TEXT_LENGTH]
+def entries(path, parser):
+    """Yield each line's number, its text, and its entry or `None` if the line cannot be read."""
+    opener = gzip.open if path.endswith(".gz") else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as log:
+        for number, line in enumerate(tqdm(map(str.strip, log), unit=" lines", disable=None), 1):
+            if line:
+                try:
+                    yield number, line, parse(parser, line)
+                except ValueError:
+                    yield number, line, None
 
 
-def count_entry(site, entry):
-    at = entry.request_time
-    fields = entry.directives
-    headers = getattr(entry, "headers_in", {})  # The format "common" has no headers.
-    agent = decoded(headers.get("User-Agent") or "")
-    referrer = decoded(headers.get("Referer") or "")
-    site.requests(agent, referrers=referrer or None).inc(at)
-    site.visitors.add(entry.remote_host, at)
-    size = fields.get("%b", fields.get("%O"))  # The bytes sent, without or with headers.
-    if size is not None and 0 <= size < 2**63:
-        site.sizes.observe(size, at)
-
-    # A timeout or a probe leaves a request with no path, which belongs to no page.
-    request = (entry.request_line or "").split()
-    if len(request) >= 2 and entry.final_status and entry.final_status < 400:
-        host = fields.get("%v", "").partition(":")[0]
-        path = request[1].partition("?")[0]
-        visits_to(decoded(host + path)).inc(at)
-
-
-def import_log(site, path, parser, skip_bad_lines):
-    """Count each line of a log. Return the numbers of the lines that could not be read."""
+def check_log(path, parser, skip_bad_lines):
+    """Read the whole log before anything is counted. Return the numbers of its bad lines."""
     advice = (
         f"Give --format as one of {', '.join(FORMATS)}, or as the server's Apache LogFormat. "
         "JSON logs, such as Caddy's, and W3C logs, such as CloudFront's, cannot be read."
     )
-    bad_lines = []
-    opener = gzip.open if path.endswith(".gz") else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as log, buffered():
-        for number, line in enumerate(tqdm(log, unit=" lines", disable=None), 1):
-            line = line.strip()
-            if not line:
-                continue
-            try:
-                count_entry(site, parse(parser, line))
-            except ValueError as error:
-                if not skip_bad_lines:
-                    raise ValueError(
-                        f"line {number} is not a valid entry of the format {parser.format}\n"
-                        f"  {line[:MAX_TEXT_LENGTH]!r}\n{advice}\n"
-                        "To leave out damaged lines, give --skip-bad-lines."
-                    ) from error
-                bad_lines.append(number)
-    if not site.requests.sum:
+    bad_lines, has_entries = [], False
+    for number, line, entry in entries(path, parser):
+        if entry is not None:
+            has_entries = True
+        elif skip_bad_lines:
+            bad_lines.append(number)
+        else:
+            raise ValueError(
+                f"line {number} is not a valid entry of the format {parser.format}\n"
+                f"  {line[:2000]!r}\n{advice}\nTo leave out damaged lines, give --skip-bad-lines."
+            )
+    if not has_entries:
         raise ValueError(f"no line has the format {parser.format}\n{advice}")
     return bad_lines
 
 
+def count_entry(site, entry, domain):
+    """Count an entry if it served a page. The site leaves out crawlers, and all but GET."""
+    # A timeout or a probe leaves a request with no path.
+    method, target, *_ = [*(entry.request_line or "").split(), "", ""]
+    path, _, query = target.partition("?")
+    was_served = entry.final_status in (200, 304)
+    if not was_served or not path.startswith("/") or ASSET.search(path):
+        return
+    virtual_host = entry.directives.get("%v", "").partition(":")[0]
+    environ = {
+        "REQUEST_METHOD": method,
+        "PATH_INFO": unquote(path, "latin-1"),  # WSGI gives each byte as one character.
+        "QUERY_STRING": query,
+        "REMOTE_ADDR": entry.remote_host,
+        "HTTP_HOST": virtual_host or domain,
+    }
+    for name, value in getattr(entry, "headers_in", {}).items():
+        environ[f"HTTP_{name.upper().replace('-', '_')}"] = value or ""
+    keys = {"pages": virtual_host + unquote(path)} if virtual_host else {}
+    site.count(Request(environ), at=entry.request_time, **keys)
+
+
 def print_report(site, bad_lines):
-    requests = site.requests
-    visitors = site.visitors.all_values
-    sizes = site.sizes.all_values
-    print(f"{requests.sum} requests counted; {len(bad_lines)} lines could not be read", end="")
+    print(f"{site.views.sum} views counted; {len(bad_lines)} lines could not be read", end="")
     print(f", the first at line {bad_lines[0]}." if bad_lines else ".")
-    print("\nDaily totals")
-    for date, total in requests.all_values.items():
-        print(f"{total:8}  {date}")
-    print("\nVisitors")
-    for date, total in [*visitors.items(), ("in all", visitors.distinct)]:
-        print(f"{total:8}  {date}")
-    print("\nResponse sizes")
-    if sizes:
-        for percent in (0, 50, 95, 99, 100):
-            print(f"{sizes.percentile(percent):8.0f}  percentile {percent}")
-    for title, ranking in (
-        ("pages", [(page.path, total) for page, total in Page.visits.top(5)]),
-        ("browsers", requests.browsers.top(5)),
-        ("referrers", requests.referrers.top(5)),
-    ):
-        print(f"\nTop {title}")
-        for name, total in ranking:
-            print(f"{total:8}  {repr(name)[1:-1]}")  # `repr` escapes terminal control codes.
+    tables = {}
+    for title, tracker in (("Views", site.views), ("Visitors", site.visitors)):
+        days = [(date, total) for date, total in tracker.all_values.items() if total]
+        if len(days) > 31:
+            months = tracker.all_values.by("month").items()
+            days = [(f"{date:%Y-%m}", total) for date, total in months if total]
+        tables[title] = days
+    for name in ("pages", "referrers", "browsers"):
+        tables[f"Top {name}"] = getattr(site.views, name).top(5)
+    for title, rows in tables.items():
+        print(f"\n{title}")
+        for name, total in rows:
+            print(f"{total:8}  {repr(str(name))[1:-1]}")  # `repr` escapes terminal control codes.
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", help="the log; gzipped if its name ends in .gz")
+    parser.add_argument("--domain", default="", help="the site's domain, which is no referrer")
     parser.add_argument("--zone", default="UTC", help="the zone of the days (default: UTC)")
     parser.add_argument(
         "--format",
@@ -202,9 +150,16 @@ if __name__ == "__main__":
     try:
         configure(timezone=arguments.zone)
         log_parser = parser_for(arguments.format)
-        with connected(Site, Page), all_or_nothing(Site, Page):
-            site = Site().save()
-            bad_lines = import_log(site, arguments.file, log_parser, arguments.skip_bad_lines)
+        bad_lines = check_log(arguments.file, log_parser, arguments.skip_bad_lines)
+        with connected():
+            # Each run ERASES this scratch site first. To keep the history of a real site, use that
+            # site's own domain and secret here, and erase nothing.
+            site = Website("access-log.example", secret=secrets.token_hex())
+            site.erase(before="3000-01-01")
+            with buffered():
+                for _, _, entry in entries(arguments.file, log_parser):
+                    if entry is not None:
+                        count_entry(site, entry, arguments.domain)
             print_report(site, bad_lines)
     except (ValueError, OSError, EOFError, zlib.error) as error:
         sys.exit(f"Cannot import {arguments.file}: {error}")

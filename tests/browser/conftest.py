@@ -1,8 +1,10 @@
-"""Headless Chromium, from PATH or CHROMIUM, and a site with the dashboard behind a login."""
+"""Chromium and Firefox, from PATH, CHROMIUM or FIREFOX, and a dashboard behind a login."""
 
 import logging
 import os
 import shutil
+import socket
+import subprocess
 import threading
 from contextlib import contextmanager
 
@@ -14,8 +16,10 @@ from werkzeug.serving import make_server
 from mongoengine_tracking import buffered
 from mongoengine_tracking.events import LiveCounter, Tail
 from mongoengine_tracking.web import LiveStats, dashboard
+from tests.browser.marionette import PREFERENCES, Marionette
 from tests.support.helpers import ago
 from tests.support.models import Room
+from tests.support.servers import wait_until
 from tests.web.dashboard_support import Story
 
 DEVICES = {
@@ -65,6 +69,19 @@ def open_tab(browser):
     for tab in tabs:
         tab.context.close()
     assert problems == []
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    (tmp_path / "user.js").write_text(PREFERENCES)
+    path, port = program("FIREFOX", "firefox-esr", "firefox"), tmp_path / "MarionetteActivePort"
+    with subprocess.Popen([path, "--headless", "--marionette", "--profile", tmp_path]) as process:
+        try:
+            address = "127.0.0.1", int(wait_until(lambda: port.exists() and port.read_text(), 60))
+            with socket.create_connection(address, 60) as link, link.makefile("rwb") as stream:
+                yield Marionette(stream)
+        finally:
+            process.terminate()
 
 
 class Site:

@@ -6,7 +6,15 @@ from statistics import fmean
 
 import pytest
 
-from mongoengine_tracking import CorruptDataError, InputError, UsageError, flush, histogram
+from mongoengine_tracking import (
+    CorruptDataError,
+    InputError,
+    UsageError,
+    buffered,
+    flush,
+    histogram,
+)
+from tests.support import access_log
 from tests.support.helpers import ago, collection
 from tests.support.models import Meter
 
@@ -70,3 +78,16 @@ def test_a_damaged_slot_is_an_error(meter):
     collection(Meter, "_sketches").update_one({}, {"$inc": {"log.sketches.0.count": 1}})
     with pytest.raises(CorruptDataError, match="do not add up"):
         _ = meter.latency.today
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+def test_the_response_sizes_of_a_real_access_log(db, real_data):
+    meter = Meter().save()
+    with buffered():
+        for line in access_log.lines(real_data):
+            if line.size != "-":
+                meter.latency.observe(int(line.size), line.time)
+    sizes = meter.latency.all_values
+    middle = [pytest.approx(size, rel=0.01) for size in (12_292, 171_717, 1_199_558)]
+    assert [sizes.percentile(n) for n in (0, 50, 95, 99, 100)] == [35, *middle, 69_192_717]
+    assert sizes.readings == 9331

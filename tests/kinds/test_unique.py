@@ -17,6 +17,7 @@ from mongoengine_tracking import (
     flush,
     unique,
 )
+from tests.support import access_log
 from tests.support.helpers import collection, finish, fresh, race, start_script, stored
 from tests.support.models import Meter
 
@@ -126,3 +127,13 @@ def test_only_declaring_one_needs_the_extra():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stdout == "False\n"
     assert "install mongoengine-tracking[unique]" in run.stderr
+
+
+@pytest.mark.mongod("takes minutes over this much data")
+def test_the_clients_of_a_real_access_log(db, real_data):
+    meter = Meter().save()
+    with buffered():
+        for line in access_log.lines(real_data):
+            meter.visitors.add(line.client, line.time)
+    days = meter.visitors.all_values
+    assert (days, days.distinct) == ([341, 627, 561, 505], pytest.approx(1753, rel=0.01))

@@ -5,13 +5,14 @@ import importlib
 import re
 import signal
 from functools import partial
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
-from mongoengine import Document
 
-from mongoengine_tracking import Tracking, histogram
+from tests.support import access_log
 from tests.support.helpers import ROOT, everything, finish, start_python
+from tests.support.servers import wait_until
+from tests.web.website_support import FIREFOX
 
 LOG = """\
 c1 - - [17/May/2015:23:30:00 +0000] "GET /a HTTP/1.1" 200 5 "-" "Mozilla/5.0 Firefox/27.0"
@@ -115,26 +116,32 @@ def test_change_history(run):
 @pytest.mark.parametrize("name", ["access.log", "access.log.gz"])
 def test_access_log(run, tmp_path, name):
     (tmp_path / name).write_bytes(gzip.compress(LOG.encode()) if "gz" in name else LOG.encode())
-    output = run("import_access_log.py", tmp_path / name, "--skip-bad-lines")
-    assert output.startswith("3 requests counted; 2 lines could not be read, the first at line 4.")
-    assert section(output, "Daily totals") == [(1, "2015-05-17"), (2, "2015-05-18")]
+    for _ in range(2):  # The second run starts empty too.
+        output = run("import_access_log.py", tmp_path / name, "--skip-bad-lines")
+    assert output.startswith("3 views counted; 2 lines could not be read, the first at line 4.")
+    assert section(output, "Views") == [(1, "2015-05-17"), (2, "2015-05-18")]
+    assert section(output, "Visitors") == [(1, "2015-05-17"), (2, "2015-05-18")]
     assert section(output, "Top pages") == [(2, "/a"), (1, "/b.$c")]
-    assert section(output, "Visitors")[-1][1] == "in all"
     assert section(output, "Top browsers") == [(2, "Firefox"), (1, "Chrome")]
-    assert section(output, "Top referrers") == [(2, "http://r/")]
+    assert section(output, "Top referrers") == [(2, "r"), (1, "(direct)")]
 
 
 @pytest.mark.mongod("takes minutes over this much data")
-def test_a_real_access_log(run, real_data, monkeypatch):
-    output = run(
-        "import_access_log.py", real_data / "access.log.gz", "--zone", "America/Los_Angeles"
-    )
-    assert [total for total, _ in section(output, "Daily totals")] == [2466, 2913, 2886, 1735]
-    assert section(output, "Top pages")[0] == (807, "/favicon.ico")
-
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    site = importlib.import_module("import_access_log").Site.objects.get()
-    assert site.requests.in_zone("UTC").all_values == [1632, 2893, 2896, 2579]
+def test_a_real_access_log(run, real_data):
+    options = "--zone", "America/Los_Angeles", "--domain", "www.semicomplete.com"
+    output = run("import_access_log.py", real_data / "access.log.gz", *options)
+    asset = r"\.(css|js|json|ico|png|jpe?g|gif|svg|woff|ttf|eot)$"
+    lines = [
+        line
+        for line in access_log.people(real_data)
+        if line.status in (200, 304) and not re.search(asset, line.path, re.IGNORECASE)
+    ]
+    plain = access_log.plain_count(lines, "America/Los_Angeles")
+    assert section(output, "Views") == [(n, str(day)) for day, n in sorted(plain.views.items())]
+    assert [n for n, _ in section(output, "Visitors")] == list(plain.visitors.values())
+    assert section(output, "Top pages") == [(n, key) for key, n in plain.pages.most_common(5)]
+    leaders = plain.referrers.most_common(3)
+    assert section(output, "Top referrers")[:3] == [(n, key) for key, n in leaders]
 
 
 def entry(path="/", client="c", status=200, referrer="-", agent="-", user="-"):
@@ -163,31 +170,49 @@ def import_csv(run_on):
     return partial(run_on, "temperature.py")
 
 
-def test_a_page_is_a_path_that_did_not_fail(import_log):
+def test_a_page_is_a_path_that_was_served_and_is_no_asset(import_log):
     lines = [entry("/post"), entry("/post?utm_source=x"), *[entry("/gone", status=404)] * 2]
+    lines += [entry("/moved", status=301), entry("/logo.PNG?v=2"), entry().replace("GET", "POST")]
     lines += [entry(status=400).replace("GET / HTTP/1.1", probe) for probe in ("-", r"\x16" * 99)]
     output = import_log(lines)
     assert section(output, "Top pages") == [(2, "/post")]
-    assert section(output, "Daily totals") == [(6, "2015-05-17")]
+    assert section(output, "Views") == [(2, "2015-05-17")]
+    assert section(output, "Top referrers") == [(1, "(direct)"), (1, "x")]
 
 
-def test_a_page_or_a_referrer_is_one_however_it_is_escaped(import_log):
+def test_a_page_is_one_however_it_is_escaped(import_log):
     paths = ["/caf%C3%A9", "/caf%c3%a9", r"/caf\xC3\xA9", r"/caf\xc3\xa9", "/café"]
-    paths += ["/caf%E9", r"/caf\xe9", "/caf\udce9", "/caf%E8", "/a%3Fb", "/a%3Fb?c"]
+    paths += ["/caf%E9", r"/caf\xe9", "/caf\udce9", "/a%3Fb", "/a%3Fb?c"]
     output = import_log([entry(path, referrer=f"http://r{path}") for path in paths])
-    pages = [(5, "/café"), (3, r"/caf\\xe9"), (2, "/a?b"), (1, r"/caf\\xe8")]
-    assert section(output, "Top pages") == pages
-    assert section(output, "Top referrers")[0] == (5, "http://r/café")
+    assert section(output, "Top pages") == [(5, "/café"), (3, "/caf\ufffd"), (2, "/a?b")]
+    assert section(output, "Top referrers") == [(10, "r")]
 
 
-def test_a_phone_is_a_person_and_a_tool_is_a_bot(import_log):
+def test_a_phone_is_a_person_and_a_tool_is_not(import_log):
     phone = (
         "Mozilla/5.0 (Linux; Android 10; CUBOT_X30) AppleWebKit/537.36 (KHTML, like Gecko) "
         "Chrome/120.0.0.0 Mobile Safari/537.36"
     )
     agents = [phone] * 3 + ["Googlebot/2.1", "curl/8.5.0", f"{phone} EdgA/120.0"]
     output = import_log([entry(agent=agent) for agent in agents])
-    assert section(output, "Top browsers") == [(3, "Chrome"), (2, "Bot"), (1, "Edge")]
+    assert section(output, "Top browsers") == [(3, "Chrome"), (1, "Edge")]
+
+
+def test_visitors_behind_two_proxies_are_told_apart(import_log):
+    lines = [entry(client="10.0.0.9") + f' "203.0.113.{n}, 10.0.0.1"' for n in (1, 2, 3)]
+    assert section(import_log(lines, "--format", "nginx_main"), "Visitors") == [(3, "2015-05-17")]
+
+
+def test_two_requests_three_years_apart_give_a_short_report(import_log):
+    output = import_log([entry(), entry().replace("2015", "2018")])
+    assert section(output, "Views") == [(1, "2015-05-17"), (1, "2018-05-17")]
+    assert len(output.splitlines()) < 20
+
+
+def test_a_long_log_is_reported_by_month(import_log):
+    days = [f"{day:02}/{month}" for month in ("Apr", "May") for day in range(1, 21)]
+    output = import_log([entry().replace("17/May", day) for day in days])
+    assert section(output, "Visitors") == [(20, "2015-04"), (20, "2015-05")]
 
 
 @pytest.mark.parametrize("port", [":443", ""])
@@ -196,7 +221,7 @@ def test_a_log_with_virtual_hosts_needs_its_format(import_log, port):
     lines = [f"{host}{port} {entry(client=f'192.0.2.{n}')}" for n, host in enumerate(hosts)]
     assert re.search("(?s)line 1 .*--format .*vhost_combined", import_log(lines, status=1))
     output = import_log(lines, "--format", "vhost_combined")
-    assert section(output, "Visitors")[-1] == (80, "in all")
+    assert section(output, "Visitors") == [(80, "2015-05-17")]
     assert section(output, "Top pages") == [(50, "a.example/"), (30, "b.example/")]
 
 
@@ -212,7 +237,6 @@ def test_a_log_with_virtual_hosts_needs_its_format(import_log, port):
 def test_other_formats_of_log(import_log, log_format, line):
     output = import_log([line], "--format", log_format)
     assert section(output, "Top pages") == [(1, "/")]
-    assert section(output, "Response sizes")[0] == (5, "percentile 0")
 
 
 @pytest.mark.parametrize("log_format", ["caddy", "%h %t"])
@@ -249,26 +273,6 @@ def test_a_bad_line_is_named_and_leaves_nothing_stored(import_log, db, bad):
     message = import_log([entry(agent="curl/8"), "", bad], status=1)
     assert re.search(rf"(?s)line 3 .*{re.escape(bad[:14])}.*--skip-bad-lines", message)
     assert everything(db) == {}
-
-
-@pytest.mark.mongod("takes minutes over this much data")
-def test_the_visitors_and_sizes_of_a_real_access_log(run, real_data, db):
-    output = run("import_access_log.py", real_data / "access.log.gz")
-    assert [n for n, _ in section(output, "Visitors")] == [
-        341,
-        627,
-        561,
-        505,
-        pytest.approx(1753, rel=0.01),
-    ]
-    middle = [pytest.approx(size, rel=0.01) for size in (12_292, 171_717, 1_199_558)]
-    assert [n for n, _ in section(output, "Response sizes")] == [35, *middle, 69_192_717]
-
-    class ImportedSite(Tracking, Document):
-        meta = {"collection": "example_sites", "strict": False}
-        sizes = histogram()
-
-    assert ImportedSite.sizes.across(ImportedSite.objects).all_values.readings == 9331
 
 
 def test_temperatures(run, tmp_path):
@@ -338,6 +342,27 @@ def test_the_flask_site_lists_50_pages_in_one_query(db, commands, monkeypatch):
     with commands() as sent:
         html = client.get("/").text
     assert (sent, html.count("<svg"), html.count("<td>1</td>")) == (["find"], 50, 1)
+
+
+def test_the_website_example_needs_no_server():
+    pytest.importorskip("secantus")
+    process = start_python("", ROOT / "examples" / "website.py", "--port", "0")
+    try:
+        url = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
+
+        def text_of(path, body=None):
+            with urlopen(Request(url + path, body, {"User-Agent": FIREFOX})) as response:
+                return response.read().decode()
+
+        page = text_of("blog/slugs")
+        token, views = re.search(r'(?s)data-count="(.*?)".*has had (\d+) views', page).groups()
+        text_of("t/event", f"path=/blog/slugs&referrer=//hello.example&token={token}".encode())
+        assert "hello.example" in text_of("stats/?days=1")
+        wait_until(lambda: f"has had {int(views) + 1} views" in text_of("blog/slugs"), 30)
+        assert all(text in text_of("stats/") for text in ("generated history", "seed-swap"))
+    finally:
+        process.send_signal(signal.SIGINT)
+        finish(process)
 
 
 def test_the_dashboard_example_needs_no_server():

@@ -92,7 +92,9 @@ class Listing:
         else:
             self.title = name.replace("_", " ")
             self.read = to_rank(report.read(name))
-        self.beside = report.showing(report.shown_beside) if report.shown_beside else None
+        # In the order "trending", the earlier figure takes the place of the second.
+        has_beside = report.shown_beside and not self.is_trending
+        self.beside = report.showing(report.shown_beside) if has_beside else None
 
     @property
     def order(self) -> Order:
@@ -151,7 +153,7 @@ class Listing:
         """Return what the page shows for an item's name. A website's countries are spelled out."""
         is_country = self.report.shown and self.name == "countries" and name.isupper()
         if is_country and name in pytz.country_names:
-            return f"{pytz.country_names[name]} ({name})"
+            return f"{name} · {pytz.country_names[name]}"
         return visible(name)
 
     def link(self, item: RankedItem) -> str | None:
