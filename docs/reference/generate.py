@@ -70,8 +70,9 @@ PAGES = {
     ),
     "events": ("Events", ["events"]),
     "web": (
-        "The dashboard, the collector and middleware",
+        "Websites, the dashboard, the collector and middleware",
         [
+            "web.Website",
             "web.dashboard",
             "web.Dashboard",
             "web.is_visit",

@@ -5,6 +5,7 @@ import pytest
 from mongoengine_tracking import InputError
 from tests.support.helpers import fixture_text, insert_fixture
 from tests.support.models import Account, Meter
+from tests.web.website_support import Essay, beacon, get, website
 
 
 @pytest.fixture
@@ -51,3 +52,23 @@ def test_readings_in_packs_and_logs(db, meter, is_finished):
         9,
         [("a", 3)],
     )
+
+
+TOKEN = (
+    ".eJyLjlZyLS5OrFTSUSrLTC0vBtIpqWmJpTklQFZBfjGIckt3BIKUtMTwQEdLzyT9ckf95KoyI99cdw9zR0dbW6VYH"
+    "YQpRamJKalFZJoTCwCbyCxR.cTewqTVaufZph2KWeqgCS63jx4Zdg2Gf6OC4399tnOk"
+)
+
+
+def test_a_websites_counts_visitors_and_token(db, clock):
+    clock("2100-01-01 12:00")
+    insert_fixture(db, fixture_text("format-4-website.json"))
+    site = website()
+    assert (site.views.today, site.live.last_minutes(1)) == (2, [2])
+    assert site.visitors.pages("/a").referrers.today == {"r.example": 1}
+    assert site.goal("signup").pages.today == {"/a": 1}
+    beacon(site, token=TOKEN)  # Both visitors return, and have the hashes that are stored.
+    website(visitor=lambda request: 7).count(get())
+    essay = Essay.objects.get().reload()
+    assert (site.views.today, site.visitors.today) == (4, 2)
+    assert (essay.views.today, essay.readers.today) == (1, 1)

@@ -21,7 +21,7 @@ except ImportError as error:
 from ._collector import collector
 from ._dashboard import Dashboard, dashboard
 from ._middleware import AsgiLiveStats, LiveStats
-from ._visitors import is_crawler, is_visit
+from ._requests.visitors import is_crawler, is_visit
 from ._website import Website
 
 __all__ = [

@@ -2,11 +2,11 @@
 
 Anyone on the internet can post, so a request passes these checks before anything is counted:
 
-1. The origin, in `_posts.py`: the page that posts must belong to this site, or to a named site.
-2. The body, at the end of this file: it must hold well-formed events that MongoDB can store.
-3. The rate, in `_rate_limit.py`: the *client*, which is usually an IP address, must not have posted
-   too many events.
+1. The origin: the page that posts must belong to this site, or to a site that was named.
+2. The body: it must hold well-formed events that MongoDB can store.
+3. The rate: the *client*, which is usually an IP address, must not have posted too many events.
 
+The second check is at the end of this file, and the others are in `_requests/`.
 A check refuses a request by raising one of Werkzeug's `HTTPException`s.
 """
 
@@ -38,8 +38,8 @@ from ..errors import DeclarationError, InputError, TrackingError, UsageError
 from ..events import Rollup, ScopedTail, Tail
 from ..events._batch import BATCH_TIMEOUT_SECONDS, limited_keys, record_batch
 from ..events._rollup import Event, EventKeys
-from ._posts import AllowedOrigins, answer_post, check_functions, read_body
-from ._rate_limit import RateLimit
+from ._requests.posts import AllowedOrigins, answer_post, check_functions, read_body
+from ._requests.rate_limit import RateLimit
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIApplication, WSGIEnvironment

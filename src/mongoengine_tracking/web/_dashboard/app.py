@@ -13,8 +13,8 @@ from werkzeug import Response
 from werkzeug.exceptions import Forbidden, HTTPException
 
 from ...errors import DeclarationError
-from .. import _mounting as mounting
-from .._mounting import FrameworkRequest, FrameworkResponse, MountedRequest
+from .._requests import mounting
+from .._requests.mounting import FrameworkRequest, FrameworkResponse, MountedRequest
 from .pages import error_response, respond
 from .sources import (
     DashboardSource,

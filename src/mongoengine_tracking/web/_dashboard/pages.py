@@ -39,7 +39,7 @@ from ..._kinds.counter import COUNTER
 from ..._time.settings import zone_in_force
 from ...errors import CorruptDataError, InputError
 from ...events import LiveCounter, ScopedTail, Tail
-from .._mounting import MountedRequest
+from .._requests.mounting import MountedRequest
 from .._website import Website
 from . import wording
 from .address import (

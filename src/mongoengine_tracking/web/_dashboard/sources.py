@@ -23,7 +23,7 @@ from ..._time.settings import use_timezone
 from ..._time.zones import Zone
 from ...errors import DeclarationError, UsageError
 from ...events import LiveCounter, Rollup, ScopedTail, Tail
-from .._mounting import FrameworkRequest
+from .._requests.mounting import FrameworkRequest
 from .._website import Website
 from .outages import OUTAGE_MESSAGE, Probe, is_outage
 

@@ -23,7 +23,7 @@ from ..._time.spans import HOUR
 from ..._time.zones import UTC, Zone
 from ...errors import FlushError
 from ...events import LiveCounter, Rollup
-from .._mounting import FrameworkRequest
+from .._requests.mounting import FrameworkRequest
 from .keys import KeyLimit, Keys, keys_of
 from .tokens import Countable
 from .views import View

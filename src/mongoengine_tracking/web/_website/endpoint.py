@@ -12,10 +12,10 @@ from urllib.parse import parse_qsl
 from werkzeug import Response
 from werkzeug.exceptions import UnprocessableEntity
 
-from .._mounting import MountedRequest
-from .._posts import AllowedOrigins, answer_post, read_body
-from .._rate_limit import RateLimit
-from .._visitors import is_crawler, is_preload
+from .._requests.mounting import MountedRequest
+from .._requests.posts import AllowedOrigins, answer_post, read_body
+from .._requests.rate_limit import RateLimit
+from .._requests.visitors import is_crawler, is_preload
 from .counting import Recorder, RequestFunction
 from .tokens import Countable, Tokens
 from .views import view_of_beacon

@@ -18,11 +18,11 @@ from ..._time.settings import zone_in_force
 from ..._time.zones import ZoneLike, zone_of
 from ...errors import DeclarationError, InputError, UsageError
 from ...events import LiveCounter, Rollup
-from .. import _mounting as mounting
-from .._mounting import FrameworkRequest
-from .._posts import AllowedOrigins, check_functions
-from .._rate_limit import RateLimit
-from .._visitors import is_crawler, is_preload
+from .._requests import mounting
+from .._requests.mounting import FrameworkRequest
+from .._requests.posts import AllowedOrigins, check_functions
+from .._requests.rate_limit import RateLimit
+from .._requests.visitors import is_crawler, is_preload
 from .counting import Problems, Recorder, RequestFunction
 from .endpoint import Endpoint
 from .keys import DIMENSIONS, MAX_KEY_LENGTH, KeyLimit

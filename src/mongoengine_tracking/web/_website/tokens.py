@@ -7,23 +7,22 @@ one `_Target` for each tracker, as JSON that `itsdangerous` compresses and signs
 import hashlib
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import bson
 from itsdangerous import BadData, URLSafeSerializer
-from mongoengine import ConnectionFailure, Document
+from mongoengine import ConnectionFailure
 
 from ..._kinds.counter import Counter
 from ..._kinds.unique import Unique
 from ..._mongoengine.locating import class_filter, collections_of, owner_ref
 from ..._mongoengine.pinning import collection_at, location_of
-from ..._mongoengine.schema import Model, is_embedded, schema_of, with_subclasses
+from ..._mongoengine.schema import find_model, is_embedded, schema_of
 from ...errors import UsageError
 
 # A tracker in which a view can count.
 Countable = Counter | Unique
-_KINDS = "counter", "unique"
 
 MAX_TRACKERS = 20  # Anyone can post a token, and each of its trackers costs the endpoint a write.
 
@@ -45,7 +44,7 @@ class Tokens:
         self._serializer = URLSafeSerializer(
             secret, salt=f"token for {domain}", signer_kwargs={"digest_method": hashlib.sha256}
         )
-        self._model_of = lru_cache(maxsize=None)(_find_model)  # It is given only signed names.
+        self._model_of = cache(find_model)  # It gets only signed names, so it stays small.
 
     def make(self, trackers: Sequence[Countable]) -> str:
         if len(trackers) > MAX_TRACKERS:
@@ -67,11 +66,15 @@ class Tokens:
         return trackers, len(trackers) == len(targets)
 
     def _tracker_of(self, target: _Target) -> Countable:
-        model = self._model_of(target.model, target.tracker, target.collection)
+        model = self._model_of(target.model, target.collection)
+        if target.tracker not in schema_of(model).trackers:
+            raise LookupError(target.tracker)
         collections = collections_of(model, collection_at((target.alias, target.collection)))
         key = bson.decode(b64decode(target.key), collections.documents.codec_options)
         ref = owner_ref(model, collections, key, class_filter(model))
-        tracker: Countable = getattr(model, target.tracker)._unloaded(ref)
+        tracker = getattr(model, target.tracker)._unloaded(ref)
+        if not isinstance(tracker, Countable):
+            raise LookupError(target.tracker)
         return tracker
 
 
@@ -92,19 +95,3 @@ def _target_of(tracker: Countable) -> _Target:
             model.__name__, tracker._declaration.name, *location, b64encode(key).decode()
         )
     raise UsageError(f"A token cannot name {tracker!r}, which {problem}.")
-
-
-def _find_model(name: str, tracker: str, collection: str) -> Model:
-    """Return the model that a token names, or raise `LookupError`.
-
-    Two modules may each have a class of one name, and then the collection tells them apart. A lone
-    class need not have that collection, because `switch_collection` may have chosen it.
-    """
-    candidates = []
-    for model in dict.fromkeys(with_subclasses(Document)):
-        if model.__name__ != name or model._meta.get("abstract"):
-            continue
-        if tracker in schema_of(model).trackers and getattr(model, tracker).kind in _KINDS:
-            candidates.append(model)
-    of_collection = [model for model in candidates if model._meta["collection"] == collection]
-    return (of_collection or candidates)[-1]

@@ -7,9 +7,9 @@ from urllib.parse import unquote, urlsplit
 from werkzeug import Request
 
 from ...errors import UsageError
-from .._mounting import FrameworkRequest
-from .._rate_limit import parse_address
-from .._visitors import agent_of
+from .._requests.mounting import FrameworkRequest
+from .._requests.rate_limit import parse_address
+from .._requests.visitors import agent_of
 
 
 class View(NamedTuple):

@@ -20,7 +20,7 @@ from werkzeug.exceptions import (
 )
 from werkzeug.wsgi import LimitedStream
 
-from ..errors import DeclarationError, TrackingError
+from ...errors import DeclarationError, TrackingError
 
 # The groups are the scheme, the host and the port.
 _ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://([a-z0-9_.-]{1,255}|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from werkzeug import Request, Response
 
-from .._api.options import AppDefined
+from ..._api.options import AppDefined
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIEnvironment
