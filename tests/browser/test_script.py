@@ -22,10 +22,13 @@ PAGE = """<!doctype html>
 <script>
   const report = (event) => fetch(`/report/${{event}}`, {{ method: "POST", keepalive: true }});
   addEventListener("pageshow", ({{ persisted }}) => report(persisted ? "restored" : "loaded"));
+  // Some routers save the position of the scroll bar like this.
+  addEventListener("pagehide", () => history.replaceState(history.state, ""));
   if (document.prerendering) report("prerendered");
 </script>
 <a id="next" href="/next">Next</a> <a id="fragment" href="#part">A part</a>
 <a id="leave" href="/next" data-goal="signup"><b>Sign up</b></a>
+<label data-goal="signup"><input type="checkbox"> <span id="label">Tell me more</span></label>
 <form action="/next" data-goal="signup"><input id="name"><button id="submit">Go</button></form>
 """
 
@@ -142,6 +145,13 @@ def test_a_goal_that_leaves_the_page_counts_once(publisher, tab, target):
     wait_until(lambda: signups.sum, 30)
     assert publisher.pages(tab, 2) == {"/offer": 1, "/next": 1}
     assert (signups.pages.sum, signups.campaigns.sum) == ({"/offer": 1}, {"spring": 1})
+
+
+def test_a_goal_on_a_label_counts_once(publisher, tab):
+    tab.goto(f"{publisher.own.url}/offer")
+    tab.click("#label")
+    wait_until(lambda: publisher.site.goal("signup").sum, 30)
+    assert (publisher.pages(tab, 1), publisher.site.goal("signup").sum) == ({"/offer": 1}, 1)
 
 
 @pytest.mark.parametrize("remembers", [True, False])

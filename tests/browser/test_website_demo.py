@@ -57,4 +57,4 @@ def test_an_owner_finds_where_a_pages_goals_came_from(open_tab, url, device, sch
         assert width == DEVICES[device]["viewport"]["width"]
         owner.follow(link)
     expect(tab.locator(".filter bdi")).to_have_text(["pages: /blog/no-dig-beds"])
-    expect(tab.locator(".columns span")).to_have_text(["visitors", "signup"])
+    expect(tab.locator(".columns span")).to_have_text(["all visitors", "signup"])

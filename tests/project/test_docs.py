@@ -23,6 +23,7 @@ TESTING = ROOT / "docs" / "testing.md"
 )
 def test_a_pages_examples_run_in_order(db, uri, django_settings, monkeypatch, clock, page):
     monkeypatch.setenv("MONGODB_URI", uri)
+    monkeypatch.setenv("SITE_SECRET", "a secret for the manual")
     monkeypatch.setattr(mongoengine, "connect", lambda *_, **__: None)  # Already connected.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)

@@ -55,8 +55,8 @@ def test_readings_in_packs_and_logs(db, meter, is_finished):
 
 
 TOKEN = (
-    ".eJyLjlZyLS5OrFTSUSrLTC0vBtIpqWmJpTklQFZBfjGIckt3BIKUtMTwQEdLzyT9ckf95KoyI99cdw9zR0dbW6VYH"
-    "YQpRamJKalFZJoTCwCbyCxR.cTewqTVaufZph2KWeqgCS63jx4Zdg2Gf6OC4399tnOk"
+    ".eJyLjlYqyC8usXItLk6sVNJRKstMLS8G0impaYmlOSVAFkgaSLmlOwJBSlpieKCjpWeSfrmjfnJVmZFvrruHuaOjr"
+    "a1SrA6aUUWpiSmpRWQaFgsAyswwUQ.y2wmKQQ1IP1ZRzifxHfAdNGLAtHEYdrgvSqbktLWG7Y"
 )
 
 

@@ -1,8 +1,6 @@
 """The dashboard's one report for a website."""
 
 import random
-import re
-from html import unescape
 
 import pytest
 from werkzeug.test import Client
@@ -11,26 +9,16 @@ from mongoengine_tracking import buffered
 from mongoengine_tracking.web import dashboard
 from tests.support.helpers import ago
 from tests.web.dashboard_support import MARKUP, bars, changes, client, found, link, table
-from tests.web.website_support import BREAKDOWNS, CHROME, FIREFOX, beacon, get, website
-
-
-def text(html):
-    return unescape(re.sub(r"<.*?>", "", html))
-
-
-def headlines(response):
-    pairs = re.findall(r"<dt>(.*?)</dt><dd>(.*?)</dd>", response.text)
-    return {text(caption): value for caption, value in pairs}
-
-
-def rankings(response):
-    """Return the rows under each heading, as (name, the figure beside, the ranked figure)."""
-    row = r'(?s)<bdi>(.*?)</bdi>.*?"beside">(.*?)<.*?<b>(.*?)</b>'
-    sections = re.findall(r"(?s)<h3>(.*?)</h3>(.*?)</ol>", response.text)
-    return {
-        title: [tuple(map(unescape, cells)) for cells in re.findall(row, html)]
-        for title, html in sections
-    }
+from tests.web.website_support import (
+    BREAKDOWNS,
+    CHROME,
+    FIREFOX,
+    beacon,
+    get,
+    headlines,
+    rankings,
+    website,
+)
 
 
 @pytest.fixture
@@ -138,6 +126,14 @@ def test_an_empty_site_and_a_wrong_address(db):
     assert rankings(page) == {"goals": [("signup", "\N{EN DASH}", "0")]}
     for query in ("show=views", "source=example.com&show=signup", "source=example.com&show=goal-a"):
         assert app.get(f"/?{query}").status_code == 404
+
+
+def test_the_first_visitor_is_new_even_before_visitors_can_be_compared(db, clock):
+    clock("2025-06-15 12:09")
+    site = website()
+    site.count(get())
+    page = client(site).get("/")
+    assert (changes(page), "Visitors are compared until 12:00" in page.text) == (["new"] * 2, True)
 
 
 def test_each_customer_sees_only_their_own_site(db):

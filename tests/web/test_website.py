@@ -64,6 +64,9 @@ def test_a_view_counts_once_everywhere_and_sends_no_command(site, commands):
         ("/", "https://shop.example.com/", None),
         ("/?utm_source=+News%20Letter&ref=b", "https://mail.example/", "news letter"),
         ("/?utm_source=&ref=WWW.Hunt.example", "https://example.com/", "hunt.example"),
+        ("/?ref=www.", "", "(direct)"),
+        ("/?ref=https://www.r.example/a%3Ftoken=1", "", "r.example"),
+        ("/?ref=r.example%3Ftoken=1", "", "r.example"),
         ("/?ref=%FF%00", "", "\ufffd\0"),
     ],
 )
@@ -85,10 +88,11 @@ def test_the_referrer(db, url, referrer, key):
         (f"{IPHONE} FxiOS/140.0 Mobile/15E148 Safari/604.1", "true", "mobile", "Firefox"),
         (ANDROID.replace("Safari", "Mobile Safari"), "true", "mobile", "Chrome"),
         (ANDROID, "true", "tablet", "Chrome"),
+        ("My app 192.0.2.1/1.0 CFNetwork/1410 Darwin/22.6.0", "", "(unknown)", "(unknown)"),
         ("", "", "(unknown)", "(unknown)"),
         ("Mozilla/5.0 " + "é" * 60_000, "", "(unknown)", "(unknown)"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_the_device_and_the_browser(site, agent, touch, device, browser):
     beacon(site, agent=agent, touch=touch)
@@ -245,7 +249,8 @@ def test_any_counter_of_the_application_can_count(site):
     site.count(get(), *trackers, essay.views(topics="rain"), at="2025-06-14 23:30")
     assert (binder.reload().note.views.yesterday, binder.earnings.today) == (1, 1)
     assert (essay.readers.yesterday, essay.views.topics.sum) == (1, {"rain": 1})
-    assert essay.views.referrers.sum == {"(direct)": 1}
+    site.count(get(), essay.views(referrers="given"))
+    assert essay.views.referrers.sum == {"(direct)": 1, "given": 1}
 
 
 @pytest.mark.parametrize("agent", [FIREFOX, "Googlebot/2.1"])

@@ -103,7 +103,17 @@ def test_origins(db, caplog, origin, status):
 def test_a_bad_beacon_is_refused(site, db, body, status):
     chunked = {"wsgi.input": io.BytesIO(body), "wsgi.input_terminated": True, "CONTENT_LENGTH": ""}
     chunked["HTTP_TRANSFER_ENCODING"] = "chunked"
-    for options in ({"data": body}, {"environ_overrides": chunked}):
+    # Middleware that decompresses a body leaves a length that is too small.
+    inflated = {
+        "wsgi.input": io.BytesIO(body),
+        "wsgi.input_terminated": True,
+        "CONTENT_LENGTH": "1",
+    }
+    for options in (
+        {"data": body},
+        {"environ_overrides": chunked},
+        {"environ_overrides": inflated},
+    ):
         response = Client(site).post("/event", **options)
         assert (response.status_code, list(response.json)) == (status, ["error"])
     flush()
@@ -193,7 +203,8 @@ def test_forged_foreign_and_outdated_tokens_change_no_document(site, db, caplog,
     target = tokens._target_of(essay.views)
     outdated = [of_deleted]
     for change in (
-        {"model": "Gone"},
+        {"model": "post:Gone"},
+        {"model": "forum:Essay"},
         {"tracker": "gone"},
         {"tracker": "length"},
         {"alias": "gone"},
@@ -209,7 +220,7 @@ def test_forged_foreign_and_outdated_tokens_change_no_document(site, db, caplog,
     before = documents()
     for token in (*forged, *foreign, *outdated):
         assert beacon(site, token=token).json == {"recorded": 1}
-    assert (documents(), site.views.today) == (before, 10)
+    assert (documents(), site.views.today) == (before, 11)
     assert caplog.text.count("token did not count") == 1
 
 

@@ -4,6 +4,7 @@ import gc
 import logging
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import bson
@@ -137,6 +138,13 @@ def test_a_direct_write_after_a_view_is_still_direct(db, commands):
     with commands() as sent:
         essay.views.inc()
     assert "update" in sent
+
+
+def test_a_view_does_not_wait_for_a_thread_that_shares_its_document(db):
+    site, essay = website(), Essay().save()
+    with ThreadPoolExecutor(1) as pool, essay.views._store().lock:  # As during a direct write.
+        assert pool.submit(site.count, get(), essay.views).result(timeout=30)
+    assert essay.reload().views.today == 1
 
 
 def test_racing_threads_lose_no_view(db):

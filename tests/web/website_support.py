@@ -1,5 +1,7 @@
 """A website, a model that it can count in, and the requests that reach it."""
 
+import re
+from html import unescape
 from urllib.parse import urlencode
 
 from mongoengine import Document, StringField
@@ -61,3 +63,22 @@ def keys(tracker):
         if totals := getattr(tracker, name).overall():
             (found[name],) = totals
     return found
+
+
+def _text(html):
+    return unescape(re.sub(r"<.*?>", "", html))
+
+
+def headlines(response):
+    pairs = re.findall(r"<dt>(.*?)</dt><dd>(.*?)</dd>", response.text)
+    return {_text(caption): value for caption, value in pairs}
+
+
+def rankings(response):
+    """Return the rows under each heading, as (name, the figure beside, the ranked figure)."""
+    row = r'(?s)<bdi>(.*?)</bdi>.*?"beside">(.*?)<.*?<b>(.*?)</b>'
+    sections = re.findall(r"(?s)<h3>(.*?)</h3>(.*?)</ol>", response.text)
+    return {
+        title: [tuple(map(unescape, cells)) for cells in re.findall(row, html)]
+        for title, html in sections
+    }

@@ -182,7 +182,7 @@ def check_crossed(model: Model, first: str, second: str) -> None:
     if second not in schema_of(model).crossed_with(first):
         raise UsageError(
             f"The keys of {first} are not counted by {second}. To count their pairs from now on, "
-            f"declare {second} = aggregate(cross=[{first!r}]), or give a rollup "
+            f"declare {second} = aggregate(cross=[{first!r}]), or give a rollup or a Website "
             f"cross=[({first!r}, {second!r})]."
         )
 

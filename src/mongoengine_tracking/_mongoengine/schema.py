@@ -63,16 +63,14 @@ def with_subclasses(model: Model) -> Iterator[Model]:
         yield from with_subclasses(subclass)
 
 
-def find_model(name: str, collection: str) -> Model:
-    """Return the latest model whose class has a name, or raise `LookupError`.
+def model_name(model: Model) -> str:
+    """Return a model's declared collection and class, as two modules may share a class's name."""
+    return f"{model._meta.get('collection')}:{model.__name__}"
 
-    Two modules may each have a class of that name, and the collection then tells them apart. A lone
-    class need not have that collection, because `switch_collection` may have chosen it.
-    """
-    named = [model for model in with_subclasses(Document) if model.__name__ == name]
-    concrete = [model for model in named if not model._meta.get("abstract")]
-    of_collection = [model for model in concrete if model._meta["collection"] == collection]
-    return (of_collection or concrete)[-1]
+
+def find_model(name: str) -> Model:
+    """Return the latest model that has a `model_name`, or raise `LookupError`."""
+    return [model for model in with_subclasses(Document) if model_name(model) == name][-1]
 
 
 def concrete_bases(model: Model) -> list[Model]:

@@ -23,9 +23,10 @@ from typing import TYPE_CHECKING
 
 import pymongo
 from pymongo.errors import PyMongoError
-from werkzeug import Request, Response
+from werkzeug import Request
 from werkzeug.exceptions import (
     BadRequest,
+    NotFound,
     RequestEntityTooLarge,
     UnprocessableEntity,
 )
@@ -200,16 +201,14 @@ class _Collector:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
-        # The path is "/" when the app is itself mounted at /events.
-        if request.path in ("/", "/events"):
-            response = answer_post(request, self.origins, partial(self._handle, request))
-        else:
-            error = json.dumps({"error": "Post events to /events."})
-            response = Response(error, 404, mimetype="application/json")
+        response = answer_post(request, self.origins, partial(self._handle, request))
         return response(environ, start_response)
 
     def _handle(self, request: Request) -> int:
         """Check a post and record its events. Return how many were recorded."""
+        # The path is "/" when the app is itself mounted at /events.
+        if request.path not in ("/", "/events"):
+            raise NotFound("Post events to /events.")
         body = read_body(request, self.max_bytes)
         events = _parse_events(body, self.types, self.max_events, self.max_depth)
         if not events or (self.ignore and self.ignore(request)):

@@ -5,6 +5,7 @@ inside `in_background`, a write is buffered whatever its tracker's options, and 
 refuses the write instead of flushing. Inside a `buffered()` block, the block's rules apply instead.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,3 +22,14 @@ def in_background(seconds: float) -> Iterator[None]:
         yield
     finally:
         background_seconds.reset(outer)
+
+
+@contextmanager
+def held_if_free(lock: "threading.RLock") -> Iterator[bool]:
+    """Hold a lock during a `with` statement, unless another thread has it. Yield which it is."""
+    is_held = lock.acquire(blocking=False)
+    try:
+        yield is_held
+    finally:
+        if is_held:
+            lock.release()

@@ -7,15 +7,16 @@ for each tracker of each document. `page.visits` sends all of its reads and writ
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from typing import Protocol, cast
 
 from ..._results.timeline import Amount, Timeline
 from ..._time.spans import DAY, Span
 from ...errors import NotSavedError, TrackingError
-from ..buffer.background import background_seconds
+from ..buffer.background import background_seconds, held_if_free
 from ..buffer.blocks import current_block
 from ..buffer.process import buffer_of
 from ..buffer.writes import Block, BufferedCall
@@ -188,8 +189,13 @@ class TrackerStore(ABC):
             _storage, fmt, _start, _amount, keys = call
             if keys and fmt.is_in_owner:  # The rows could only wait, until they filled the buffer.
                 ref.collections.check_owner_field()
-        with self.lock:
-            cache = self.cache
+        lock = self.lock
+        if block is None and background_seconds.get() is not None and lock is not _NO_LOCK:
+            # A thread that shares the instance may hold the lock while it waits for the server. The
+            # cache then misses this write, as it would miss the write of another instance.
+            lock = held_if_free(cast("threading.RLock", lock))
+        with lock as is_held:
+            cache = None if is_held is False else self.cache
             # The buffer also records the amount in the instance's share of the buffered write, so
             # that the instance reads its own write.
             shares = None if cache is None else cache.buffered

@@ -126,9 +126,8 @@ class Listing:
             items = list(islice(self.matches(), skip, skip + limit))
         else:
             items = list(self._items(self.order._replace(n=limit, skip=skip)))
-        return _disambiguate(self.with_beside(items[:_ITEMS_PER_PAGE])), len(
-            items
-        ) > _ITEMS_PER_PAGE
+        has_next_page = len(items) > _ITEMS_PER_PAGE
+        return _disambiguate(self.with_beside(items[:_ITEMS_PER_PAGE])), has_next_page
 
     def matches(self) -> Iterator[RankedItem]:
         """Stream the items that match the search, or all items if there is no search."""

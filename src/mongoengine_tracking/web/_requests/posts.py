@@ -66,13 +66,13 @@ def answer_post(request: Request, origins: "AllowedOrigins", record: Callable[[]
 
 def read_body(request: Request, max_bytes: int) -> bytes:
     """Return a request's body, or refuse the request with a 413 if the body is too long."""
-    if request.content_length is None:
-        # A body of unknown length is cut off at the limit. One more byte shows that it was longer.
-        body = LimitedStream(request.stream, max_bytes + 1, is_max=True).readall()
+    if (request.content_length or 0) <= max_bytes:
+        # The stream is cut off at its limit, so one more byte shows that the body was longer. If
+        # the application has read the body already, the stream is empty and the request has a copy.
+        stream = LimitedStream(request.stream, max_bytes + 1, is_max=True)
+        body = stream.readall() or request.get_data()
         if len(body) <= max_bytes:
             return body
-    elif request.content_length <= max_bytes:
-        return request.get_data()
     raise RequestEntityTooLarge(f"A body holds at most {max_bytes} bytes.")
 
 

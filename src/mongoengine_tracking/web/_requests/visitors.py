@@ -83,14 +83,18 @@ def is_visit(request: WebRequest) -> bool:
         >>> is_visit(Request.from_values("/home", headers={"Sec-Purpose": "prefetch"}))
         False
     """
-    return request.method == "GET" and not is_preload(request) and not is_crawler(request)
+    return request.method == "GET" and is_by_person(request)
+
+
+def is_by_person(request: WebRequest) -> bool:
+    return not _is_preload(request) and not is_crawler(request)
 
 
 def agent_of(request: WebRequest) -> str:
     return request.headers.get("User-Agent", "")[:_MAX_AGENT_LENGTH]
 
 
-def is_preload(request: WebRequest) -> bool:
+def _is_preload(request: WebRequest) -> bool:
     if any(request.headers.get(name, "") for name in _PRELOAD_HEADERS):
         return True
     purposes = " ".join(request.headers.get(name, "") for name in _PURPOSE_HEADERS).lower()

@@ -154,7 +154,11 @@ def _add(trackers: Sequence[Countable], keys: Keys, visitor: str, at: datetime |
     """Count a view in each tracker, under the keys of the aggregates that its model has."""
     for tracker in trackers:
         aggregates = schema_of(tracker._model()).aggregates
-        with_keys = tracker(**{name: key for name, key in keys.items() if name in aggregates})
+        wanted = {name: key for name, key in keys.items() if name in aggregates}
+        if tracker._keys:  # A key that the tracker was given replaces the view's key.
+            given = {ns for ns, _ in tracker._keys}
+            wanted = {name: key for name, key in wanted.items() if aggregates[name].ns not in given}
+        with_keys = tracker(**wanted)
         if isinstance(with_keys, Unique):
             with_keys.add(visitor, at)
         else:

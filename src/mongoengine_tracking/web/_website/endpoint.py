@@ -15,7 +15,7 @@ from werkzeug.exceptions import UnprocessableEntity
 from .._requests.mounting import MountedRequest
 from .._requests.posts import AllowedOrigins, answer_post, read_body
 from .._requests.rate_limit import RateLimit
-from .._requests.visitors import is_crawler, is_preload
+from .._requests.visitors import is_by_person
 from .counting import Recorder, RequestFunction
 from .tokens import Countable, Tokens
 from .views import view_of_beacon
@@ -57,8 +57,9 @@ class Endpoint:
             raise UnprocessableEntity("The body needs the field path, such as path=/pricing.")
         goal = fields.get("goal")
         if goal is not None and goal not in self.recorder.goals:
-            raise UnprocessableEntity("This goal is not among the Website's goals.")
-        if is_crawler(post) or is_preload(post):
+            self.recorder.problems.note("A page posted a goal that is not in Website(goals=...).")
+            raise UnprocessableEntity(f"The goal {goal!r:.100} is not in Website(goals=...).")
+        if not is_by_person(post):
             return 0
         if self.rate_limit:
             self.rate_limit.spend(post, self.client and self.client(request.original), 1)

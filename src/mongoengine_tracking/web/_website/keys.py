@@ -27,10 +27,10 @@ def keys_of(view: View, own_hosts: Collection[str], country: object) -> Keys:
     tags = {name: value.strip() for name, value in parse_qsl(view.query)}
     keys = {"pages": "/" + view.path.lstrip("/")}
 
-    source = tags.get("utm_source") or tags.get("ref")
+    source = _source_name(tags.get("utm_source", "")) or _source_name(tags.get("ref", ""))
     referrer = host_of(view.referrer)
     if source:
-        keys["referrers"] = source.lower().removeprefix("www.")
+        keys["referrers"] = source
     elif not referrer:
         keys["referrers"] = _DIRECT
     elif referrer != view.host and referrer not in own_hosts:
@@ -42,6 +42,11 @@ def keys_of(view: View, own_hosts: Collection[str], country: object) -> Keys:
     keys["devices"] = _device(view)
     keys["browsers"] = _browser(view.agent)
     return {dimension: key[:MAX_KEY_LENGTH] for dimension, key in keys.items()}
+
+
+def _source_name(tag: str) -> str:
+    """Return the referrer that a tag names. Some links give a whole URL, with its own query."""
+    return host_of(tag) or tag.partition("?")[0].lower().removeprefix("www.")
 
 
 # Countries
@@ -84,6 +89,8 @@ def _countries_by_zone() -> dict[str, str]:
 _DESKTOP_SYSTEM = re.compile("Windows NT|Macintosh|X11|CrOS")
 # The parser has a family for each browser on each platform, such as "Chrome Mobile iOS".
 _PLATFORM_IN_FAMILY = re.compile(r"^Mobile ?| (Mobile|iOS|WebView|UI/WKWebView)\b")
+# For an app that it does not know, the parser copies any amount of the agent into the family.
+_BROWSER_NAME = re.compile(r"[A-Za-z][A-Za-z .-]{1,29}")
 
 
 def _device(view: View) -> str:
@@ -102,7 +109,8 @@ def _device(view: View) -> str:
 @lru_cache(maxsize=1024)
 def _browser(agent: str) -> str:
     parsed = ua_parser.parse_user_agent(agent)
-    return (parsed and _PLATFORM_IN_FAMILY.sub("", parsed.family)) or _UNKNOWN
+    name = _PLATFORM_IN_FAMILY.sub("", parsed.family) if parsed else ""
+    return name if _BROWSER_NAME.fullmatch(name) else _UNKNOWN
 
 
 # The limit on keys
@@ -137,7 +145,7 @@ class KeyLimit:
         for first, second in self._crosses:
             pair = keys.get(first), keys.get(second)
             if None in pair or OTHER_KEY in pair:
-                continue  # The limits on single keys leave only a few pairs with "(other)".
+                continue  # The limits on single keys already limit the pairs with "(other)".
             if not _admit(pair, admitted[first, second], 2 * self._max_keys):
                 keys[second], is_past_limit = OTHER_KEY, True
         return is_past_limit

@@ -22,7 +22,7 @@ from .._requests import mounting
 from .._requests.mounting import FrameworkRequest
 from .._requests.posts import AllowedOrigins, check_functions
 from .._requests.rate_limit import RateLimit
-from .._requests.visitors import is_crawler, is_preload
+from .._requests.visitors import is_by_person
 from .counting import Problems, Recorder, RequestFunction
 from .endpoint import Endpoint
 from .keys import DIMENSIONS, MAX_KEY_LENGTH, KeyLimit
@@ -275,7 +275,7 @@ class Website:
             self.goal(goal)  # This is called only to check the name.
         instant = None if at is None else instant_of(at, self._recorder.zone or zone_in_force())
         methods = ("GET",) if goal is None else ("GET", "POST")
-        if request.method not in methods or is_preload(request) or is_crawler(request):
+        if request.method not in methods or not is_by_person(request):
             return False
         return self._recorder.record(request, view, trackers, goal, instant, given_keys)
 
@@ -423,7 +423,7 @@ def _check_trackers(trackers: Sequence[Countable]) -> None:
         if not isinstance(tracker, Counter | Unique):
             raise UsageError(
                 "A view counts in a counter or a unique count of one document, such as "
-                f"article.views, and not in {tracker!r:.100}."
+                f"article.views, and not in {tracker!r:.100}. To count a goal, pass goal=."
             )
         store = tracker._store()
         store.locate()  # This raises if the document is not saved.

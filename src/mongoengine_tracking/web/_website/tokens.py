@@ -18,7 +18,7 @@ from ..._kinds.counter import Counter
 from ..._kinds.unique import Unique
 from ..._mongoengine.locating import class_filter, collections_of, owner_ref
 from ..._mongoengine.pinning import collection_at, location_of
-from ..._mongoengine.schema import find_model, is_embedded, schema_of
+from ..._mongoengine.schema import find_model, is_embedded, model_name, schema_of
 from ...errors import UsageError
 
 # A tracker in which a view can count.
@@ -30,8 +30,9 @@ MAX_TRACKERS = 20  # Anyone can post a token, and each of its trackers costs the
 class _Target(NamedTuple):
     """One tracker of one document."""
 
-    model: str  # The name of the class.
+    model: str  # As `model_name` gives it.
     tracker: str  # The name of the attribute.
+    # Where the document is, which `switch_db` or `switch_collection` may have chosen.
     alias: str
     collection: str
     key: str  # The document's `_id` and any shard key, as BSON in Base64.
@@ -66,7 +67,7 @@ class Tokens:
         return trackers, len(trackers) == len(targets)
 
     def _tracker_of(self, target: _Target) -> Countable:
-        model = self._model_of(target.model, target.collection)
+        model = self._model_of(target.model)
         if target.tracker not in schema_of(model).trackers:
             raise LookupError(target.tracker)
         collections = collections_of(model, collection_at((target.alias, target.collection)))
@@ -92,6 +93,6 @@ def _target_of(tracker: Countable) -> _Target:
     else:
         key = bson.encode(ref.match, codec_options=ref.gateway.codec_options)
         return _Target(
-            model.__name__, tracker._declaration.name, *location, b64encode(key).decode()
+            model_name(model), tracker._declaration.name, *location, b64encode(key).decode()
         )
     raise UsageError(f"A token cannot name {tracker!r}, which {problem}.")

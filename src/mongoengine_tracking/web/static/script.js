@@ -43,9 +43,10 @@
   let source = isReturn ? ownPage : arrival;
   let token = script.dataset.count ?? "";
   let countedPath = null;
+  let isAway = false;
 
   function view() {
-    if (location.pathname === countedPath) return;
+    if (isAway || location.pathname === countedPath) return;
     countedPath = location.pathname;
     if (countedPath !== firstPath) token = "";
     send({ ...source, token });
@@ -62,8 +63,12 @@
   window.navigation?.addEventListener?.("currententrychange", view);
   addEventListener("popstate", view);
   // Back may restore this page without running the script again.
-  addEventListener("pagehide", () => (countedPath = null));
-  addEventListener("pageshow", view);
+  addEventListener("pagehide", () => (isAway = true));
+  addEventListener("pageshow", ({ persisted }) => {
+    if (persisted) countedPath = null;
+    isAway = false;
+    view();
+  });
   view();
 
   const goal = (name) => send({ ...goalSource, goal: name || "(none)" });
@@ -72,7 +77,10 @@
     addEventListener(type, ({ target, button }) => {
       const selector = type === "submit" ? "form[data-goal]" : "[data-goal]:not(form)";
       const element = target.closest?.(selector);
-      if (element && button !== 2) goal(element.dataset.goal);
+      // The browser repeats a click on a label as a click on the label's control.
+      const control = target.closest?.("label")?.control;
+      const isRepeated = element?.contains(control ?? null) && !control.contains(target);
+      if (element && button !== 2 && !isRepeated) goal(element.dataset.goal);
     }, true);
   }
 })();
