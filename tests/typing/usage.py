@@ -21,6 +21,7 @@ from mongoengine_tracking import (
     unique,
 )
 from mongoengine_tracking.events import Rollup
+from mongoengine_tracking.web import Website
 
 
 class Page(Tracking, Document):
@@ -106,3 +107,9 @@ assert_type(shop.visitors.last_days(7).distinct, int)
 assert_type(Shop.visitors.across(Shop.objects).distinct, int)
 assert_type(shop.wait.today, Percentile | None)
 assert_type(shop.wait.last_days(7).percentile(99), float | None)
+
+site = Website("example.com", secret="read this from your settings", goals={"signup"})
+assert_type(site.views.last_days(7), Series[Day])
+assert_type(site.visitors.last_days(7).distinct, int)
+assert_type(site.goal("signup").campaigns.top()[0], tuple[str, Number])
+assert_type(site.token(page.visits, shop.visitors), str)

@@ -90,15 +90,25 @@ class Ids:
             return self.folded()
         return self
 
-    def folded(self) -> Ids:
-        """Return the same ids as a single sketch."""
-        sketch = _union([self]).get_result(_datasketches().HLL_4)
+    def folded(self, *, to_store: bool = False) -> Ids:
+        """Return the same ids as a single sketch.
+
+        A stored sketch has four bits for each register, and a union has eight. Converting between
+        the two costs as much as ten merges do, so a sketch that stays in memory keeps all eight.
+        """
+        library = _datasketches()
+        sketch = _union([self]).get_result(library.HLL_4 if to_store else library.HLL_8)
         return Ids(set(), (bytes(sketch.serialize_compact()),))
 
     @property
     def is_few(self) -> bool:
         """Whether the ids are so few that they are stored as their hashes."""
         return not self.sketches and len(self.hashes) <= _MAX_STORED_HASHES
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a sketch has a whole byte for each register, as no stored sketch may have."""
+        return any(len(sketch) >= 2**_LG_K for sketch in self.sketches)
 
     def count(self) -> int:
         return _count_distinct([self])
@@ -118,7 +128,7 @@ def _union(amounts: Iterable[Ids]) -> hll_union:
 def _count_distinct(amounts: Iterable[Ids]) -> int:
     union = _union(amounts)
     # Until a union has merged a sketch, its estimate depends on the order in which ids arrived.
-    union.update(union.get_result())
+    union.update(union.get_result(_datasketches().HLL_8))
     return round(float(union.get_estimate()))
 
 
@@ -145,18 +155,22 @@ class _IdsCodec(SketchCodec[Ids]):
         return Ids(hashes, sketches)
 
     def to_fields(self, amount: Ids) -> Doc:
+        if amount.is_wide:
+            amount = self.compacted(amount)
         lists = {"hashes": list(amount.hashes), "sketches": list(amount.sketches)}
         return {field: items for field, items in lists.items() if items}
 
     def compacted(self, amount: Ids) -> Ids:
         is_one_sketch = not amount.hashes and len(amount.sketches) == 1
-        return amount if amount.is_few or is_one_sketch else amount.folded()
+        if amount.is_few or (is_one_sketch and not amount.is_wide):
+            return amount
+        return amount.folded(to_store=True)
 
     def fingerprint(self, amount: Ids) -> object:
         """Leave out what depends on the order of the ids: a sketch's header, and its own order."""
         if amount.is_few:
             return amount
-        (sketch,) = amount.folded().sketches
+        (sketch,) = amount.folded(to_store=True).sketches
         header_bytes = 4 * sketch[0]
         return bytes(sorted(sketch[header_bytes:]))
 

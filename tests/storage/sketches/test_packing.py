@@ -7,6 +7,7 @@ from datetime import timedelta
 from itertools import pairwise
 
 import bson
+import datasketches
 import pytest
 from bson import ObjectId
 
@@ -269,3 +270,29 @@ def test_an_erase_counts_only_the_documents_that_had_something(meter, name, it):
     across = getattr(Meter, name).across(Meter.objects)
     assert [across.erase(ago(days).date()) for days in (3, 2, 2, 4)] == [0, 1, 0, 1]
     assert (held(it), list(it.endpoints.today), unlisted_packs()) == ({0: 1}, ["b"], [])
+
+
+def test_every_stored_sketch_has_four_bits_for_each_register(meter, monkeypatch):
+    """Sketches are wider in memory, and a flush, an erase and a packing each store such sums."""
+
+    def stored_types():
+        (document,) = open_documents()
+        slots = list(document["log"].get("sketches", ()))
+        for pack in stored_packs():
+            slots += [pack["summary"], *bson.decode(zlib.decompress(pack["contents"]))["sketches"]]
+        sketches = [sketch for slot in slots for sketch in slot["sketches"]]
+        return [datasketches.hll_sketch.deserialize(sketch).tgt_type for sketch in sketches]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(packing, "LOG_BYTES", 10**6)
+        meter.visitors.add("ann", ago(1))
+        for first in range(0, 10_000, 2000):
+            with buffered():
+                for n in range(first, first + 2000):
+                    meter.visitors.add(n)
+        assert stored_types() == [datasketches.HLL_4] * 5
+        meter.visitors.erase(ago(1), ago(1))
+        assert stored_types() == [datasketches.HLL_4]
+    write_and_pack(meter.visitors, 0)
+    assert stored_types() == [datasketches.HLL_4] * 2
+    assert meter.visitors.distinct == pytest.approx(10_000, rel=0.02)

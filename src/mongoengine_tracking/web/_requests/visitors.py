@@ -87,15 +87,15 @@ def is_visit(request: WebRequest) -> bool:
 
 
 def is_by_person(request: WebRequest) -> bool:
-    return not _is_preload(request) and not is_crawler(request)
+    return not _is_preload(request.headers) and not is_crawler(request)
 
 
 def agent_of(request: WebRequest) -> str:
     return request.headers.get("User-Agent", "")[:_MAX_AGENT_LENGTH]
 
 
-def _is_preload(request: WebRequest) -> bool:
-    if any(request.headers.get(name, "") for name in _PRELOAD_HEADERS):
+def _is_preload(headers: _Headers) -> bool:
+    if any(headers.get(name, "") for name in _PRELOAD_HEADERS):
         return True
-    purposes = " ".join(request.headers.get(name, "") for name in _PURPOSE_HEADERS).lower()
+    purposes = " ".join(headers.get(name, "") for name in _PURPOSE_HEADERS).lower()
     return any(purpose in purposes for purpose in _PRELOAD_PURPOSES)
