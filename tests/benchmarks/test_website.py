@@ -27,6 +27,9 @@ from tests.web.website_support import headlines, rankings, website
 HEADING = "A website"
 ZONE = "America/New_York"
 CALLS, SECONDS = 200, 29 * 86_400
+SIZES = 150_000, 1_500_000
+# The dashboard's pages, by their days and the figure that they rank by.
+PAGES = (30, "views"), (30, "visitors"), (7, "views"), (7, "visitors")
 FLUSH_SECONDS = 2  # A website's default. The timer is off here, so that each flush can be timed.
 
 
@@ -105,16 +108,18 @@ def test_a_view_in_its_request(db, django_settings, measure, report):
 
 @pytest.fixture
 def history(db, monkeypatch):
-    """`history(count)` gives a site with that many views of 29 days, which `db.hits` also has."""
+    """`history(count)` gives a new site with that many views of 29 days, as `db.hits` has them."""
 
     def build(count):
-        site, traffic = website(), partial(views, count, time.time() - SECONDS - 600, SECONDS)
+        site = website(f"views-{count}.example")
+        traffic = partial(views, count, time.time() - SECONDS - 600, SECONDS)
         with monkeypatch.context() as patch:
-            # With a larger buffer, the emulated server stores the views in minutes, not an hour.
-            patch.setattr(collection, "CAPACITY", 1_000_000)
+            # With a larger buffer, the emulated server stores the views in minutes, not hours.
+            patch.setattr(collection, "CAPACITY", 10_000_000)
             with buffered():
                 for view in traffic():
                     replay(site, view)
+        db.drop_collection("hits")
         store_hits(db, [{k: v for k, v in view.items() if k != "agent"} for view in traffic()])
         return site
 
@@ -123,26 +128,26 @@ def history(db, monkeypatch):
 
 
 class RawWebsite(RawEvents):
-    def dashboard(self):
+    def dashboard(self, days):
         """Return the figures of a website's panel, by the fastest queries that we could find."""
         since = datetime.now(timezone.utc) - timedelta(minutes=5)
         figures = {
-            "totals": self._run(30, *self._visitors_by(None, views=True))[0],
-            "days": self.last_days(30),
-            "goals": self._run(30, {"$match": {"goal": "signup"}}, self._count_by("$goal")),
+            "totals": self._run(days, *self._visitors_by(None, views=True))[0],
+            "days": self.last_days(days),
+            "goals": self._run(days, {"$match": {"goal": "signup"}}, self._count_by("$goal")),
             "recent": self.hits.count_documents({"at": {"$gte": since}}),
         }
         # The page is the collection's `metaField`, so the server can skip the other pages' buckets.
-        pages = dict(self._top(30, self._count_by("$page"))[:6])
+        pages = dict(self._top(days, self._count_by("$page"))[:6])
         only_pages = {"$match": {"page": {"$in": list(pages)}}}
-        found = self._run(30, only_pages, *self._visitors_by("$page"))
+        found = self._run(days, only_pages, *self._visitors_by("$page"))
         figures["page"] = [each | {"views": pages[each["_id"]]} for each in found]
         first_six = {"$sort": {"views": -1, "_id": 1}}, {"$limit": 6}
         for name in ("referrer", "campaign", "country", "device", "browser"):
             is_optional = name in ("referrer", "campaign")
             has_key = [{"$match": {name: {"$exists": True}}}] if is_optional else []
             by_key = self._visitors_by(f"${name}", views=True)
-            figures[name] = self._run(30, *has_key, *by_key, *first_six)
+            figures[name] = self._run(days, *has_key, *by_key, *first_six)
         return figures
 
 
@@ -163,26 +168,44 @@ def check_same_figures(page, raw):
         ]
 
 
-@pytest.mark.parametrize(("count", "floors"), [(150_000, (5, 5)), (1_500_000, (5, 5))])
-def test_the_dashboard(db, history, measure, report, count, floors):
-    site, raw = history(count), RawWebsite(db, ZONE)
-    client = Client(dashboard(site, authorize=lambda request: True))
-    raw_figures = []
-    contenders = {"raw": (lambda: raw_figures.append(raw.dashboard()), 1)}
-    raw_wall = measure(contenders, rounds=3 if count < 10**6 else 1, warm_ups=0).wall["raw"]
-    check_same_figures(client.get("/"), raw_figures[0])
+def test_the_dashboard(db, history, measure, report):
+    """The pages of a site take turns with those of a site that has ten times the views."""
+    pages, raw_walls = {}, {}
+    for count in SIZES:
+        site = history(count)
+        client = Client(dashboard(site, authorize=lambda request: True))
+        for days, show in PAGES:
+            query = {"source": site.domain, "days": days, "show": show}
+            pages[count, days, show] = partial(client.get, "/", query_string=query)
+        for days in (30, 7):
+            raw_walls[count, days], raw_figures = time_raw_queries(db, days, count, measure)
+            check_same_figures(pages[count, days, "views"](), raw_figures)
 
-    urls = "/", "/?source=example.com&show=visitors"
-    cpu, wall, _ = measure({url: (partial(client.get, url), 1) for url in urls}, rounds=5)
-    label = f"{count:,} views: the dashboard by views and by visitors"
-    report(f"{label}, wall", *(wall[url] / 1000 for url in urls), unit="ms")
-    report(f"{label}, CPU", *(cpu[url] / 1000 for url in urls), unit="ms")
-    ratios = [raw_wall / wall[url] for url in urls]
-    label = f"{count:,} views: how many times faster those are than the raw queries"
-    report(label, *ratios, floor=floors, goal=5, at_least=True)
-    if count < 10**6:
-        for rate in (1, 200):
-            time_flushes(db, site, rate, measure, report)
+    cpu, wall, _ = measure({name: (page, 1) for name, page in pages.items()}, rounds=7)
+    for count, floors in zip(SIZES, [(5, 5, 5, 5), (5, 5, 5, 5)], strict=True):
+        for unit, costs in (("wall", wall), ("CPU", cpu)):
+            milliseconds = [costs[count, days, show] / 1000 for days, show in PAGES]
+            report(f"{count:,} views: the page, {unit}", *milliseconds, unit="ms")
+        ratios = [raw_walls[count, days] / wall[count, days, show] for days, show in PAGES]
+        label = f"{count:,} views: how many times faster the page is than the raw queries"
+        report(label, *ratios, floor=floors, goal=5, at_least=True)
+    small, large = SIZES
+    growth = [wall[large, days, show] / wall[small, days, show] for days, show in PAGES]
+    report("the page with ten times the views / the page, wall", *growth, floor=3)
+
+
+def time_raw_queries(db, days, count, measure):
+    """Return the queries' wall time and figures. One round on the larger site takes minutes."""
+    raw, figures = RawWebsite(db, ZONE), []
+    contenders = {"raw": (lambda: figures.append(raw.dashboard(days)), 1)}
+    costs = measure(contenders, rounds=3 if count == SIZES[0] else 1, warm_ups=0)
+    return costs.wall["raw"], figures[0]
+
+
+def test_the_flush(db, history, measure, report):
+    site = history(SIZES[0])
+    for rate in (1, 200):
+        time_flushes(db, site, rate, measure, report)
 
 
 def time_flushes(db, site, rate, measure, report):
