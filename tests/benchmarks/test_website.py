@@ -102,8 +102,8 @@ def test_a_view_in_its_request(db, django_settings, measure, report):
     assert site.views.sum == Story.views.across(Story.objects).sum == 4 * 11 * CALLS
     ratios = [cpu[name] / cpu["raw"] for name in ("Flask", "Django", "Starlette")]
     report("`count` in Flask, Django and Starlette / a raw write, CPU", *ratios, floor=2, goal=2)
-    report("the script's post with a token / a raw write, CPU", cpu["post"] / cpu["raw"], floor=9)
-    report("`token` / a raw write, CPU", cpu["token"] / cpu["raw"], floor=9)
+    report("the script's post with a token / a raw write, CPU", cpu["post"] / cpu["raw"], floor=4)
+    report("`token` / a raw write, CPU", cpu["token"] / cpu["raw"], floor=0.6)
 
 
 @pytest.fixture
@@ -182,7 +182,7 @@ def test_the_dashboard(db, history, measure, report):
             check_same_figures(pages[count, days, "views"](), raw_figures)
 
     cpu, wall, _ = measure({name: (page, 1) for name, page in pages.items()}, rounds=7)
-    for count, floors in zip(SIZES, [(5, 5, 5, 5), (5, 5, 5, 5)], strict=True):
+    for count, floors in zip(SIZES, [(48, 34, 18, 13), (315, 165, 84, 42)], strict=True):
         for unit, costs in (("wall", wall), ("CPU", cpu)):
             milliseconds = [costs[count, days, show] / 1000 for days, show in PAGES]
             report(f"{count:,} views: the page, {unit}", *milliseconds, unit="ms")
@@ -191,7 +191,7 @@ def test_the_dashboard(db, history, measure, report):
         report(label, *ratios, floor=floors, goal=5, at_least=True)
     small, large = SIZES
     growth = [wall[large, days, show] / wall[small, days, show] for days, show in PAGES]
-    report("the page with ten times the views / the page, wall", *growth, floor=3)
+    report("the page with ten times the views / the page, wall", *growth, floor=(1.6, 2.2, 1.8, 2.7))
 
 
 def time_raw_queries(db, days, count, measure):
@@ -252,8 +252,8 @@ def test_a_million_invented_paths(db, uri, report):
     assert (len(pages), pages["(other)"], pages["/real"]) == (5002, 995_001, 1)
     """
     peaks = list(map(float, finish(start_script(uri, PEAK + script), seconds=1200).split()))
-    report("memory for the first 100,000 invented paths", peaks[0], floor=200, unit="MB")
+    report("memory for the first 100,000 invented paths", peaks[0], floor=115, unit="MB")
     report("what 900,000 more paths add to that", peaks[-1] - peaks[0], floor=5, unit="MB")
     names = [name for name in db.list_collection_names() if name.startswith("rollups")]
     size = sum(db.command("collStats", name)["size"] for name in names)
-    report("the documents that the million paths leave", size / 1e6, floor=12, unit="MB")
+    report("the documents that the million paths leave", size / 1e6, floor=6.6, unit="MB")
