@@ -1,6 +1,7 @@
 """`View`: what is known of one view, read from any framework's request or from a beacon."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -70,6 +71,7 @@ def view_of_beacon(request: Request, fields: Mapping[str, str]) -> View:
     )
 
 
+@lru_cache
 def host_of(url: str) -> str:
     """Return a URL's host in lower case, without "www." or a port. A malformed URL gives ""."""
     try:
