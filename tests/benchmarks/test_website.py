@@ -191,7 +191,8 @@ def test_the_dashboard(db, history, measure, report):
         report(label, *ratios, floor=floors, goal=5, at_least=True)
     small, large = SIZES
     growth = [wall[large, days, show] / wall[small, days, show] for days, show in PAGES]
-    report("the page with ten times the views / the page, wall", *growth, floor=(1.6, 2.2, 1.8, 2.7))
+    label = "the page with ten times the views / the page, wall"
+    report(label, *growth, floor=(1.6, 2.2, 1.8, 2.7))
 
 
 def time_raw_queries(db, days, count, measure):
