@@ -1,5 +1,6 @@
 """A website's public endpoint: its script, its beacons and their tokens."""
 
+import asyncio
 import gzip
 import io
 import sys
@@ -48,7 +49,6 @@ def test_a_flask_blueprint_gives_its_request_to_the_functions(db):
 
 
 def test_django_takes_a_beacon_without_a_csrf_token(db, django_settings, monkeypatch):
-    from asgiref.sync import async_to_sync
     from django.test import AsyncClient, Client, override_settings
     from django.urls import include, path
 
@@ -64,7 +64,7 @@ def test_django_takes_a_beacon_without_a_csrf_token(db, django_settings, monkeyp
         assert client.post("/en/t/event", **options, HTTP_ORIGIN="http://a.test").status_code == 403
         asgi_client = AsyncClient(enforce_csrf_checks=True)
         asgi_client.cookies["user"] = "ann"
-        assert async_to_sync(asgi_client.post)("/en/t/event", **options).status_code == 202
+        assert asyncio.run(asgi_client.post("/en/t/event", **options)).status_code == 202
     assert (site.views.pages.today, site.visitors.today) == ({"/café": 2}, 2)
 
 
